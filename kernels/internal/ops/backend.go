@@ -1,0 +1,113 @@
+// Package ops is the contract between the model and the back ends: buffers, the
+// description of a pass, and the operations with their exact meaning.
+//
+// Operands marked "act" have the back end's activation type. Sums are kept in
+// float32 or better. An output is overwritten unless it is marked "+=", and may
+// hold anything beforehand, NaN included; so may the parts of a pool that the
+// pass does not name. Operands do not overlap unless an operation allows it.
+// Any positive size works, up to the limits that the shapes state.
+//
+// Two rules make runs repeatable. No result depends on timing or on the number
+// of threads. And among passes with the same Decode flag, the bits that a
+// forward operation gives a token depend only on its own segment (rows, spans'
+// lengths and contents, starting state), never on the other segments, on the
+// number of rows, or on which rows, pool rows and slots it occupies.
+package ops
+
+// Info describes an open device.
+type Info struct {
+	Name   string // "cpu" or "cuda:0"
+	Detail string // hardware and code path, for people
+	// Act is the type of activations. The CPU keeps F32 at either precision.
+	Act Type
+	// Host is true where buffers take the host's own memory.
+	Host bool
+}
+
+// Limits bounds the operations that will be queued, so that a back end can size
+// its scratch memory and index tables once.
+type Limits struct {
+	Tokens     int // rows in a pass, and so rows of Head
+	Segments   int // in a pass
+	Spans      int // summed over the segments of a pass
+	Context    int // keys that one token sees
+	SampleRows int // rows of Sample, and segments of a Decode pass
+	Backward   bool
+
+	Hidden, Vocab int
+	Widest        int // the largest side of any Linear's weight
+	Rank          int // of LoRA, or 0
+	Attention     AttentionShape
+	Delta         DeltaShape // zero without DeltaNet layers
+}
+
+// Backend runs operations in the order they are queued. The first failure makes
+// the later operations do nothing, and surfaces at Sync or Download. One
+// goroutine at a time may use a Backend.
+type Backend interface {
+	Info() Info
+	// Available returns the bytes that could still be allocated.
+	Available() (int, error)
+	// Alloc returns that many uninitialised Bytes.
+	Alloc(bytes int) (Buffer, error)
+	// Free releases a buffer from Alloc, once the queued work is done.
+	Free(Buffer)
+	// ScratchBytes returns the memory that Reserve takes for these limits. It
+	// allocates nothing, and never grows with Tokens x Vocab or Context squared.
+	ScratchBytes(Limits) int
+	// Reserve replaces the scratch memory. Within the limits, operations then
+	// allocate no buffers; beyond them they may fail, but never corrupt memory.
+	Reserve(Limits) error
+	// Close frees everything.
+	Close() error
+
+	// Upload queues a copy of src, which the caller may reuse on return.
+	Upload(dst Buffer, src []byte)
+	// Download waits for the queue, then copies src to the host.
+	Download(dst []byte, src Buffer) error
+	Zero(Buffer)
+	Sync() error
+
+	// WeightBytes returns the size of Data for a weight of w's shape and type.
+	WeightBytes(w Weight) int
+	// LoadWeight stores whole rows, row-major in w.Type, starting at firstRow.
+	// Rows arrive once each, in order, in chunks of any length.
+	LoadWeight(w Weight, firstRow int, rows []byte)
+	// LoRABytes returns the size of Data for an adapter of l's shape.
+	LoRABytes(l LoRA) int
+	// LoadLoRA refreshes l.Data from float32 master weights on the device:
+	// a is [parts x rank, in] and b is [out, rank].
+	LoadLoRA(l LoRA, a, b Buffer)
+
+	// SetPass describes the rows of the operations that follow. The caller
+	// leaves p unchanged until the next SetPass.
+	SetPass(p *Pass)
+
+	Embed(Embed)
+	AddNorm(AddNorm)
+	AddNormBackward(AddNormBackward)
+	Linear(Linear)
+	LinearBackward(LinearBackward)
+	SwiGLU(SwiGLU)
+	SwiGLUBackward(SwiGLUBackward)
+
+	RopeStore(RopeStore)
+	RopeStoreBackward(RopeStoreBackward)
+	Attention(Attention)
+	AttentionBackward(AttentionBackward)
+	Gate(Gate)
+	GateBackward(GateBackward)
+
+	Conv(Conv)
+	ConvBackward(ConvBackward)
+	DeltaNet(DeltaNet)
+	DeltaNetBackward(DeltaNetBackward)
+	GatedNorm(GatedNorm)
+	GatedNormBackward(GatedNormBackward)
+
+	Head(Head)
+	HeadBackward(HeadBackward)
+	Sample(Sample)
+	SumSquares(SumSquares)
+	AdamW(AdamW)
+}
