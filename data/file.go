@@ -1,0 +1,205 @@
+package data
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+
+	"hone/internal/textfile"
+)
+
+// source is a file being read.
+type source struct {
+	report
+	text []byte
+}
+
+func open(path string) *source {
+	raw, err := os.ReadFile(path)
+	return newSource(path, raw, err)
+}
+
+func openStdin() *source {
+	raw, err := io.ReadAll(os.Stdin)
+	return newSource("stdin", raw, err)
+}
+
+func newSource(path string, raw []byte, err error) *source {
+	s := &source{report: report{path: path}}
+	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
+		err = pathErr.Err // the report has the path
+	}
+	if err != nil {
+		s.addAt(0, "cannot be read: %v", err)
+		return s
+	}
+	text, bad := textfile.Decode(raw)
+	if bad != nil {
+		s.addAt(bad.Line, "%s", bad.Message)
+	}
+	s.text = text
+	return s
+}
+
+// layout is how a file holds its rows.
+type layout int
+
+const (
+	jsonLines  layout = iota
+	jsonArray         // one list of objects
+	jsonStream        // indented objects one after another, as jq prints them
+	table
+)
+
+var (
+	arrayStart  = regexp.MustCompile(`^\s*\[\s*[{\]]`)
+	streamStart = regexp.MustCompile(`^\s*\{[ \t]*\n\s*"`)
+	objectStart = regexp.MustCompile(`^\s*\{\s*["'}]`)
+)
+
+// layout goes by the content, and by the name only where the content is unclear.
+func (s *source) layout() layout {
+	switch {
+	case arrayStart.Match(s.text):
+		return jsonArray
+	case streamStart.Match(s.text):
+		return jsonStream
+	case objectStart.Match(s.text), len(bytes.TrimSpace(s.text)) == 0,
+		slices.Contains([]string{".jsonl", ".ndjson", ".json"}, s.extension()):
+		return jsonLines
+	}
+	return table
+}
+
+func (s *source) extension() string { return strings.ToLower(filepath.Ext(s.path)) }
+
+// collect converts every row of s, or returns every problem. lacks says what is
+// missing from a table with the given header; where it is nil, tables are not read.
+func collect[T any](s *source, lacks func(header []string) string, convert func(row value) T) ([]T, error) {
+	var rows []T
+	visit := func(line int, row value) {
+		s.line = line
+		if row.kind != kindObject {
+			s.addf("a row must be a JSON object, not %s", row.kind)
+			return
+		}
+		rows = append(rows, convert(row))
+	}
+	switch layout := s.layout(); {
+	case layout == table && lacks != nil:
+		s.tableRows(lacks, visit)
+	case layout == jsonArray, layout == jsonStream:
+		s.streamRows(layout == jsonArray, visit)
+	default:
+		s.lineRows(visit)
+	}
+	if len(rows) == 0 && len(s.problems) == 0 {
+		s.addAt(0, "the file has no rows")
+	}
+	if err := s.err(); err != nil {
+		return nil, err
+	}
+	return rows, nil
+}
+
+func (s *source) jsonRow(line int, raw []byte, visit func(int, value)) {
+	if row, err := parseJSON(raw); err != nil {
+		s.addAt(line, "%v", err)
+	} else {
+		visit(line, row)
+	}
+}
+
+func (s *source) lineRows(visit func(int, value)) {
+	number := 0
+	for line := range bytes.Lines(s.text) {
+		number++
+		if line = bytes.TrimSpace(line); len(line) > 0 {
+			s.jsonRow(number, line, visit)
+		}
+	}
+}
+
+// streamRows reads values that span lines. It must stop at a syntax error,
+// since the next row cannot be found after one.
+func (s *source) streamRows(array bool, visit func(int, value)) {
+	line, counted := 1, 0
+	lineAt := func(offset int64) int {
+		line += bytes.Count(s.text[counted:offset], []byte("\n"))
+		counted = int(offset)
+		return line
+	}
+	dec := json.NewDecoder(bytes.NewReader(s.text))
+	// A Decoder's own error offsets leave out what Token has read.
+	fail := func(err error) {
+		offset := dec.InputOffset()
+		offset = int64(len(s.text) - len(bytes.TrimLeft(s.text[offset:], " \t\n,")))
+		if syntax, ok := errors.AsType[*json.SyntaxError](json.Unmarshal(s.text[offset:], new(json.RawMessage))); ok && !strings.Contains(syntax.Error(), "top-level") {
+			offset += max(syntax.Offset-1, 0)
+		}
+		if err == io.EOF {
+			err = io.ErrUnexpectedEOF
+		}
+		s.addAt(lineAt(offset), "%v", syntaxError(err))
+	}
+	if array {
+		_, _ = dec.Token() // the bracket that layout saw
+	}
+	for dec.More() {
+		var raw json.RawMessage
+		if err := dec.Decode(&raw); err != nil {
+			fail(err)
+			return
+		}
+		s.jsonRow(lineAt(dec.InputOffset()-int64(len(raw))), raw, visit)
+	}
+	if array {
+		if _, err := dec.Token(); err != nil {
+			fail(err)
+			return
+		}
+	}
+	if rest := bytes.TrimLeft(s.text[dec.InputOffset():], " \t\n"); len(rest) > 0 {
+		s.addAt(lineAt(int64(len(s.text)-len(rest))), "not valid JSON: text follows the last row; a file is one array, or one object a line")
+	}
+}
+
+// findColumn returns the index of the first of names that is among columns, or
+// -1. An exact match wins over one that ignores case.
+func findColumn(columns []string, names ...string) int {
+	for _, name := range names {
+		if i := slices.Index(columns, name); i >= 0 {
+			return i
+		}
+		if i := slices.IndexFunc(columns, func(c string) bool { return strings.EqualFold(c, name) }); i >= 0 {
+			return i
+		}
+	}
+	return -1
+}
+
+// column returns the first of the named columns that the row has and that is not null.
+func (v value) column(names ...string) value {
+	for _, name := range names {
+		if i := findColumn(v.keys, name); i >= 0 && v.items[i].given() {
+			return v.items[i]
+		}
+	}
+	return value{}
+}
+
+// lacksColumn says that none of names is among columns, or returns "" if one is.
+func lacksColumn(columns []string, setting string, names ...string) string {
+	if findColumn(columns, names...) >= 0 {
+		return ""
+	}
+	return "no column " + strings.ReplaceAll(quoteAll(names), `", "`, `" or "`) + hint(names[len(names)-1], columns) +
+		"; the columns are " + quoteAll(columns) + "; name the right one in " + setting
+}

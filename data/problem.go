@@ -1,0 +1,98 @@
+// Package data reads and checks data sets: conversations for SFT, prompts for
+// RL, and the rows that are scored or continued. A file loads whole or not at all.
+package data
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"hone/internal/suggest"
+	"hone/internal/usage"
+)
+
+// Problem is one fault in a file. Line counts physical lines from 1, and is 0
+// for a fault of the whole file.
+type Problem struct {
+	Line    int    `json:"line"`
+	Message string `json:"message"`
+}
+
+// Error lists every problem of a file, in order. The readers return it marked
+// as a usage error; find it with errors.As.
+type Error struct {
+	Path     string
+	Problems []Problem
+}
+
+const maxPrinted = 50
+
+// Error prints the first 50 problems, one a line, and counts the rest.
+func (e *Error) Error() string {
+	var lines []string
+	for _, p := range e.Problems[:min(len(e.Problems), maxPrinted)] {
+		if p.Line == 0 {
+			lines = append(lines, fmt.Sprintf("%s: %s", e.Path, p.Message))
+		} else {
+			lines = append(lines, fmt.Sprintf("%s:%d: %s", e.Path, p.Line, p.Message))
+		}
+	}
+	if more := len(e.Problems) - maxPrinted; more > 0 {
+		lines = append(lines, fmt.Sprintf("%s: and %d more", e.Path, more))
+	}
+	return strings.Join(lines, "\n")
+}
+
+// report gathers the problems of one file.
+type report struct {
+	path     string
+	line     int // of the row in hand
+	problems []Problem
+}
+
+func (r *report) addf(format string, args ...any) { r.addAt(r.line, format, args...) }
+
+func (r *report) addAt(line int, format string, args ...any) {
+	r.problems = append(r.problems, Problem{line, fmt.Sprintf(format, args...)})
+}
+
+func (r *report) err() error {
+	if len(r.problems) == 0 {
+		return nil
+	}
+	slices.SortStableFunc(r.problems, func(a, b Problem) int { return cmp.Compare(a.Line, b.Line) })
+	return usage.Wrap(&Error{r.path, r.problems})
+}
+
+// quote makes a file's text short and safe to print.
+func quote(text string) string {
+	if runes := []rune(text); len(runes) > 60 {
+		text = string(runes[:60]) + "…"
+	}
+	return strconv.Quote(text)
+}
+
+func quoteAll(names []string) string {
+	const most = 30
+	if len(names) == 0 {
+		return "none"
+	}
+	var quoted []string
+	for _, name := range names[:min(len(names), most)] {
+		quoted = append(quoted, quote(name))
+	}
+	if len(names) > most {
+		quoted = append(quoted, "…")
+	}
+	return strings.Join(quoted, ", ")
+}
+
+// hint suggests the option nearest to word, as the tail of a message.
+func hint(word string, options []string) string {
+	if near := suggest.Nearest(word, options); near != "" {
+		return fmt.Sprintf(" (did you mean %s?)", quote(near))
+	}
+	return ""
+}

@@ -1,0 +1,177 @@
+package reward
+
+import (
+	"context"
+	_ "embed"
+	"encoding/json"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"strings"
+	"sync"
+	"time"
+)
+
+//go:embed worker.py
+var workerScript string
+
+// bootstrap runs the script on standard input. It drops the working folder from
+// the import path first, where a user's json.py would hide the real one.
+const bootstrap = `import sys; sys.path = [p for p in sys.path if p]; exec(compile(sys.stdin.read(), "<hone>", "exec"))`
+
+// exitTime is how long a worker gets to flush its files and output.
+const exitTime = 2 * time.Second
+
+// worker is a Python process that runs worker.py.
+type worker struct {
+	cmd *exec.Cmd
+	// Nothing is written to lifeline. It closes when we end, in whatever way, and that ends the worker.
+	requests, replies, lifeline *os.File
+	decoder                     *json.Decoder
+	output                      tail
+	exited                      chan struct{}
+}
+
+// workerReply is a value, or else what is wrong with the function.
+type workerReply struct {
+	Value float64 `json:"value"`
+	Error string  `json:"error"`
+}
+
+func startWorker(o Options, path, function string) (*worker, error) {
+	w := &worker{exited: make(chan struct{})}
+	w.cmd = exec.Command(o.Python, "-u", "-B", "-c", bootstrap, path, function)
+	w.cmd.Dir, w.cmd.Stdin, w.cmd.WaitDelay = o.Dir, strings.NewReader(workerScript), exitTime
+	w.output.next = o.Log
+	w.cmd.Stdout, w.cmd.Stderr = &w.output, &w.output
+	if os.Getenv("PYTHONHASHSEED") == "" {
+		w.cmd.Env = append(w.cmd.Environ(), "PYTHONHASHSEED=0") // the order of sets must repeat on resume
+	}
+	if err := detach(w.cmd); err != nil {
+		return nil, err
+	}
+	defer func() { closeAll(w.cmd.ExtraFiles...) }()
+	for _, ours := range []**os.File{&w.requests, &w.replies, &w.lifeline} {
+		theirs, other, err := os.Pipe()
+		if err != nil {
+			w.closePipes()
+			return nil, err
+		}
+		if ours == &w.replies {
+			theirs, other = other, theirs
+		}
+		*ours, w.cmd.ExtraFiles = other, append(w.cmd.ExtraFiles, theirs)
+	}
+	if err := w.cmd.Start(); err != nil {
+		w.closePipes()
+		return nil, err
+	}
+	w.decoder = json.NewDecoder(w.replies)
+	go func() {
+		_ = w.cmd.Wait() // ProcessState has the outcome
+		_ = w.lifeline.Close()
+		close(w.exited)
+	}()
+	return w, nil
+}
+
+// exchange sends a request, if there is one, and reads a reply. After an error the worker has been stopped.
+func (w *worker) exchange(ctx context.Context, request []byte, timeout time.Duration) (workerReply, error) {
+	var reply workerReply
+	done := make(chan error, 1)
+	go func() {
+		var err error
+		if request != nil {
+			_, err = w.requests.Write(request)
+		}
+		if err == nil {
+			err = w.decoder.Decode(&reply)
+		}
+		done <- err
+	}()
+	select {
+	case err := <-done:
+		if err == nil {
+			return reply, nil
+		}
+		w.finish()
+		return workerReply{}, fmt.Errorf("the Python process ended (%v)%s", w.cmd.ProcessState, w.output.quote())
+	case <-time.After(timeout):
+		w.stop()
+		return workerReply{}, fmt.Errorf("timed out after %v", timeout)
+	case <-ctx.Done():
+		w.stop()
+		return workerReply{}, ctx.Err()
+	}
+}
+
+func (w *worker) hasExited() bool {
+	select {
+	case <-w.exited:
+		return true
+	default:
+		return false
+	}
+}
+
+// finish lets the worker exit by itself, and stops it if it does not.
+func (w *worker) finish() {
+	closeAll(w.requests)
+	select {
+	case <-w.exited:
+	case <-time.After(exitTime):
+	}
+	w.stop()
+}
+
+// stop kills the worker and whatever it started.
+func (w *worker) stop() {
+	if !w.hasExited() {
+		killGroup(w.cmd.Process)
+	}
+	w.closePipes()
+	<-w.exited
+}
+
+func (w *worker) closePipes() { closeAll(w.requests, w.replies, w.lifeline) }
+
+// closeAll closes pipes, some of which may be nil or closed already.
+func closeAll(pipes ...*os.File) {
+	for _, pipe := range pipes {
+		_ = pipe.Close()
+	}
+}
+
+// tail passes output on and keeps the end of it, to explain a process's death.
+type tail struct {
+	next io.Writer
+	last []byte
+}
+
+func (t *tail) Write(p []byte) (int, error) {
+	const keep = 1000
+	t.last = append(t.last, p...)
+	t.last = t.last[max(0, len(t.last)-keep):]
+	_, _ = t.next.Write(p) // a full log must not break the function's prints
+	return len(p), nil
+}
+
+func (t *tail) quote() string {
+	if text := printable(string(t.last)); text != "" {
+		return "; its last output was:\n" + text
+	}
+	return ""
+}
+
+// lockedWriter lets several workers share a log.
+type lockedWriter struct {
+	mu sync.Mutex
+	w  io.Writer
+}
+
+func (l *lockedWriter) Write(p []byte) (int, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.w.Write(p)
+}
