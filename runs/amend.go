@@ -1,0 +1,67 @@
+package runs
+
+import (
+	"slices"
+	"strings"
+)
+
+// amendable lists the keys that a resume may change: how long and where a run goes on, never what it learns from.
+var amendable = []string{"train.max_steps", "device", "devices", "train.memory_limit", "train.pass_tokens", "env.timeout_seconds"}
+
+// Amended returns the config that Amend would give the run, and changes nothing.
+func (r *Run) Amended(sets []string) (Config, error) {
+	c, err := r.amended(sets)
+	if err != nil {
+		return Config{}, err
+	}
+	return r.locate(c), nil
+}
+
+// Amend changes the run's config by each KEY=VALUE of sets. The run must have no worker.
+func (r *Run) Amend(sets []string) error {
+	if len(sets) == 0 {
+		return nil
+	}
+	lock, err := r.lock()
+	if err != nil {
+		return err
+	}
+	defer release(lock)
+	m := r.manifest
+	if m.Config, err = r.amended(sets); err != nil {
+		return err
+	}
+	return r.writeManifest(m)
+}
+
+func (r *Run) amended(sets []string) (Config, error) {
+	c := r.manifest.Config
+	d := newDocument("--set")
+	d.values["method"] = c.Method
+	for _, assignment := range sets {
+		if err := d.set(assignment); err != nil {
+			return c, err
+		}
+		key, _, _ := strings.Cut(assignment, "=")
+		if key = strings.TrimSpace(key); !slices.Contains(amendable, key) {
+			d.fail(key, "a resume can change only %s; for other settings start a new run with --set adapter=%s",
+				strings.Join(amendable, ", "), r.ID())
+		}
+	}
+	if err := d.err(); err != nil {
+		return c, err
+	}
+	d.fill(&c)
+	d.checkValues(&c)
+	saved, err := stepsIn(r.path(checkpointsDir))
+	if err != nil {
+		return c, err
+	}
+	if len(saved) > 0 {
+		last := saved[len(saved)-1]
+		if d.has("train.max_steps") && c.Train.MaxSteps < last {
+			d.fail("train.max_steps", "the run has already saved step %d; set at least that", last)
+		}
+	}
+	return c, d.err()
+}

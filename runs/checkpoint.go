@@ -1,0 +1,208 @@
+package runs
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"hone/internal/atomicfile"
+	"hone/internal/safetensors"
+	"hone/lora"
+)
+
+// A saved step is two folders. adapters/STEP is a plain PEFT folder, kept for good.
+// checkpoints/STEP has what a resume needs beside it; it is written second, and
+// its checksums cover both.
+const (
+	checkpointVersion = 1
+	checkpointFile    = "checkpoint.json"
+	optimizerFile     = "optimizer.safetensors"
+)
+
+// Checkpoint is the state of training between two steps.
+type Checkpoint struct {
+	Step    int
+	Adapter *lora.Adapter
+	// M and V are Adam's moments, laid out as the adapter's values.
+	M, V []float32
+	// State is the rest of the trainer's state, which this package only stores.
+	State json.RawMessage
+}
+
+type checkpointManifest struct {
+	Version int               `json:"version"`
+	Step    int               `json:"step"`
+	SHA256  map[string]string `json:"sha256"`
+	State   json.RawMessage   `json:"state,omitempty"`
+}
+
+// Save writes a checkpoint, and only then deletes the optimizer state of those
+// beyond keep_checkpoints. baseModel and prefix are as for lora.Adapter.Save.
+func (w *Writer) Save(c Checkpoint, baseModel, prefix string) error {
+	if err := w.run.save(c, baseModel, prefix); err != nil {
+		return fmt.Errorf("cannot save step %d: %w", c.Step, err)
+	}
+	steps, err := stepsIn(w.run.path(checkpointsDir))
+	if err != nil {
+		return err
+	}
+	keep := max(w.run.manifest.Config.Train.KeepCheckpoints, 1)
+	for _, step := range steps[:max(len(steps)-keep, 0)] {
+		if err := discard(w.run.stepDir(checkpointsDir, step)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r *Run) save(c Checkpoint, baseModel, prefix string) error {
+	adapter := r.stepDir(adaptersDir, c.Step)
+	err := atomicfile.WriteDir(adapter, func(dir string) error { return c.Adapter.Save(dir, baseModel, prefix) })
+	if err != nil {
+		return err
+	}
+	return atomicfile.WriteDir(r.stepDir(checkpointsDir, c.Step), func(dir string) error {
+		moments := map[string]safetensors.Floats{
+			"m": {Shape: []int{len(c.M)}, Data: c.M},
+			"v": {Shape: []int{len(c.V)}, Data: c.V},
+		}
+		if err := safetensors.WriteFloats(filepath.Join(dir, optimizerFile), moments, nil); err != nil {
+			return err
+		}
+		m := checkpointManifest{Version: checkpointVersion, Step: c.Step, SHA256: map[string]string{}, State: c.State}
+		for _, path := range checkpointFiles(adapter, dir) {
+			if m.SHA256[filepath.Base(path)], err = checksum(path); err != nil {
+				return err
+			}
+		}
+		return writeJSON(filepath.Join(dir, checkpointFile), m)
+	})
+}
+
+func checkpointFiles(adapter, checkpoint string) []string {
+	return []string{
+		filepath.Join(adapter, "adapter_config.json"),
+		filepath.Join(adapter, "adapter_model.safetensors"),
+		filepath.Join(checkpoint, optimizerFile),
+	}
+}
+
+func checksum(path string) (string, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return "", err
+	}
+	hash := sha256.New()
+	_, err = io.Copy(hash, f)
+	return hex.EncodeToString(hash.Sum(nil)), errors.Join(err, f.Close())
+}
+
+// Latest returns the newest whole checkpoint, and logs each damaged one that it
+// passes over. It returns nil if the run has none, and an error if all are damaged.
+func (w *Writer) Latest(modules []lora.Module) (*Checkpoint, error) {
+	steps, err := stepsIn(w.run.path(checkpointsDir))
+	if err != nil {
+		return nil, err
+	}
+	var faults []error
+	for _, step := range slices.Backward(steps) {
+		m, err := w.run.verify(step)
+		if err == nil {
+			return w.run.loadCheckpoint(m, modules)
+		}
+		// Going back deletes the later steps, so it is only for a fault that will not pass.
+		if errors.Is(err, errNewer) || errors.As(err, new(*fs.PathError)) && !errors.Is(err, fs.ErrNotExist) {
+			return nil, err
+		}
+		w.Logf("the checkpoint of step %d is damaged and is passed over: %v", step, err)
+		faults = append(faults, err)
+	}
+	if len(faults) > 0 {
+		return nil, fmt.Errorf("run %s has no whole checkpoint:\n%w\nrestore the files, or delete %s to train again from step 0",
+			w.run.ID(), errors.Join(faults...), w.run.path(checkpointsDir))
+	}
+	return nil, nil
+}
+
+func (r *Run) verify(step int) (checkpointManifest, error) {
+	var m checkpointManifest
+	dir := r.stepDir(checkpointsDir, step)
+	if err := readJSON(filepath.Join(dir, checkpointFile), checkpointVersion, &m); err != nil {
+		return m, err
+	}
+	if m.Step != step {
+		return m, fmt.Errorf("%s holds step %d", dir, m.Step)
+	}
+	for _, path := range checkpointFiles(r.stepDir(adaptersDir, step), dir) {
+		sum, err := checksum(path)
+		if err != nil {
+			return m, err
+		}
+		if sum != m.SHA256[filepath.Base(path)] {
+			return m, fmt.Errorf("%s is cut short or changed: it does not match its checksum", path)
+		}
+	}
+	return m, nil
+}
+
+func (r *Run) loadCheckpoint(m checkpointManifest, modules []lora.Module) (*Checkpoint, error) {
+	adapter, err := lora.Load(r.stepDir(adaptersDir, m.Step), modules)
+	if err != nil {
+		return nil, err
+	}
+	moments, _, err := safetensors.ReadFloats(filepath.Join(r.stepDir(checkpointsDir, m.Step), optimizerFile))
+	if err != nil {
+		return nil, err
+	}
+	c := &Checkpoint{Step: m.Step, Adapter: adapter, M: moments["m"].Data, V: moments["v"].Data, State: m.State}
+	if len(c.M) != len(adapter.Values) || len(c.V) != len(adapter.Values) {
+		return nil, fmt.Errorf("the checkpoint of step %d does not fit the model %s; restore the model that the run began with", m.Step, r.manifest.Config.Model)
+	}
+	return c, nil
+}
+
+// discardAfter deletes the later steps, checkpoints before their adapters, and whatever a crash left half written.
+func (w *Writer) discardAfter(step int) error {
+	for _, folder := range []string{checkpointsDir, adaptersDir} {
+		entries, err := os.ReadDir(w.run.path(folder))
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+		for _, entry := range entries {
+			if strings.HasPrefix(entry.Name(), ".") {
+				if err := os.RemoveAll(w.run.path(folder, entry.Name())); err != nil {
+					return err
+				}
+			}
+		}
+		steps, err := stepsIn(w.run.path(folder))
+		if err != nil {
+			return err
+		}
+		for _, later := range steps {
+			if later > step {
+				if err := discard(w.run.stepDir(folder, later)); err != nil {
+					return err
+				}
+			}
+		}
+	}
+	return nil
+}
+
+// discard hides a folder before it deletes it, so that nobody finds half of one.
+func discard(dir string) error {
+	hidden := filepath.Join(filepath.Dir(dir), ".old-"+filepath.Base(dir))
+	if err := os.Rename(dir, hidden); err != nil {
+		return err
+	}
+	return os.RemoveAll(hidden)
+}

@@ -1,0 +1,193 @@
+// Package runs is what a training run is on disk: its config, a copy of its
+// inputs, its scalars, rollouts and logs, and its checkpoints.
+//
+// Any process may read a run. Only its worker, the holder of the Writer, changes it.
+package runs
+
+import (
+	"cmp"
+
+	"hone/rollout/reward"
+)
+
+// Config describes a run. LoadConfig fills in the defaults and makes every path absolute.
+type Config struct {
+	Name string `toml:"name" json:"name,omitempty"`
+	// Method is "grpo" or "sft".
+	Method string `toml:"method" json:"method"`
+	// Model is a folder or a hub name.
+	Model string `toml:"model" json:"model"`
+	// Adapter is the PEFT folder to continue from, if any.
+	Adapter   string `toml:"adapter" json:"adapter,omitempty"`
+	Device    string `toml:"device" json:"device"`
+	Precision string `toml:"precision" json:"precision"`
+	Thinking  bool   `toml:"thinking" json:"thinking"`
+
+	Data    DataConfig    `toml:"data" json:"data"`
+	Train   TrainConfig   `toml:"train" json:"train"`
+	Env     EnvConfig     `toml:"env" json:"env" method:"grpo"`
+	Eval    EvalConfig    `toml:"eval" json:"eval"`
+	Rewards []reward.Spec `toml:"reward" json:"reward,omitempty" method:"grpo"`
+
+	// Dir is the folder that the files of Python rewards are relative to.
+	Dir string `toml:"-" json:"-"`
+}
+
+// DataConfig is the [data] table.
+type DataConfig struct {
+	Train string `toml:"train" json:"train"`
+	Eval  string `toml:"eval" json:"eval,omitempty"`
+	// Format is "strict" or "auto".
+	Format string `toml:"format" json:"format"`
+	// Prompt and Answer name columns. Empty means the first usual name that the rows have.
+	Prompt string `toml:"prompt" json:"prompt,omitempty"`
+	Answer string `toml:"answer" json:"answer,omitempty"`
+}
+
+// TrainConfig is the [train] table.
+type TrainConfig struct {
+	NumEpochs int `toml:"num_epochs" json:"num_epochs"`
+	// MaxSteps, unless 0, takes the place of NumEpochs.
+	MaxSteps     int     `toml:"max_steps" json:"max_steps,omitempty"`
+	LearningRate float64 `toml:"learning_rate" json:"learning_rate"`
+	MinLR        float64 `toml:"min_lr" json:"min_lr"`
+	WarmupRatio  float64 `toml:"warmup_ratio" json:"warmup_ratio"`
+	// LRDecayStyle is "constant", "cosine" or "linear".
+	LRDecayStyle string  `toml:"lr_decay_style" json:"lr_decay_style"`
+	AdamBeta2    float64 `toml:"adam_beta2" json:"adam_beta2"`
+	AdamEps      float64 `toml:"adam_eps" json:"adam_eps"`
+	WeightDecay  float64 `toml:"weight_decay" json:"weight_decay"`
+	GradClip     float64 `toml:"grad_clip" json:"grad_clip"`
+	// LoRARank and LoRAAlpha stay 0 when unset, since the starting adapter may decide them.
+	LoRARank        int     `toml:"lora_rank" json:"lora_rank,omitempty"`
+	LoRAAlpha       float64 `toml:"lora_alpha" json:"lora_alpha,omitempty"`
+	GlobalBatchSize int     `toml:"global_batch_size" json:"global_batch_size"`
+	// MaxContextTokens stays 0 when unset, since its default depends on the model.
+	MaxContextTokens int   `toml:"max_context_tokens" json:"max_context_tokens,omitempty"`
+	SaveInterval     int   `toml:"save_interval" json:"save_interval"`
+	EvalInterval     int   `toml:"eval_interval" json:"eval_interval"`
+	Seed             int64 `toml:"seed" json:"seed"`
+	Shuffle          bool  `toml:"shuffle" json:"shuffle"`
+	// MemoryLimit is 0 for whatever is free.
+	MemoryLimit Bytes `toml:"memory_limit" json:"memory_limit,omitempty"`
+	// PassTokens bounds the tokens of one pass. With 0 the memory plan chooses.
+	PassTokens int `toml:"pass_tokens" json:"pass_tokens,omitempty"`
+	// KeepCheckpoints is how many of the newest saved steps keep their optimizer state.
+	KeepCheckpoints int `toml:"keep_checkpoints" json:"keep_checkpoints"`
+
+	GroupSize    int     `toml:"group_size" json:"group_size,omitempty" method:"grpo"`
+	MaxNewTokens int     `toml:"max_new_tokens" json:"max_new_tokens,omitempty" method:"grpo"`
+	Temperature  float64 `toml:"temperature" json:"temperature,omitempty" method:"grpo"`
+	// Loss is "dapo", "grpo", "dr_grpo", "gspo" or "cispo".
+	Loss string `toml:"loss" json:"loss,omitempty" method:"grpo"`
+	// The probability ratio is clipped to [1 - ClipLow, 1 + ClipHigh].
+	ClipLow  float64 `toml:"clip_low" json:"clip_low,omitempty" method:"grpo"`
+	ClipHigh float64 `toml:"clip_high" json:"clip_high,omitempty" method:"grpo"`
+	KLCoef   float64 `toml:"kl_coef" json:"kl_coef,omitempty" method:"grpo"`
+	// Advantage is "mean" or "std".
+	Advantage       string  `toml:"advantage" json:"advantage,omitempty" method:"grpo"`
+	ImportanceCap   float64 `toml:"importance_cap" json:"importance_cap,omitempty" method:"grpo"`
+	UpdatesPerBatch int     `toml:"updates_per_batch" json:"updates_per_batch,omitempty" method:"grpo"`
+}
+
+// EnvConfig is the [env] table.
+type EnvConfig struct {
+	System   string `toml:"system" json:"system,omitempty"`
+	Template string `toml:"template" json:"template,omitempty"`
+	// Python is the interpreter of Python rewards: a command on the PATH or a path.
+	Python         string  `toml:"python" json:"python,omitempty"`
+	TimeoutSeconds float64 `toml:"timeout_seconds" json:"timeout_seconds,omitempty"`
+}
+
+// EvalConfig is the [eval] table.
+type EvalConfig struct {
+	Samples int `toml:"samples" json:"samples,omitempty" method:"grpo"`
+	K       int `toml:"k" json:"k,omitempty" method:"grpo"`
+	// MaxRows is 0 for every row.
+	MaxRows int `toml:"max_rows" json:"max_rows,omitempty"`
+	// Temperature 0 is greedy.
+	Temperature float64 `toml:"temperature" json:"temperature" method:"grpo"`
+	// A rollout passes when the component PassReward reaches PassThreshold.
+	PassReward    string  `toml:"pass_reward" json:"pass_reward,omitempty" method:"grpo"`
+	PassThreshold float64 `toml:"pass_threshold" json:"pass_threshold" method:"grpo"`
+}
+
+const (
+	methodGRPO = "grpo"
+	methodSFT  = "sft"
+)
+
+// defaults returns the values that depend on nothing but the method.
+func defaults(method string) Config {
+	c := Config{
+		Model:     "Qwen/Qwen3.5-4B",
+		Device:    "auto",
+		Precision: "bf16",
+		Data:      DataConfig{Format: "strict"},
+		Train: TrainConfig{
+			NumEpochs:       1,
+			LearningRate:    1e-5,
+			LRDecayStyle:    "constant",
+			AdamBeta2:       0.999,
+			AdamEps:         1e-8,
+			GradClip:        1,
+			GlobalBatchSize: 4,
+			SaveInterval:    20,
+			Seed:            42,
+			Shuffle:         true,
+			KeepCheckpoints: 2,
+		},
+	}
+	if method != methodGRPO {
+		return c
+	}
+	t := &c.Train
+	t.LearningRate, t.GlobalBatchSize = 2e-5, 16
+	t.GroupSize, t.MaxNewTokens, t.Temperature = 8, 1024, 1
+	t.Loss, t.Advantage, t.ImportanceCap, t.UpdatesPerBatch = "dapo", "mean", 2, 1
+	c.Env = EnvConfig{Python: "python3", TimeoutSeconds: 60}
+	c.Eval = EvalConfig{Samples: 4, PassThreshold: 1}
+	return c
+}
+
+// derive fills in the defaults that follow other keys. has reports whether the user set a key.
+func (c *Config) derive(has func(key string) bool) {
+	t := &c.Train
+	if !has("train.eval_interval") {
+		t.EvalInterval = t.SaveInterval
+	}
+	if c.Method == methodSFT {
+		if !has("data.format") && c.Data.Prompt+c.Data.Answer != "" {
+			c.Data.Format = "auto"
+		}
+		return
+	}
+	for i := range c.Rewards {
+		c.Rewards[i].Name = cmp.Or(c.Rewards[i].Name, c.Rewards[i].Kind)
+	}
+	if c.Thinking && !has("train.max_new_tokens") {
+		t.MaxNewTokens = 4096
+	}
+	low, high := 0.2, 0.28
+	switch t.Loss {
+	case "gspo": // its ratio is a mean over the sequence, which moves far less than a token's
+		low, high = 3e-4, 4e-4
+	case "cispo":
+		high = 4
+	}
+	if !has("train.clip_low") {
+		t.ClipLow = low
+	}
+	if !has("train.clip_high") {
+		t.ClipHigh = high
+	}
+	if !has("eval.temperature") {
+		c.Eval.Temperature = t.Temperature
+	}
+	if !has("eval.k") {
+		c.Eval.K = c.Eval.Samples
+	}
+	if !has("eval.pass_reward") && len(c.Rewards) > 0 {
+		c.Eval.PassReward = c.Rewards[0].Name
+	}
+}

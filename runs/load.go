@@ -1,0 +1,193 @@
+package runs
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"reflect"
+	"slices"
+	"strconv"
+	"strings"
+
+	"hone/internal/textfile"
+	"hone/internal/usage"
+)
+
+// LoadConfig reads a TOML config and lays each KEY=VALUE of sets over it. Paths
+// in the file are relative to the file, and those in sets to the working directory.
+// The error lists every problem found, each with its place.
+func LoadConfig(path string, sets []string) (Config, error) {
+	text, err := textfile.Read(path)
+	if err != nil {
+		return Config{}, usage.Wrap(err)
+	}
+	d, err := parseDocument(path, text)
+	if err != nil {
+		return Config{}, err
+	}
+	for _, assignment := range sets {
+		if err := d.set(assignment); err != nil {
+			return Config{}, err
+		}
+	}
+	method := d.method()
+	if err := d.err(); err != nil {
+		return Config{}, err
+	}
+	c := defaults(method)
+	if c.Dir, err = filepath.Abs(filepath.Dir(path)); err != nil {
+		return Config{}, err
+	}
+	d.fill(&c)
+	if err := d.err(); err != nil {
+		return Config{}, err
+	}
+	c.derive(d.has)
+	d.checkValues(&c)
+	d.resolvePaths(&c)
+	d.checkRewards(&c)
+	if err := d.err(); err != nil {
+		return Config{}, err
+	}
+	return c, nil
+}
+
+// method is read before the rest, because it decides which keys exist.
+func (d *document) method() string {
+	method, _ := d.values["method"].(string)
+	switch {
+	case !d.has("method"):
+		d.fail("method", `method is missing; put method = "grpo" or method = "sft" at the top of the file`)
+	case method == "dpo":
+		d.fail("method", `method = "dpo" is not supported yet; use "grpo" or "sft"`)
+	default:
+		d.expect(method == methodGRPO || method == methodSFT, "method", `"grpo" or "sft"`, d.values["method"])
+	}
+	return method
+}
+
+// fill overwrites the fields of c that the document gives.
+func (d *document) fill(c *Config) {
+	d.foldDevices()
+	d.decode("", d.values, reflect.ValueOf(c).Elem())
+}
+
+// foldDevices turns a list of one device into the key "device".
+func (d *document) foldDevices() {
+	value, ok := d.values["devices"]
+	if !ok {
+		return
+	}
+	delete(d.values, "devices")
+	_, oneSet := d.sets["device"]
+	text, listSet := d.sets["devices"]
+	if oneSet && !listSet {
+		return
+	}
+	if d.has("device") && oneSet == listSet {
+		d.fail("devices", "device and devices are both set; keep one")
+	}
+	if list, ok := value.([]any); ok && len(list) == 1 {
+		value = list[0]
+	}
+	if name, ok := value.(string); !ok || name == "all" {
+		d.fail("devices", `training on several devices is not supported yet; name one, as in device = "cuda:0"`)
+		return
+	}
+	d.values["device"], d.lines["device"] = value, d.lines["devices"]
+	if listSet {
+		d.sets["device"] = text
+	}
+}
+
+func (d *document) resolvePaths(c *Config) {
+	if c.Data.Train == "" {
+		d.fail("data.train", `data.train is missing; add train = "FILE" under [data]`)
+	} else {
+		c.Data.Train = d.file("data.train", c.Data.Train, c.Dir)
+	}
+	if c.Data.Eval != "" {
+		c.Data.Eval = d.file("data.eval", c.Data.Eval, c.Dir)
+	}
+	if strings.ContainsAny(c.Env.Python, `/\`) {
+		c.Env.Python = d.file("env.python", c.Env.Python, c.Dir)
+	}
+	if folder := d.absolute("model", c.Model, c.Dir); c.Model != "" && isDir(folder) {
+		c.Model = folder
+	} else if c.Model == "" || looksLikePath(c.Model) {
+		d.fail("model", `model: there is no folder %s; give a model's folder, or a hub name such as "Qwen/Qwen3.5-4B"`, folder)
+	}
+	if c.Adapter != "" {
+		ref := c.Adapter
+		if folder := d.absolute("adapter", ref, c.Dir); isDir(folder) || looksLikePath(ref) {
+			ref = folder
+		}
+		var err error
+		if c.Adapter, err = resolveAdapter(ref, filepath.IsAbs(ref)); err != nil {
+			d.fail("adapter", "adapter: %v", err)
+		}
+	}
+	for i := range c.Rewards {
+		key := "reward." + strconv.Itoa(i) + ".function"
+		file, name, ok := splitFunction(c.Rewards[i].Function)
+		if set, _ := d.origin(key); ok && (set != "" || strings.HasPrefix(file, "~/")) {
+			c.Rewards[i].Function = d.absolute(key, file, c.Dir) + ":" + name
+		}
+		if ok {
+			d.file(key, file, c.Dir)
+		}
+	}
+}
+
+// absolute resolves the path at key: against dir if the file gave it, and against the working directory if --set did.
+func (d *document) absolute(key, path, dir string) string {
+	if rest, ok := strings.CutPrefix(path, "~/"); ok {
+		if home, err := os.UserHomeDir(); err == nil {
+			return filepath.Join(home, rest)
+		}
+	}
+	if set, _ := d.origin(key); set == "" && !filepath.IsAbs(path) {
+		return filepath.Join(dir, path)
+	}
+	abs, err := filepath.Abs(path)
+	if err != nil {
+		d.fail(key, "%s: %v", key, err)
+	}
+	return abs
+}
+
+// file is absolute for a path that must name a file.
+func (d *document) file(key, path, dir string) string {
+	path = d.absolute(key, path, dir)
+	info, err := os.Stat(path)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		d.fail(key, "%s: there is no file %s; a path is relative to the config file, or with --set to the working directory", key, path)
+	case err != nil:
+		d.fail(key, "%s: %v", key, err)
+	case !info.Mode().IsRegular():
+		d.fail(key, "%s: %s is not a regular file; name one that can be read more than once", key, path)
+	}
+	return path
+}
+
+// looksLikePath reports whether ref cannot be a hub name or a run.
+func looksLikePath(ref string) bool {
+	return filepath.IsAbs(ref) || strings.HasSuffix(ref, "/") ||
+		slices.ContainsFunc([]string{"./", "../", "~/"}, func(p string) bool { return strings.HasPrefix(ref, p) })
+}
+
+func isDir(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.IsDir()
+}
+
+// splitFunction splits "rewards.py:score".
+func splitFunction(function string) (file, name string, ok bool) {
+	i := strings.LastIndex(function, ":")
+	if i <= 0 {
+		return "", "", false
+	}
+	return function[:i], function[i+1:], true
+}

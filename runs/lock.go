@@ -1,0 +1,73 @@
+package runs
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/gofrs/flock"
+
+	"hone/internal/usage"
+)
+
+// A worker holds its run's lock alone, and the system frees it however the worker ends.
+// Readers share it for a moment to learn that there is no worker.
+
+const pollInterval = 20 * time.Millisecond
+
+// lockPatience outlasts a reader's probe and the exit of a worker that was just killed.
+var lockPatience = 3 * time.Second
+
+func (r *Run) lock() (*flock.Flock, error) {
+	ctx, cancel := context.WithTimeout(context.Background(), lockPatience)
+	defer cancel()
+	lock := flock.New(r.path(lockFile))
+	_, err := lock.TryLockContext(ctx, pollInterval)
+	if errors.Is(err, context.DeadlineExceeded) {
+		return nil, usage.Errorf("run %s is already running; `hone stop %[1]s` stops it", r.ID())
+	} else if err != nil {
+		return nil, fmt.Errorf("cannot lock run %s: %w", r.ID(), err)
+	}
+	return lock, nil
+}
+
+// probe reports whether the run has a worker. If not, none can start until the lock is released.
+func (r *Run) probe() (lock *flock.Flock, busy bool, err error) {
+	lock = flock.New(r.path(lockFile))
+	free, err := lock.TryRLock()
+	if err != nil {
+		return nil, false, fmt.Errorf("cannot tell whether run %s has a worker: %w", r.ID(), err)
+	}
+	return lock, !free, nil
+}
+
+func (r *Run) busy() (bool, error) {
+	probe, busy, err := r.probe()
+	if err == nil {
+		release(probe)
+	}
+	return busy, err
+}
+
+// release drops the error: the lock's file has no content to lose.
+func release(lock *flock.Flock) { _ = lock.Close() }
+
+// CheckResumable returns an error if the run has a worker, or if Find picked a step other than
+// the last, so that a resume fails before it loads a model.
+func (r *Run) CheckResumable() error {
+	lock, err := r.lock()
+	if err != nil {
+		return err
+	}
+	release(lock)
+	if r.pinned == nil {
+		return nil
+	}
+	last, err := r.savedStep("last")
+	if err == nil && last != *r.pinned {
+		return usage.Errorf("resuming run %s at step %d would delete its later steps; start a new run with --set adapter=%[1]s@%[2]d", r.ID(), *r.pinned)
+	}
+	r.pinned = nil
+	return err
+}

@@ -1,0 +1,155 @@
+package runs
+
+import (
+	"cmp"
+	"database/sql"
+	"encoding/json"
+	"errors"
+	"math"
+	"time"
+
+	"hone/internal/usage"
+	"hone/model/chat"
+)
+
+// Point is a scalar's value at one step. A value that was not finite is NaN, and null in JSON.
+type Point struct {
+	Step  int     `json:"step"`
+	Value float64 `json:"value"`
+}
+
+// MarshalJSON implements json.Marshaler.
+func (p Point) MarshalJSON() ([]byte, error) {
+	return json.Marshal(struct {
+		Step  int      `json:"step"`
+		Value *float64 `json:"value"`
+	}{p.Step, finiteOrNil(&p.Value)})
+}
+
+func finiteOrNil(x *float64) *float64 {
+	if x == nil || !finite(*x) {
+		return nil
+	}
+	return x
+}
+
+// Rollout is one stored episode.
+type Rollout struct {
+	// ID and Step are assigned by Record. The ID is MODE-STEP-POSITION, so a resume gives the same ones.
+	ID        string `json:"id"`
+	Step      int    `json:"step"`
+	ExampleID string `json:"example_id"`
+	// Sample is the rollout's place in its group.
+	Sample int `json:"sample"`
+	// Reward is the weighted sum of Rewards, or nil where the rollout failed.
+	Reward            *float64           `json:"reward"`
+	Rewards           map[string]float64 `json:"rewards"`
+	TerminationReason string             `json:"termination_reason"`
+	Error             string             `json:"error,omitempty"`
+	// Tokens counts those that the model sampled.
+	Tokens int `json:"tokens"`
+	// Messages and Row, the example as its file has it, are left out of lists.
+	Messages []chat.Message  `json:"messages,omitempty"`
+	Row      json.RawMessage `json:"row,omitempty"`
+}
+
+// RolloutFilter picks rollouts. A nil field picks all; a bound on the reward leaves out failed ones.
+type RolloutFilter struct {
+	// Mode is "train", the default, or "eval".
+	Mode                 string
+	Step                 *int
+	MinReward, MaxReward *float64
+}
+
+// LogLine is one entry of a run's log.
+type LogLine struct {
+	Time    time.Time `json:"time"`
+	Message string    `json:"message"`
+}
+
+func checkMode(mode string) error {
+	if mode != "train" && mode != "eval" {
+		return usage.Errorf(`the mode must be "train" or "eval", not %q`, mode)
+	}
+	return nil
+}
+
+// Scalars returns the series of a mode, "train" or "eval", by name and in order of step.
+func (r *Run) Scalars(mode string) (map[string][]Point, error) {
+	if err := checkMode(mode); err != nil {
+		return nil, err
+	}
+	series := map[string][]Point{}
+	err := r.query(func(rows *sql.Rows) error {
+		var name string
+		var value *float64
+		p := Point{Value: math.NaN()}
+		err := rows.Scan(&name, &p.Step, &value)
+		if value != nil {
+			p.Value = *value
+		}
+		series[name] = append(series[name], p)
+		return err
+	}, "SELECT name, step, value FROM scalars WHERE mode = ? ORDER BY step", mode)
+	return series, err
+}
+
+const rolloutColumns = "id, step, example_id, sample, reward, rewards, termination_reason, error, tokens"
+
+// scanRollout reads rolloutColumns, and any further columns into more.
+func scanRollout(rows *sql.Rows, more ...any) (Rollout, error) {
+	var o Rollout
+	var rewards []byte
+	columns := []any{&o.ID, &o.Step, &o.ExampleID, &o.Sample, &o.Reward, &rewards, &o.TerminationReason, &o.Error, &o.Tokens}
+	if err := rows.Scan(append(columns, more...)...); err != nil {
+		return o, err
+	}
+	err := json.Unmarshal(rewards, &o.Rewards)
+	return o, err
+}
+
+// Rollouts returns the rollouts that pass the filter, in the order recorded, without messages and rows.
+func (r *Run) Rollouts(f RolloutFilter) ([]Rollout, error) {
+	mode := cmp.Or(f.Mode, "train")
+	if err := checkMode(mode); err != nil {
+		return nil, err
+	}
+	found := []Rollout{}
+	err := r.query(func(rows *sql.Rows) error {
+		o, err := scanRollout(rows)
+		found = append(found, o)
+		return err
+	}, "SELECT "+rolloutColumns+` FROM rollouts WHERE mode = ?1 AND (?2 IS NULL OR step = ?2)
+		AND (?3 IS NULL OR reward >= ?3) AND (?4 IS NULL OR reward <= ?4) ORDER BY step, position`,
+		mode, f.Step, f.MinReward, f.MaxReward)
+	return found, err
+}
+
+// Rollout returns one rollout in full.
+func (r *Run) Rollout(id string) (Rollout, error) {
+	var o Rollout
+	err := r.query(func(rows *sql.Rows) (err error) {
+		var messages, row []byte
+		if o, err = scanRollout(rows, &messages, &row); err != nil {
+			return err
+		}
+		return errors.Join(json.Unmarshal(messages, &o.Messages), json.Unmarshal(row, &o.Row))
+	}, "SELECT "+rolloutColumns+", messages, example FROM rollouts WHERE id = ?", id)
+	if err == nil && o.ID == "" {
+		err = usage.Errorf("run %s has no rollout %q; `hone runs rollouts %[1]s` lists them", r.ID(), id)
+	}
+	return o, err
+}
+
+// Logs returns the run's log, oldest first.
+func (r *Run) Logs() ([]LogLine, error) {
+	lines := []LogLine{}
+	err := r.query(func(rows *sql.Rows) error {
+		var millis int64
+		var message string
+		err := rows.Scan(&millis, &message)
+		lines = append(lines, LogLine{time.UnixMilli(millis).UTC(), message})
+		return err
+	}, "SELECT time, message FROM logs ORDER BY id")
+	return lines, err
+}

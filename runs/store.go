@@ -1,0 +1,115 @@
+package runs
+
+import (
+	"database/sql"
+	"errors"
+	"fmt"
+	"net/url"
+	"path/filepath"
+	"strings"
+
+	_ "modernc.org/sqlite" // registers the driver "sqlite"
+)
+
+const storeVersion = 1
+
+// Times are Unix milliseconds. A NULL value or reward is one that is missing or not finite.
+const schema = `
+PRAGMA journal_mode = WAL;
+BEGIN;
+CREATE TABLE run (
+	status TEXT NOT NULL DEFAULT 'pending',
+	error TEXT NOT NULL DEFAULT '',
+	step INTEGER NOT NULL DEFAULT 0,
+	total_steps INTEGER NOT NULL DEFAULT 0,
+	device TEXT NOT NULL DEFAULT '',
+	tokens INTEGER NOT NULL DEFAULT 0,
+	updated INTEGER NOT NULL DEFAULT 0
+);
+INSERT INTO run DEFAULT VALUES;
+CREATE TABLE scalars (
+	mode TEXT NOT NULL,
+	step INTEGER NOT NULL,
+	name TEXT NOT NULL,
+	value REAL,
+	PRIMARY KEY (mode, step, name)
+) WITHOUT ROWID;
+CREATE TABLE rollouts (
+	id TEXT PRIMARY KEY,
+	mode TEXT NOT NULL,
+	step INTEGER NOT NULL,
+	position INTEGER NOT NULL,
+	example_id TEXT NOT NULL,
+	sample INTEGER NOT NULL,
+	reward REAL,
+	rewards TEXT NOT NULL,
+	termination_reason TEXT NOT NULL,
+	error TEXT NOT NULL,
+	tokens INTEGER NOT NULL,
+	messages TEXT NOT NULL,
+	example TEXT NOT NULL,
+	UNIQUE (mode, step, position)
+);
+CREATE TABLE logs (id INTEGER PRIMARY KEY, time INTEGER NOT NULL, message TEXT NOT NULL);
+PRAGMA user_version = %d;
+COMMIT;`
+
+// connect opens a database in one of SQLite's modes: "rw", or "rwc" to create it.
+func connect(path, mode string) (*sql.DB, error) {
+	// Commits are synced, so that a checkpoint never outlives the scalars of its steps.
+	query := "_pragma=busy_timeout(10000)&_pragma=synchronous(FULL)&_txlock=immediate&mode=" + mode
+	address := url.URL{Scheme: "file", Path: "/" + strings.TrimPrefix(filepath.ToSlash(path), "/"), RawQuery: query}
+	db, err := sql.Open("sqlite", address.String())
+	if err == nil {
+		db.SetMaxOpenConns(1)
+	}
+	return db, err
+}
+
+func createStore(path string) error {
+	db, err := connect(path, "rwc")
+	if err != nil {
+		return err
+	}
+	_, err = db.Exec(fmt.Sprintf(schema, storeVersion))
+	return errors.Join(err, db.Close())
+}
+
+func (r *Run) openStore() (*sql.DB, error) {
+	path := r.path(storeFile)
+	db, err := connect(path, "rw")
+	if err != nil {
+		return nil, err
+	}
+	var version int
+	if err = db.QueryRow("PRAGMA user_version").Scan(&version); err != nil {
+		err = fmt.Errorf("cannot read %s: %w", path, err)
+	} else if version > storeVersion {
+		err = fmt.Errorf("%s, of version %d, %w", path, version, errNewer)
+	}
+	if err != nil {
+		return nil, errors.Join(err, db.Close())
+	}
+	return db, nil
+}
+
+// query opens the store for one statement and calls scan on each row.
+func (r *Run) query(scan func(*sql.Rows) error, statement string, args ...any) (err error) {
+	db, err := r.openStore()
+	if err != nil {
+		return err
+	}
+	defer func() {
+		if err = errors.Join(err, db.Close()); err != nil {
+			err = fmt.Errorf("cannot read %s: %w", r.path(storeFile), err)
+		}
+	}()
+	rows, err := db.Query(statement, args...)
+	if err != nil {
+		return err
+	}
+	for err == nil && rows.Next() {
+		err = scan(rows)
+	}
+	return errors.Join(err, rows.Err(), rows.Close())
+}

@@ -1,0 +1,116 @@
+package runs
+
+import (
+	"fmt"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"hone/rollout/reward"
+)
+
+var devicePattern = regexp.MustCompile(`^(auto|cpu|cuda|cuda:\d{1,4})$`)
+
+// maxCount bounds every count, so that the product of two cannot overflow.
+const maxCount = 1 << 30
+
+// checkValues checks the keys that the user set. The defaults need no check.
+func (d *document) checkValues(c *Config) {
+	t, e := c.Train, c.Eval
+	d.require("name", c.Name, !strings.Contains(c.Name, "@"), `free of "@", which picks a run's step`)
+	d.require("device", c.Device, devicePattern.MatchString(c.Device), `"auto", "cpu", "cuda" or "cuda:N"`)
+	d.oneOf("precision", c.Precision, "bf16", "f32")
+	d.oneOf("data.format", c.Data.Format, "strict", "auto")
+	d.oneOf("train.lr_decay_style", t.LRDecayStyle, "constant", "cosine", "linear")
+	d.oneOf("train.loss", t.Loss, "dapo", "grpo", "dr_grpo", "gspo", "cispo")
+	d.oneOf("train.advantage", t.Advantage, "mean", "std")
+
+	d.count("train.num_epochs", t.NumEpochs, 1)
+	d.count("train.max_steps", t.MaxSteps, 1)
+	d.count("train.global_batch_size", t.GlobalBatchSize, 1)
+	d.count("train.max_context_tokens", t.MaxContextTokens, 1)
+	d.count("train.save_interval", t.SaveInterval, 1)
+	d.count("train.eval_interval", t.EvalInterval, 1)
+	d.count("train.pass_tokens", t.PassTokens, 0)
+	d.count("train.keep_checkpoints", t.KeepCheckpoints, 1)
+	d.count("train.group_size", t.GroupSize, 2)
+	d.count("train.max_new_tokens", t.MaxNewTokens, 1)
+	d.count("train.updates_per_batch", t.UpdatesPerBatch, 1)
+	d.count("eval.samples", e.Samples, 1)
+	d.count("eval.max_rows", e.MaxRows, 0)
+
+	d.positive("train.learning_rate", t.LearningRate)
+	d.positive("train.adam_eps", t.AdamEps)
+	d.positive("train.grad_clip", t.GradClip)
+	d.positive("train.lora_alpha", t.LoRAAlpha)
+	d.positive("env.timeout_seconds", c.Env.TimeoutSeconds)
+
+	d.require("train.lora_rank", t.LoRARank, t.LoRARank >= 1 && t.LoRARank <= 256, "from 1 to 256")
+	d.require("train.min_lr", t.MinLR, t.MinLR >= 0 && t.MinLR < t.LearningRate, fmt.Sprintf("at least 0 and below learning_rate (%v)", t.LearningRate))
+	d.require("train.warmup_ratio", t.WarmupRatio, t.WarmupRatio >= 0 && t.WarmupRatio <= 1, "a share of all steps, from 0 to 1")
+	d.require("train.adam_beta2", t.AdamBeta2, t.AdamBeta2 >= 0 && t.AdamBeta2 < 1, "at least 0 and below 1")
+	d.require("train.weight_decay", t.WeightDecay, t.WeightDecay >= 0, "at least 0")
+	d.require("train.seed", t.Seed, t.Seed >= 0, "at least 0")
+	d.require("train.memory_limit", t.MemoryLimit, t.MemoryLimit == 0 || t.MemoryLimit >= 1000, `a size with its unit, such as "14GB"`)
+	d.require("train.temperature", t.Temperature, t.Temperature > 0, "above 0, so that the rollouts of a group differ")
+	d.require("train.clip_low", t.ClipLow, t.ClipLow >= 0 && t.ClipLow <= 1, "from 0 to 1")
+	d.require("train.clip_high", t.ClipHigh, t.ClipHigh >= 0, "at least 0")
+	d.require("train.kl_coef", t.KLCoef, t.KLCoef >= 0, "at least 0")
+	d.require("train.importance_cap", t.ImportanceCap, t.ImportanceCap >= 1, "at least 1")
+	d.require("env.python", c.Env.Python, c.Env.Python != "", "a command or a path")
+	d.require("eval.temperature", e.Temperature, e.Temperature >= 0, "at least 0")
+	d.require("eval.k", e.K, e.K >= 1 && e.K <= e.Samples, fmt.Sprintf("from 1 to eval.samples (%d)", e.Samples))
+
+	if d.has("train.eval_interval") && !d.has("data.eval") {
+		d.fail("train.eval_interval", `train.eval_interval needs an eval set; add eval = "FILE" under [data], or remove it`)
+	}
+}
+
+func (d *document) require(key string, value any, ok bool, want string) {
+	if !ok && d.has(key) {
+		d.fail(key, "%s must be %s, not %#v", key, want, value)
+	}
+}
+
+func (d *document) positive(key string, x float64) { d.require(key, x, x > 0, "above 0") }
+
+func (d *document) count(key string, n, least int) {
+	d.require(key, n, n >= least, fmt.Sprint("at least ", least))
+	d.require(key, n, n <= maxCount, fmt.Sprint("at most ", maxCount))
+}
+
+func (d *document) oneOf(key, value string, choices ...string) {
+	d.require(key, value, slices.Contains(choices, value), `one of "`+strings.Join(choices, `", "`)+`"`)
+}
+
+func (d *document) checkRewards(c *Config) {
+	if c.Method != methodGRPO {
+		return
+	}
+	if len(c.Rewards) == 0 {
+		d.fail("reward", `GRPO needs a reward; add a [[reward]] table with a name and a kind, such as kind = "match"`)
+		return
+	}
+	if err := reward.Check(c.Rewards); err != nil {
+		d.failRewards(err)
+		return
+	}
+	var names []string
+	for _, spec := range c.Rewards {
+		names = append(names, spec.Name)
+	}
+	d.oneOf("eval.pass_reward", c.Eval.PassReward, names...)
+}
+
+// failRewards places each line of reward.Check's error at the table whose number starts it.
+func (d *document) failRewards(err error) {
+	for i, line := range strings.Split(err.Error(), "\n") {
+		table := "reward"
+		var number int
+		if _, err := fmt.Sscanf(line, "reward %d", &number); err == nil {
+			table = join(table, strconv.Itoa(number-1))
+		}
+		d.fail(join(table, "#"+strconv.Itoa(i)), "%s", line) // a key of its own, since a table may have several
+	}
+}

@@ -1,0 +1,188 @@
+package runs
+
+import (
+	"database/sql"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"os"
+	"time"
+
+	"github.com/gofrs/flock"
+)
+
+// Writer is a worker's hold on a run. Finish must end it.
+type Writer struct {
+	run     *Run
+	lock    *flock.Flock
+	db      *sql.DB
+	control *http.Server // nil where the file system has no sockets
+	stop    chan struct{}
+}
+
+// Start is where a worker takes up a run.
+type Start struct {
+	TotalSteps int
+	Device     string
+	// Step and Tokens are those of the checkpoint, or 0.
+	Step   int
+	Tokens int64
+}
+
+// Step is what one training step or one evaluation produced.
+type Step struct {
+	Step int
+	// Mode is "train" or "eval".
+	Mode string
+	// Scalars have full names, such as "train/loss".
+	Scalars  map[string]float64
+	Rollouts []Rollout
+	// Tokens counts those trained so far. An evaluation's is ignored.
+	Tokens int64
+}
+
+// Open makes the caller the run's only worker and marks the run as running.
+func (r *Run) Open() (*Writer, error) {
+	lock, err := r.lock()
+	if err != nil {
+		return nil, err
+	}
+	db, err := r.openStore()
+	if err != nil {
+		release(lock)
+		return nil, err
+	}
+	w := &Writer{run: r, lock: lock, db: db, stop: make(chan struct{})}
+	if w.control, err = r.listen(w.stop); err != nil {
+		w.Logf("`hone stop` cannot reach this worker: %v; send SIGTERM to process %d instead", err, os.Getpid())
+	}
+	if err := w.setStatus(Running, ""); err != nil {
+		return nil, errors.Join(err, w.close())
+	}
+	return w, nil
+}
+
+// Dir returns the run's folder. The subfolder "start" is for a copy of the
+// starting adapter; once it is there, Run.Config names it in place of the original.
+func (w *Writer) Dir() string { return w.run.dir }
+
+// StopRequested returns a channel that Run.Stop closes, from any process.
+func (w *Writer) StopRequested() <-chan struct{} { return w.stop }
+
+// A statement is SQL and its arguments.
+type statement struct {
+	text string
+	args []any
+}
+
+func exec(text string, args ...any) statement { return statement{text, args} }
+
+// commit runs the statements as one transaction, and notes the worker's activity.
+func (w *Writer) commit(statements ...statement) error {
+	tx, err := w.db.Begin()
+	if err == nil {
+		defer func() { _ = tx.Rollback() }() // it does nothing after a commit
+		for _, s := range append(statements, exec("UPDATE run SET updated = ?", time.Now().UnixMilli())) {
+			if _, err = tx.Exec(s.text, s.args...); err != nil {
+				break
+			}
+		}
+	}
+	if err == nil {
+		err = tx.Commit()
+	}
+	if err != nil {
+		return fmt.Errorf("cannot write to %s: %w", w.run.path(storeFile), err)
+	}
+	return nil
+}
+
+// Logf adds a line to the run's log. It drops a failure, which the next Record or Finish meets too.
+func (w *Writer) Logf(format string, args ...any) {
+	_ = w.commit(exec("INSERT INTO logs (time, message) VALUES (?, ?)", time.Now().UnixMilli(), fmt.Sprintf(format, args...)))
+}
+
+// Begin deletes all that was recorded or saved after s.Step, so that a resume repeats nothing.
+func (w *Writer) Begin(s Start) error {
+	if err := w.discardAfter(s.Step); err != nil {
+		return err
+	}
+	return w.commit(
+		exec("DELETE FROM scalars WHERE step > ?", s.Step),
+		exec("DELETE FROM rollouts WHERE step > ?", s.Step),
+		exec("UPDATE run SET step = ?, total_steps = ?, device = ?, tokens = ?", s.Step, s.TotalSteps, s.Device, s.Tokens),
+	)
+}
+
+// Record stores a step whole or not at all, in place of any earlier record of that step and mode.
+func (w *Writer) Record(s Step) error {
+	if err := checkMode(s.Mode); err != nil {
+		return err
+	}
+	statements := []statement{
+		exec("DELETE FROM scalars WHERE mode = ? AND step = ?", s.Mode, s.Step),
+		exec("DELETE FROM rollouts WHERE mode = ? AND step = ?", s.Mode, s.Step),
+	}
+	if s.Mode == "train" {
+		statements = append(statements, exec("UPDATE run SET step = ?, tokens = ?", s.Step, s.Tokens))
+	}
+	for name, value := range s.Scalars {
+		statements = append(statements, exec("INSERT INTO scalars VALUES (?, ?, ?, ?)", s.Mode, s.Step, name, finiteOrNil(&value)))
+	}
+	for position := range s.Rollouts {
+		insert, err := insertRollout(s, position)
+		if err != nil {
+			return err
+		}
+		statements = append(statements, insert)
+	}
+	return w.commit(statements...)
+}
+
+func insertRollout(s Step, position int) (statement, error) {
+	o := s.Rollouts[position]
+	id := fmt.Sprintf("%s-%d-%d", s.Mode, s.Step, position)
+	components := map[string]float64{}
+	for name, value := range o.Rewards {
+		if finite(value) {
+			components[name] = value
+		}
+	}
+	var encoded [3]string
+	for i, value := range []any{components, o.Messages, o.Row} {
+		text, err := json.Marshal(value)
+		if err != nil {
+			return statement{}, fmt.Errorf("cannot store rollout %s: %w", id, err)
+		}
+		encoded[i] = string(text)
+	}
+	return exec("INSERT INTO rollouts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+		id, s.Mode, s.Step, position, o.ExampleID, o.Sample, finiteOrNil(o.Reward), encoded[0],
+		o.TerminationReason, o.Error, o.Tokens, encoded[1], encoded[2]), nil
+}
+
+// Finish records how the run ended, as Completed, Stopped or Failed, and frees it for another worker.
+func (w *Writer) Finish(status Status, cause error) error {
+	message := ""
+	if cause == nil {
+		w.Logf("%s", status)
+	} else {
+		message = cause.Error()
+		w.Logf("%s: %s", status, message)
+	}
+	return errors.Join(w.setStatus(status, message), w.close())
+}
+
+func (w *Writer) setStatus(status Status, message string) error {
+	return w.commit(exec("UPDATE run SET status = ?, error = ?", status, message))
+}
+
+func (w *Writer) close() error {
+	defer release(w.lock)
+	if w.control != nil {
+		// The next worker clears a socket that is left behind.
+		_, _ = w.control.Close(), os.Remove(w.run.path(socketFile))
+	}
+	return w.db.Close()
+}
