@@ -9,6 +9,8 @@ type Message struct {
 	Content    string     `json:"content"`
 	ToolCalls  []ToolCall `json:"tool_calls,omitempty"`
 	ToolCallID string     `json:"tool_call_id,omitempty"`
+	// Reasoning is an assistant's thinking, where Content does not hold it as <think>...</think>.
+	Reasoning string `json:"reasoning_content,omitempty"`
 	// Weight is 0 on an assistant turn that is context only. Nil means 1.
 	Weight *int `json:"weight,omitempty"`
 }

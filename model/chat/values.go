@@ -1,0 +1,157 @@
+package chat
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+
+	"github.com/ardanlabs/jinja"
+)
+
+// messageValues converts messages for a template. A field that is not set is
+// left out, because templates test for keys; content is always a string.
+func (f *Format) messageValues(messages []Message) (jinja.Value, error) {
+	values := make([]jinja.Value, len(messages))
+	for i, m := range messages {
+		values[i] = jinja.NewDict()
+		fields := values[i].AsDict()
+		fields.Set("role", jinja.NewString(escape(m.Role)))
+		fields.Set("content", jinja.NewString(f.content(m)))
+		setText(fields, "reasoning_content", m.Reasoning)
+		setText(fields, "tool_call_id", m.ToolCallID)
+		if len(m.ToolCalls) == 0 {
+			continue
+		}
+		calls := make([]jinja.Value, len(m.ToolCalls))
+		for j, call := range m.ToolCalls {
+			var err error
+			if calls[j], err = callValue(call); err != nil {
+				return jinja.None(), fmt.Errorf("message %d, call of %q: %w", i+1, call.Function.Name, err)
+			}
+		}
+		fields.Set("tool_calls", jinja.NewList(calls))
+	}
+	return jinja.NewList(values), nil
+}
+
+// content escapes a message's text. An assistant's think tags stay tokens even in a model that calls them special.
+func (f *Format) content(m Message) string {
+	text := escape(m.Content)
+	for _, tag := range [...]string{thinkOpen, thinkClose} {
+		if _, special := f.specials.ids[tag]; special && m.Role == "assistant" {
+			text = strings.ReplaceAll(text, tag, marker+tag)
+		}
+	}
+	return text
+}
+
+func setText(fields *jinja.Dict, key, text string) {
+	if text != "" {
+		fields.Set(key, jinja.NewString(escape(text)))
+	}
+}
+
+func callValue(call ToolCall) (jinja.Value, error) {
+	arguments, err := argumentsValue(call.Function.Arguments)
+	if err != nil {
+		return jinja.None(), fmt.Errorf("the arguments must be a JSON object, or a string that holds one: %w", err)
+	}
+	function, value := jinja.NewDict(), jinja.NewDict()
+	function.AsDict().Set("name", jinja.NewString(escape(call.Function.Name)))
+	function.AsDict().Set("arguments", arguments)
+	setText(value.AsDict(), "id", call.ID)
+	setText(value.AsDict(), "type", "function")
+	value.AsDict().Set("function", function)
+	return value, nil
+}
+
+// argumentsValue reads absent, null and empty arguments as an empty object.
+func argumentsValue(raw json.RawMessage) (jinja.Value, error) {
+	var inner string
+	if json.Unmarshal(raw, &inner) == nil {
+		raw = json.RawMessage(inner)
+	}
+	if len(bytes.TrimSpace(raw)) == 0 {
+		return jinja.NewDict(), nil
+	}
+	return parseObject(raw)
+}
+
+// toolValues keeps nil and empty apart, as transformers does None and [].
+func toolValues(tools []json.RawMessage) (jinja.Value, error) {
+	if tools == nil {
+		return jinja.None(), nil
+	}
+	values := make([]jinja.Value, len(tools))
+	for i, tool := range tools {
+		var err error
+		if values[i], err = parseObject(tool); err != nil {
+			return jinja.None(), fmt.Errorf("tool %d must be a JSON object: %w", i+1, err)
+		}
+	}
+	return jinja.NewList(values), nil
+}
+
+func parseObject(raw json.RawMessage) (jinja.Value, error) {
+	value, err := parseJSON(raw)
+	if err == nil && !value.IsDict() {
+		err = errors.New("found another JSON type")
+	}
+	return value, err
+}
+
+// parseJSON reads JSON as Python does, with keys in order and 1.0 apart from 1. It escapes every string.
+func parseJSON(raw json.RawMessage) (jinja.Value, error) {
+	// This also bounds the depth, and refuses trailing text.
+	if err := json.Unmarshal(raw, new(json.RawMessage)); err != nil {
+		return jinja.None(), err
+	}
+	decoder := json.NewDecoder(bytes.NewReader(raw))
+	decoder.UseNumber()
+	return nextValue(decoder)
+}
+
+func nextValue(decoder *json.Decoder) (jinja.Value, error) {
+	token, err := decoder.Token()
+	switch token := token.(type) {
+	case string:
+		return jinja.NewString(escape(token)), nil
+	case bool:
+		return jinja.NewBool(token), nil
+	case json.Number:
+		return numberValue(string(token)), nil
+	case json.Delim:
+		var items []jinja.Value
+		for decoder.More() {
+			item, err := nextValue(decoder)
+			if err != nil {
+				return item, err
+			}
+			items = append(items, item)
+		}
+		_, err = decoder.Token()
+		if token == '[' {
+			return jinja.NewList(items), err
+		}
+		object := jinja.NewDict()
+		for i := 0; i+1 < len(items); i += 2 {
+			object.AsDict().Set(items[i].AsString(), items[i+1])
+		}
+		return object, err
+	}
+	return jinja.None(), err
+}
+
+func numberValue(text string) jinja.Value {
+	if strings.ContainsAny(text, ".eE") {
+		value, _ := strconv.ParseFloat(text, 64) // out of range is infinite, as in Python
+		return jinja.NewFloat(value)
+	}
+	if value, err := strconv.ParseInt(text, 10, 64); err == nil {
+		return jinja.NewInt(value)
+	}
+	return bigInt(text)
+}
