@@ -1,0 +1,255 @@
+package check
+
+import (
+	"math"
+	"slices"
+)
+
+func quickCases() [][]Case {
+	tree := trees(past(5, seg(66, seg(2), seg(3))))
+	step := decoding(past(70, seg(1)), past(3, seg(1), seg(1)))
+	return [][]Case{
+		forward("tiny", rows(5), embed{vocab: 50, hidden: 24}),
+		forward("tiny, float32 weight", rows(5), embed{vocab: 50, hidden: 24, f32Weight: true}),
+		backward("tiny", rows(5), addNorm{hidden: 72, inPlace: true}),
+		forward("tiny, first layer", rows(5), addNorm{hidden: 33, noDelta: true}),
+		backward("tiny", rows(20), linear{in: 128, out: []int{64, 64}, rank: 8}),
+		backward("tiny, odd, float32 weight", rows(9), linear{in: 35, out: []int{21, 8}, rank: 3, bias: true, f32Weight: true}),
+		forward("tiny decode", decodeRows(3), linear{in: 128, out: []int{64, 64}, rank: 8}),
+		forward("tiny decode, odd, float32 weight", decodeRows(3), linear{in: 35, out: []int{29}, bias: true, f32Weight: true}),
+		backward("tiny", rows(5), swiGLU{width: 40}),
+
+		backward("tiny", tree, ropeStore{shape: gatedHeads(2, 1, 32), rotary: 8, norms: true}),
+		backward("tiny, no norms", tree, ropeStore{shape: heads(2, 1, 16), rotary: 16}),
+		backward("tiny, heads of 256", tree, attention{shape: gatedHeads(2, 1, 256)}),
+		backward("tiny, heads of 128", tree, attention{shape: heads(2, 1, 128)}),
+		backward("tiny, heads of 64", tree, attention{shape: heads(3, 1, 64)}),
+		backward("tiny, heads of 24", tree, attention{shape: heads(2, 2, 24)}),
+		forward("tiny decode, heads of 256", step, attention{shape: gatedHeads(4, 1, 256)}),
+		forward("tiny decode, heads of 128", step, attention{shape: heads(2, 1, 128)}),
+		forward("tiny decode, heads of 64", step, attention{shape: heads(3, 1, 64)}),
+		forward("tiny decode, heads of 24", step, attention{shape: heads(2, 2, 24)}),
+		backward("tiny", rows(5), gate{shape: gatedHeads(2, 1, 32), inPlace: true}),
+
+		backward("tiny", tree, conv{shape: delta(1, 2, 16, 24)}),
+		forward("tiny decode", step, conv{shape: delta(1, 2, 16, 24)}),
+		backward("tiny, heads of 128", tree, deltaNet{shape: delta(1, 1, 128, 128)}),
+		backward("tiny, heads of 16 by 24", tree, deltaNet{shape: delta(1, 2, 16, 24)}),
+		forward("tiny decode, heads of 128", step, deltaNet{shape: delta(1, 1, 128, 128)}),
+		forward("tiny decode, heads of 16 by 24", step, deltaNet{shape: delta(1, 2, 16, 24)}),
+		backward("tiny", rows(5), gatedNorm{shape: delta(1, 2, 16, 24), inPlace: true}),
+
+		backward("tiny", rows(9), head{vocab: 200, hidden: 64, temperature: 0.8}),
+		backward("tiny, odd, float32 weight", rows(9), head{vocab: 101, hidden: 21, temperature: 1, f32Weight: true}),
+		forward("tiny", decodeRows(16), sample{vocab: 200, hidden: 64, filters: anyFilter}),
+		forward("tiny, after a prompt", rows(4), sample{vocab: 101, hidden: 21, filters: anyFilter, f32Weight: true}),
+		forward("tiny", rows(1), sumSquares{n: 1001}),
+		forward("tiny", rows(1), adamW{n: 1001, step: 3, gradient: 1e-3, decay: 0.1}),
+	}
+}
+
+// Batches that the small cases share.
+var (
+	// group is a prompt with completions that end on and around the edges of tiles and chunks.
+	group = trees(seg(70, seg(1), seg(64), seg(65)))
+	// deep has four levels, and parents shorter than the convolution.
+	deep = trees(seg(2, seg(1, seg(3, seg(33), seg(2)), seg(1)), seg(17)), seg(1, seg(1, seg(1, seg(5)))), seg(40))
+	// resumed continues segments of an earlier pass.
+	resumed = trees(past(100, seg(37), seg(2, seg(20))), past(2, seg(66)), past(64, seg(1)))
+	// fragments has short spans all over the pool.
+	fragments = scattered(past(45, seg(30, seg(9), seg(11))), seg(75))
+	// packed has unrelated sequences.
+	packed = trees(seg(3), seg(127), seg(1), seg(16), seg(31))
+	// crowd has enough different neighbours to change any choice that depends on the batch.
+	crowd = trees(seg(1), seg(150), past(200, seg(7)), past(90, seg(70)), seg(20, seg(5)), seg(9))
+	// forks is a decode step with sequences that go on in place, that fork, and that begin.
+	forks = decoding(past(63, seg(1)), past(64, seg(1)), past(130, seg(1), seg(1), seg(1)), seg(1), past(1, seg(1)))
+	// far lies past position 2^16.
+	far = trees(past(1<<16+5, seg(3)))
+)
+
+func smallCases() [][]Case {
+	return slices.Concat(smallTrunkCases(), smallAttentionCases(), smallDeltaNetCases(), smallHeadCases())
+}
+
+func smallTrunkCases() [][]Case {
+	return [][]Case{
+		forward("aligned", rows(70), embed{vocab: 512, hidden: 256}),
+		forward("odd sizes", rows(33), embed{vocab: 301, hidden: 37}),
+		forward("float32 weight", decodeRows(7), embed{vocab: 77, hidden: 50, f32Weight: true}),
+
+		both("the 4B's width", rows(9), addNorm{hidden: 2560}),
+		both("in place", rows(37), addNorm{hidden: 200, inPlace: true}),
+		both("first layer, odd width", rows(13), addNorm{hidden: 37, noDelta: true}),
+		invariant("prefill", crowd, addNorm{hidden: 300}),
+		invariant("decode", decodeRows(40), addNorm{hidden: 300, inPlace: true}),
+
+		both("aligned over several tiles", rows(256), linear{in: 256, out: []int{256, 128}, rank: 32}),
+		both("ragged tiles", rows(131), linear{in: 200, out: []int{136, 24, 40}, rank: 8, bias: true}),
+		both("four parts, as in DeltaNet", rows(70), linear{in: 96, out: []int{192, 96, 6, 6}, rank: 32}),
+		both("not multiples of 8", rows(45), linear{in: 70, out: []int{50, 12}, rank: 3}),
+		both("odd sizes, rank 1", rows(67), linear{in: 37, out: []int{19, 33, 17, 62}, rank: 1, bias: true}),
+		both("a part of one row", rows(33), linear{in: 48, out: []int{1, 130, 1}, rank: 32}),
+		both("rank 256", rows(40), linear{in: 72, out: []int{40, 24, 33, 16}, rank: 256}),
+		both("one row", rows(1), linear{in: 64, out: []int{48}, rank: 32}),
+		both("long sums", rows(17), linear{in: 2100, out: []int{40}, rank: 8}),
+		both("wide output", rows(17), linear{in: 40, out: []int{1100, 1000}, rank: 8}),
+		both("many rows", rows(1100), linear{in: 32, out: []int{24, 16}, rank: 8}),
+		both("float32 weight", rows(70), linear{in: 136, out: []int{75, 64}, rank: 8, f32Weight: true}),
+		backward("no DX", rows(50), linear{in: 64, out: []int{64, 32, 32}, rank: 8, noDX: true}),
+		forward("no adapter", rows(130), linear{in: 128, out: []int{136}}),
+		forward("no adapter, bias, odd sizes", rows(7), linear{in: 33, out: []int{131}, bias: true}),
+		forward("decode, one row", decodeRows(1), linear{in: 512, out: []int{256, 128}, rank: 32}),
+		forward("decode, long sums", decodeRows(9), linear{in: 2600, out: []int{72}, rank: 8, bias: true}),
+		forward("decode, many rows", decodeRows(131), linear{in: 128, out: []int{100, 60}, rank: 8}),
+		forward("decode, odd sizes", decodeRows(17), linear{in: 37, out: []int{19, 33, 17, 62}, rank: 3, bias: true}),
+		forward("decode, rank 256", decodeRows(5), linear{in: 72, out: []int{40, 24, 33, 16}, rank: 256}),
+		forward("decode, no adapter, float32 weight", decodeRows(4), linear{in: 200, out: []int{90}, f32Weight: true}),
+		invariant("prefill", crowd, linear{in: 1100, out: []int{40, 27}, rank: 8, bias: true}),
+		invariant("decode", decodeRows(70), linear{in: 1104, out: []int{40, 27}, rank: 8, bias: true}),
+
+		both("aligned", rows(33), swiGLU{width: 512}),
+		both("odd width", rows(7), swiGLU{width: 37}),
+		both("extreme inputs", rows(40), swiGLU{width: 100, extreme: true}),
+	}
+}
+
+func smallAttentionCases() [][]Case {
+	qwen := gatedHeads(4, 1, 256)
+	return [][]Case{
+		both("the 4B's heads", group, ropeStore{shape: qwen, rotary: 64, norms: true}),
+		both("all dims turn, no norms", deep, ropeStore{shape: heads(3, 1, 64), rotary: 64}),
+		both("heads of 24, scattered", fragments, ropeStore{shape: heads(7, 1, 24), rotary: 6, norms: true}),
+		both("heads of 80, earlier parents", resumed, ropeStore{shape: gatedHeads(2, 2, 80), rotary: 80, norms: true}),
+		both("past position 65536", far, ropeStore{shape: heads(3, 1, 8), rotary: 8}),
+		forward("decode", forks, ropeStore{shape: gatedHeads(4, 2, 128), rotary: 32, norms: true}),
+
+		both("the 4B's heads", trees(seg(70, seg(67), seg(5))), attention{shape: qwen}),
+		both("heads of 128, a group", group, attention{shape: heads(2, 1, 128)}),
+		both("heads of 80, earlier parents", resumed, attention{shape: heads(2, 2, 80)}),
+		both("heads of 64, groups of 3, packed", packed, attention{shape: heads(6, 2, 64)}),
+		both("heads of 48, scattered", fragments, attention{shape: heads(2, 1, 48)}),
+		both("heads of 32, four levels", deep, attention{shape: gatedHeads(4, 2, 32)}),
+		both("heads of 24, groups of 7", deep, attention{shape: heads(7, 1, 24)}),
+		both("heads of 16, many tiles", trees(seg(300, seg(130))), attention{shape: heads(2, 2, 16)}),
+		both("heads of 10", resumed, attention{shape: heads(3, 3, 10)}),
+		forward("large scores", group, attention{shape: heads(2, 1, 32), sharp: true}),
+		forward("past position 65536", far, attention{shape: heads(1, 1, 8)}),
+		forward("decode, the 4B's heads", forks, attention{shape: gatedHeads(8, 2, 256)}),
+		forward("decode, long contexts", decoding(past(4500, seg(1)), past(1023, seg(1), seg(1))), attention{shape: heads(3, 1, 64)}),
+		forward("decode, past position 65536", decoding(past(1<<16+5, seg(1))), attention{shape: heads(2, 1, 8)}),
+		forward("decode, scattered", batch{trees: forks.trees, decode: true, scattered: true}, attention{shape: heads(2, 2, 80)}),
+		forward("decode, groups of 7", forks, attention{shape: heads(14, 2, 24)}),
+		forward("decode, groups of 20", forks, attention{shape: heads(20, 1, 128)}),
+		forward("decode, heads of 10, large scores", forks, attention{shape: heads(3, 3, 10), sharp: true}),
+		invariant("prefill", crowd, attention{shape: heads(3, 1, 32)}),
+		invariant("decode", decoding(append(decodeRows(20).trees, past(1500, seg(1)))...), attention{shape: heads(4, 2, 48)}),
+
+		both("the 4B's heads", rows(9), gate{shape: qwen, inPlace: true}),
+		both("heads of 10, extreme gates", rows(37), gate{shape: gatedHeads(3, 1, 10), extreme: true}),
+	}
+}
+
+func smallDeltaNetCases() [][]Case {
+	qwen := delta(1, 2, 128, 128)
+	return [][]Case{
+		both("the 4B's heads", group, conv{shape: qwen}),
+		both("short parents", deep, conv{shape: delta(2, 6, 16, 24)}),
+		both("earlier parents", resumed, conv{shape: delta(2, 2, 80, 48)}),
+		both("odd sizes, packed", packed, conv{shape: delta(1, 7, 9, 5)}),
+		both("extreme inputs", group, conv{shape: delta(2, 4, 32, 32), extreme: true}),
+		forward("decode", forks, conv{shape: delta(2, 4, 128, 128)}),
+		forward("decode, odd sizes", forks, conv{shape: delta(1, 3, 9, 5)}),
+		invariant("prefill", crowd, conv{shape: delta(1, 2, 24, 16)}),
+		invariant("decode", decodeRows(40), conv{shape: delta(1, 2, 24, 16)}),
+
+		both("the 4B's heads", trees(seg(131, seg(65), seg(2))), deltaNet{shape: qwen}),
+		both("heads of 64, a group", group, deltaNet{shape: delta(1, 1, 64, 64)}),
+		both("heads of 80 by 48, earlier parents", resumed, deltaNet{shape: delta(1, 2, 80, 48)}),
+		both("heads of 16 by 24, groups of 3, four levels", deep, deltaNet{shape: delta(2, 6, 16, 24)}),
+		both("heads of 24 by 128", trees(seg(70)), deltaNet{shape: delta(1, 1, 24, 128)}),
+		both("odd sizes, groups of 7, packed", packed, deltaNet{shape: delta(1, 7, 9, 5)}),
+		both("extreme decay", group, deltaNet{shape: delta(1, 3, 32, 32), wipes: true}),
+		both("no decay, many chunks", rows(400), deltaNet{shape: delta(1, 1, 32, 32), noDecay: true}),
+		both("repeated keys", group, deltaNet{shape: delta(1, 3, 32, 32), repeatedKeys: true}),
+		both("repeated keys, no decay", rows(150), deltaNet{shape: delta(1, 1, 48, 16), repeatedKeys: true, noDecay: true}),
+		forward("decode, the 4B's heads", forks, deltaNet{shape: delta(2, 4, 128, 128)}),
+		forward("decode, heads of 80 by 48", forks, deltaNet{shape: delta(1, 3, 80, 48), wipes: true}),
+		forward("decode, odd sizes", forks, deltaNet{shape: delta(1, 7, 9, 5)}),
+		invariant("prefill", crowd, deltaNet{shape: delta(1, 2, 24, 16)}),
+		invariant("decode", decodeRows(40), deltaNet{shape: delta(1, 2, 24, 16)}),
+
+		both("the 4B's heads", rows(9), gatedNorm{shape: qwen, inPlace: true}),
+		both("heads of 80, extreme gates", rows(37), gatedNorm{shape: delta(1, 3, 16, 80), extreme: true}),
+		both("odd sizes", rows(13), gatedNorm{shape: delta(1, 7, 9, 5)}),
+	}
+}
+
+func smallHeadCases() [][]Case {
+	return [][]Case{
+		both("aligned", rows(64), head{vocab: 1024, hidden: 128, temperature: 1, everyRow: true}),
+		both("odd sizes, warm", rows(20), head{vocab: 1003, hidden: 37, temperature: 1.3}),
+		both("more rows than a chunk", rows(800), head{vocab: 211, hidden: 24, temperature: 0.6}),
+		both("large vocabulary", rows(7), head{vocab: 40_003, hidden: 16, temperature: 1}),
+		both("one row", rows(1), head{vocab: 300, hidden: 64, temperature: 1, everyRow: true}),
+		both("logits that overflow exp", rows(60), head{vocab: 500, hidden: 32, temperature: 0.1}),
+		both("float32 weight", rows(20), head{vocab: 333, hidden: 72, temperature: 1, f32Weight: true}),
+
+		forward("greedy", decodeRows(20), sample{vocab: 1003, hidden: 37, filters: greedy}),
+		forward("temperatures", decodeRows(40), sample{vocab: 1024, hidden: 64, filters: unfiltered}),
+		forward("top-k", decodeRows(60), sample{vocab: 777, hidden: 32, filters: topK}),
+		forward("top-p", decodeRows(60), sample{vocab: 777, hidden: 32, filters: topP}),
+		forward("ties", decodeRows(80), sample{vocab: 301, hidden: 4, filters: anyFilter, ties: true}),
+		forward("logits that are not finite", decodeRows(30), sample{vocab: 301, hidden: 24, filters: anyFilter, broken: true}),
+		forward("large vocabulary", decodeRows(10), sample{vocab: 40_003, hidden: 16, filters: anyFilter}),
+		forward("three tokens, many rows", decodeRows(300), sample{vocab: 3, hidden: 8, filters: anyFilter}),
+		forward("after a prompt, float32 weight", rows(20), sample{vocab: 333, hidden: 72, filters: anyFilter, f32Weight: true}),
+		invariant("prefill", trees(seg(1), seg(40), seg(3), seg(9)), sample{vocab: 1003, hidden: 72, filters: anyFilter}),
+		invariant("decode", decodeRows(40), sample{vocab: 1003, hidden: 72, filters: anyFilter}),
+
+		forward("one element", rows(1), sumSquares{n: 1}),
+		forward("a million elements", rows(1), sumSquares{n: 1_000_003}),
+		forward("a NaN", rows(1), sumSquares{n: 5001, last: math.NaN()}),
+		forward("an infinity", rows(1), sumSquares{n: 5001, last: math.Inf(-1)}),
+		forward("first step", rows(1), adamW{n: 70_001, step: 1, gradient: 1e-3}),
+		forward("late step, weight decay", rows(1), adamW{n: 4099, step: 5000, gradient: 1, decay: 0.1}),
+		forward("gradients as small as epsilon", rows(1), adamW{n: 37, step: 10, gradient: 1e-8}),
+	}
+}
+
+func realCases() [][]Case {
+	const vocab, hidden, mlp, rank, parameters = 248_320, 2560, 9216, 32, 64_929_792
+	full, recurrent := gatedHeads(16, 4, 256), delta(16, 32, 128, 128)
+	tree := trees(past(100, seg(131, seg(65), seg(2))))
+	step := decoding(past(4100, seg(1)), past(700, seg(1), seg(1), seg(1)), past(63, seg(1)))
+	mixerIn := linear{in: hidden, out: []int{8192, 4096, 32, 32}, rank: rank}
+	mlpOut := linear{in: mlp, out: []int{hidden}, rank: rank}
+	return [][]Case{
+		forward("4B", rows(70), embed{vocab: vocab, hidden: hidden}),
+		backward("4B", rows(200), addNorm{hidden: hidden, inPlace: true}),
+		backward("4B, into DeltaNet", rows(70), mixerIn),
+		backward("4B, into attention", rows(33), linear{in: hidden, out: []int{8192, 1024, 1024}, rank: rank}),
+		backward("4B, out of a mixer", rows(140), linear{in: 4096, out: []int{hidden}, rank: rank}),
+		backward("4B, into the MLP", rows(33), linear{in: hidden, out: []int{mlp, mlp}, rank: rank}),
+		backward("4B, out of the MLP", rows(70), mlpOut),
+		forward("4B decode, into DeltaNet", decodeRows(8), mixerIn),
+		invariant("4B decode, out of the MLP", decodeRows(33), mlpOut),
+		backward("4B", rows(70), swiGLU{width: mlp}),
+
+		backward("4B", tree, ropeStore{shape: full, rotary: 64, norms: true}),
+		backward("4B", tree, attention{shape: full}),
+		invariant("4B decode", step, attention{shape: full}),
+		backward("4B", rows(70), gate{shape: full, inPlace: true}),
+
+		backward("4B", tree, conv{shape: recurrent}),
+		forward("4B decode", step, conv{shape: recurrent}),
+		backward("4B", tree, deltaNet{shape: recurrent}),
+		invariant("4B decode", step, deltaNet{shape: recurrent}),
+		backward("4B", rows(70), gatedNorm{shape: recurrent, inPlace: true}),
+
+		backward("4B", rows(6), head{vocab: vocab, hidden: hidden, temperature: 1}),
+		forward("4B", decodeRows(6), sample{vocab: vocab, hidden: hidden, filters: anyFilter}),
+		forward("4B", rows(1), sumSquares{n: parameters}),
+		forward("4B, two layers", rows(1), adamW{n: parameters / 16, step: 7, gradient: 1e-4, decay: 0.01}),
+	}
+}
