@@ -1,0 +1,116 @@
+// Package cuda is the back end for NVIDIA GPUs. Its kernels are in src, and
+// docs/cuda.md says how they are built and checked.
+package cuda
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"hone/kernels/internal/cuda/driver"
+	"hone/kernels/internal/ops"
+)
+
+type backend struct {
+	unimplemented
+
+	info ops.Info
+	// act is the type of activations.
+	act ops.Type
+	// multiprocessors may size a grid, but no result may depend on it.
+	multiprocessors int
+
+	stream  *driver.Stream
+	kernels map[string]loadedKernel
+
+	reserved reservation
+	pass     pass
+}
+
+type unimplemented struct{ ops.Backend }
+
+func (b *backend) Info() ops.Info { return b.info }
+
+// failf makes later operations do nothing, and the next Sync fail.
+func (b *backend) failf(format string, args ...any) { b.stream.Fail(fmt.Errorf(format, args...)) }
+
+// named says which device an error is from.
+func (b *backend) named(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("%s: %w", b.info.Name, err)
+}
+
+func (b *backend) Sync() error  { return b.named(b.stream.Sync()) }
+func (b *backend) Close() error { return b.named(b.stream.Close()) }
+
+// allocationSlack is kept out of Available. The driver rounds allocations up to
+// pages of 2 MiB, and refuses one that would take its last free bytes.
+const allocationSlack = 32 << 20
+
+func (b *backend) Available() (int, error) {
+	free, _, err := b.stream.Memory()
+	return max(free-allocationSlack, 0), b.named(err)
+}
+
+func (b *backend) Alloc(bytes int) (ops.Buffer, error) {
+	if bytes < 0 {
+		return ops.Buffer{}, b.named(fmt.Errorf("cannot allocate %d bytes", bytes))
+	}
+	addr, err := b.stream.Alloc(max(bytes, 1)) // the driver refuses 0
+	if hasCode(err, driver.OutOfMemory) {
+		free, _ := b.Available()
+		err = fmt.Errorf("out of GPU memory: %d MiB wanted and %d MiB free; nvidia-smi shows what else uses it: %w",
+			ceilDiv(bytes, 1<<20), free>>20, err)
+	}
+	if err != nil {
+		return ops.Buffer{}, b.named(err)
+	}
+	return ops.Buffer{Block: &ops.Block{Addr: addr, Size: bytes}, Len: bytes}, nil
+}
+
+func (b *backend) Free(buffer ops.Buffer) {
+	if buffer.Present() {
+		b.stream.Free(buffer.Block.Addr)
+	}
+}
+
+func (b *backend) Upload(dst ops.Buffer, src []byte) {
+	if len(src) > dst.Bytes() {
+		b.failf("an upload of %d bytes does not fit a buffer of %d", len(src), dst.Bytes())
+		return
+	}
+	b.stream.Upload(address(dst), src)
+}
+
+func (b *backend) Download(dst []byte, src ops.Buffer) error {
+	if len(dst) > src.Bytes() {
+		return b.named(fmt.Errorf("a download of %d bytes exceeds a buffer of %d", len(dst), src.Bytes()))
+	}
+	return b.named(b.stream.Download(dst, address(src)))
+}
+
+func (b *backend) Zero(buffer ops.Buffer) { b.stream.Zero(address(buffer), buffer.Bytes()) }
+
+// address returns where a buffer starts on the device, or 0 for an absent one.
+func address(b ops.Buffer) uint64 {
+	if !b.Present() {
+		return 0
+	}
+	return b.Block.Addr + uint64(b.Offset)
+}
+
+// alignedTo reports whether every buffer starts at a multiple of that many bytes.
+func alignedTo(bytes uint64, buffers ...ops.Buffer) bool {
+	return !slices.ContainsFunc(buffers, func(b ops.Buffer) bool { return address(b)%bytes != 0 })
+}
+
+func hasCode(err error, code driver.Code) bool {
+	var failure *driver.Error
+	return errors.As(err, &failure) && failure.Code == code
+}
+
+func ceilDiv(a, b int) int { return (a + b - 1) / b }
+
+func roundUp(a, multiple int) int { return ceilDiv(a, multiple) * multiple }
