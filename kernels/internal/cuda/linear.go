@@ -1,0 +1,62 @@
+package cuda
+
+import "hone/kernels/internal/ops"
+
+// usualTokens is the size of pass that the adapters' products are split for.
+const usualTokens = 4096
+
+var _ = declareScratch(func(a *arena, l ops.Limits, act ops.Type) {
+	takePartials(a, l)
+	if l.Backward {
+		a.take(act, l.Tokens*ops.MaxParts*l.Rank)
+	}
+})
+
+func (b *backend) Linear(op ops.Linear) {
+	in, out := op.W.Cols, op.W.Rows
+	n, x := op.X.Len/in, operand{op.X, in}
+	partials := takePartials(b.scratch(), b.reserved.limits)
+	y := product{c: op.Y, bias: op.Bias, m: n, n: out, base: term{x, b.weight(op.W), in}}
+
+	if op.LoRA.Data.Present() {
+		lora, rows := b.adapter(op.LoRA), usualTokens
+		if b.pass.Decode {
+			rows = 1
+		}
+		low := product{c: op.Low, m: n, n: lora.width, base: term{x, lora.a, in}}
+		b.multiply(narrowTiling, narrowTiling.split(low, rows), partials)
+		y.low, y.scale = term{operand{op.Low, lora.width}, lora.b, lora.width}, op.LoRA.Scale
+	}
+	if b.pass.Decode {
+		b.multiply(narrowTiling, narrowTiling.split(y, 1), partials)
+	} else {
+		b.launchProduct(forwardTiling, y)
+	}
+}
+
+// LinearBackward computes, with s the scale and DLow = DY B:
+//
+//	DX = DY W + s DLow A;  DA += s DLow' X;  DB[part] += s DY[:, part]' Low[:, part]
+func (b *backend) LinearBackward(op ops.LinearBackward) {
+	in, out, rank, scale := op.W.Cols, op.W.Rows, op.LoRA.Rank, op.LoRA.Scale
+	n, lora := op.X.Len/in, b.adapter(op.LoRA)
+	scratch := b.scratch()
+	partials := takePartials(scratch, b.reserved.limits)
+	dLow := operand{scratch.take(b.act, n*lora.width), lora.width}
+	x, dy, low := operand{op.X, in}, operand{op.DY, out}, operand{op.Low, lora.width}
+
+	throughB := product{c: dLow.data, m: n, n: lora.width, base: term{dy, lora.b, out}}
+	b.multiply(backwardTiling, backwardTiling.split(throughB, n), partials)
+	if op.DX.Present() {
+		dx := product{c: op.DX, m: n, n: in, base: term{dy, b.weight(op.W), out}, low: term{dLow, lora.a, lora.width}, scale: scale}
+		b.multiply(backwardTiling, backwardTiling.split(dx, n), partials)
+	}
+
+	b.addProduct(gradientTiling, product{c: op.DA, m: lora.width, n: in, base: term{dLow, x, n}}, partials, scale)
+	first := 0
+	for part, rows := range op.LoRA.Parts {
+		db := product{c: op.DB.Slice(first*rank, rows*rank), m: rows, n: rank, base: term{dy.from(first, true), low.from(part*rank, true), n}}
+		b.addProduct(gradientTiling, db, partials, scale)
+		first += rows
+	}
+}

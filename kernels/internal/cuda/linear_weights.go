@@ -1,0 +1,86 @@
+package cuda
+
+import (
+	"encoding/binary"
+
+	"hone/kernels/internal/ops"
+)
+
+// WeightBytes counts a weight that is row-major, in the type of activations.
+func (b *backend) WeightBytes(w ops.Weight) int { return w.Rows * w.Cols * b.act.Size() }
+
+func (b *backend) weight(w ops.Weight) operand {
+	return operand{w.Data.View(0, b.act, w.Rows*w.Cols), w.Cols}
+}
+
+func (b *backend) LoadWeight(w ops.Weight, firstRow int, rows []byte) {
+	switch {
+	case w.Type == ops.BF16 && b.act == ops.F32:
+		rows = widenBF16(rows)
+	case w.Type != b.act:
+		b.failf("a weight of type %v cannot be used at %v precision", w.Type, b.act)
+		return
+	}
+	b.Upload(b.weight(w).data.Slice(firstRow*w.Cols, (w.Rows-firstRow)*w.Cols), rows)
+}
+
+func widenBF16(narrow []byte) []byte {
+	wide := make([]byte, 0, 2*len(narrow))
+	for i := 0; i+1 < len(narrow); i += 2 {
+		wide = binary.LittleEndian.AppendUint32(wide, uint32(binary.LittleEndian.Uint16(narrow[i:]))<<16)
+	}
+	return wide
+}
+
+// adapter is the working copy of a LoRA, in the type of activations. The parts'
+// B lie along the diagonal of one matrix, so that all parts make one product.
+type adapter struct {
+	a     operand // [width, In]
+	b     operand // [out, width]
+	width int     // parts x rank
+}
+
+func (b *backend) layOutAdapter(memory *arena, l ops.LoRA) adapter {
+	width, out := len(l.Parts)*l.Rank, 0
+	for _, rows := range l.Parts {
+		out += rows
+	}
+	return adapter{
+		a:     operand{memory.take(b.act, width*l.In), l.In},
+		b:     operand{memory.take(b.act, out*width), width},
+		width: width,
+	}
+}
+
+func (b *backend) adapter(l ops.LoRA) adapter {
+	return b.layOutAdapter(&arena{memory: l.Data, owner: b}, l)
+}
+
+func (b *backend) LoRABytes(l ops.LoRA) int {
+	var measure arena
+	b.layOutAdapter(&measure, l)
+	return measure.used
+}
+
+func (b *backend) LoadLoRA(l ops.LoRA, masterA, masterB ops.Buffer) {
+	to := b.adapter(l)
+	place := func(out operand, in ops.Buffer, width, firstCol int) {
+		b.launch(b.perRow("lora_place", in.Len/width, out.stride), out.data, out.stride, in, width, firstCol)
+	}
+	place(to.a, masterA, l.In, 0)
+	first := 0
+	for part, rows := range l.Parts {
+		place(to.b.from(first, false), masterB.Slice(first*l.Rank, rows*l.Rank), l.Rank, part*l.Rank)
+		first += rows
+	}
+}
+
+// perRow shapes the launch of a copying kernel that has one block for each row.
+func (b *backend) perRow(name string, rows, width int) kernel {
+	return kernel{name: b.typed(name), grid: grid{rows}, threads: min(roundUp(ceilDiv(width, 4), warpSize), 256)}
+}
+
+func (b *backend) Embed(op ops.Embed) {
+	width := op.Table.Cols
+	b.launch(b.perRow("embed", b.pass.ids.Len, width), op.Out, b.weight(op.Table).data, b.pass.ids, width)
+}

@@ -1,0 +1,91 @@
+// The head, around its two matrix products. Each kernel has one block for each row.
+//
+// With t the target, the gradient of ln p[t] is ((1 - p[t]) W[t] - sum over v != t of p[v] W[v]) / T.
+// Only the sum goes through the tensor cores. Were p[t] rounded with the rest, a confident token's
+// gradient would be lost in the difference of two nearly equal terms.
+#include "prelude.cuh"
+
+ACT_KERNEL(head_gather, 256, (T* out, const T* x, const int* rows, int width), (out, x, rows, width)) {
+  const T* row = x + (i64)rows[blockIdx.x] * width;
+  for (int i = threadIdx.x; i < width; i += blockDim.x) out[(i64)blockIdx.x * width + i] = row[i];
+}
+
+// Scores a row of logits. If `rest` is given it gets 1 - p[target], and the start of the row is
+// overwritten with p as T, zero at the target.
+ACT_KERNEL(head_softmax, 1024,
+           (float* log_prob, float* entropy, float* rest, float* logits, const int* targets, int vocab, float temperature),
+           (log_prob, entropy, rest, logits, targets, vocab, temperature)) {
+  float* row = logits + (i64)blockIdx.x * vocab;
+  int target = targets[blockIdx.x], threads = blockDim.x;
+
+  float top = -INF;
+#pragma unroll 8
+  for (int v = threadIdx.x; v < vocab; v += threads) top = fmaxf(top, row[v]);
+  top = block_max(top);
+
+  float of_target = (row[target] - top) / temperature, others = 0.0f, weighted = 0.0f;
+#pragma unroll 4
+  for (int v = threadIdx.x; v < vocab; v += threads) {
+    float x = (row[v] - top) / temperature, mass = expf(x);
+    if (v != target) others += mass;
+    if (mass > 0.0f) weighted += mass * x;
+  }
+  others = block_sum(others);
+  weighted = block_sum(weighted);
+  float total = others + expf(of_target);
+  if (threadIdx.x == 0) {
+    float log_total = of_target == 0.0f ? log1pf(others) : logf(total);
+    log_prob[blockIdx.x] = of_target - log_total;
+    entropy[blockIdx.x] = log_total - weighted / total;
+    if (rest) rest[blockIdx.x] = others / total;
+  }
+  if (!rest) return;
+
+  // Each round writes only over logits that it or an earlier round has read.
+  constexpr int EACH = 8;
+  float share = 1.0f / total;
+  for (int first = 0; first < vocab; first += EACH * threads) {
+    float z[EACH];
+#pragma unroll
+    for (int i = 0; i < EACH; i++) {
+      int v = first + i * threads + threadIdx.x;
+      z[i] = v < vocab ? row[v] : 0.0f;
+    }
+    __syncthreads();
+#pragma unroll
+    for (int i = 0; i < EACH; i++) {
+      int v = first + i * threads + threadIdx.x;
+      if (v >= vocab) continue;
+      reinterpret_cast<T*>(row)[v] = from_float<T>(v == target ? 0.0f : expf((z[i] - top) / temperature) * share);
+    }
+  }
+}
+
+// Turns grad from the sum over the other tokens into the gradient.
+ACT_KERNEL(head_gradient, 256,
+           (float* grad, const T* w, const int* targets, const float* rest, int width, float temperature),
+           (grad, w, targets, rest, width, temperature)) {
+  const T* of_target = w + (i64)targets[blockIdx.x] * width;
+  float* row = grad + (i64)blockIdx.x * width;
+  for (int i = threadIdx.x; i < width; i += blockDim.x) {
+    row[i] = (rest[blockIdx.x] * to_float(of_target[i]) - row[i]) / temperature;
+  }
+}
+
+// One block for each row of dx, which looks itself up among the chosen rows.
+ACT_KERNEL(head_backward, 256, (T* dx, const float* grad, const int* rows, const float* scale, int count, int width),
+           (dx, grad, rows, scale, count, width)) {
+  int row = blockIdx.x, low = 0, high = count - 1;
+  while (low < high) {
+    int middle = (low + high) / 2;
+    if (rows[middle] < row) {
+      low = middle + 1;
+    } else {
+      high = middle;
+    }
+  }
+  bool chosen = rows[low] == row;
+  for (int i = threadIdx.x; i < width; i += blockDim.x) {
+    dx[(i64)row * width + i] = from_float<T>(chosen ? scale[low] * grad[(i64)low * width + i] : 0.0f);
+  }
+}
