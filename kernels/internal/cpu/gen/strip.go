@@ -1,0 +1,205 @@
+package main
+
+import "fmt"
+
+// operands says how a strip's A and B are stored.
+type operands int
+
+const (
+	dense  operands = iota // both float32
+	packed                 // B in bfloat16 pairs, widened on the fly
+	paired                 // both in bfloat16 pairs
+)
+
+// The general registers of a strip kernel. AX, BX and CX each point at three rows of A.
+const (
+	job       = "DI"
+	aRow      = "DX"
+	aCol      = "R9"
+	bPointer  = "SI"
+	bRow      = "R8"
+	steps     = "R10"
+	ahead     = "R11"
+	aheadStep = "R12"
+	column    = "R13"
+	bOffset   = "R14"
+)
+
+var aPointers = []string{"AX", "BX", "CX"}
+
+func field(name string) string { return fmt.Sprintf("strip_%s(%s)", name, job) }
+
+// strip emits the matrix kernel, with a branch for each number of rows. Whole
+// panels take two vectors a row, and what is left goes one masked vector at a time.
+func (a *assembler) strip(name string, kind operands) {
+	a.begin(name, "(s *strip)", 8)
+	a.op("MOVQ", "s+0(FP)", job)
+	a.op("MOVQ", field("aRow"), aRow)
+	a.op("MOVQ", field("aCol"), aCol)
+	a.op("MOVQ", field("bRow"), bRow)
+	a.op("MOVQ", field("aheadStep"), aheadStep)
+	a.op("XORQ", column, column)
+	a.op("XORQ", bOffset, bOffset)
+	for rows := a.rows; rows > 0; rows-- {
+		whole, edge := fmt.Sprint("whole", rows), fmt.Sprint("edge", rows)
+		a.op("CMPQ", field("rows"), rows)
+		a.op("JNE", fmt.Sprint("not", rows))
+
+		a.label(whole)
+		a.op("MOVQ", field("cols"), steps)
+		a.op("SUBQ", column, steps)
+		a.op("CMPQ", steps, 2*a.lanes)
+		a.op("JLT", edge)
+		tile{a, kind, whole, rows, 2}.emit()
+		a.op("ADDQ", 2*a.lanes, column)
+		a.op("ADDQ", field("bPanel"), bOffset)
+		a.op("JMP", whole)
+
+		a.label(edge)
+		a.op("MOVQ", field("cols"), steps)
+		a.op("SUBQ", column, steps)
+		a.op("JLE", "done")
+		a.setMask(steps)
+		tile{a, kind, edge, rows, 1}.emit()
+		a.op("ADDQ", a.lanes, column)
+		a.op("ADDQ", 4*a.lanes, bOffset)
+		a.op("JMP", edge)
+		a.label(fmt.Sprint("not", rows))
+	}
+	a.label("done")
+	a.end()
+}
+
+// tile is the part of C that is held in registers.
+type tile struct {
+	*assembler
+	kind            operands
+	prefix          string // of its labels
+	height, vectors int
+}
+
+func (t tile) masked() bool { return t.vectors == 1 }
+
+func (t tile) sum(row, v int) vec { return t.vec(row*t.vectors + v) }
+
+// spare returns a register after the sums: B's vectors, then A's element, then a constant.
+func (t tile) spare(i int) vec { return t.vec(t.rows*t.vectors + i) }
+
+func (t tile) emit() {
+	t.start()
+	t.op("MOVQ", field("a"), aPointers[0])
+	for i := 1; 3*i < t.height; i++ {
+		t.op("LEAQ", fmt.Sprintf("(%s)(%s*2)", aPointers[i-1], aRow), aPointers[i])
+		t.op("ADDQ", aRow, aPointers[i])
+	}
+	t.op("MOVQ", field("b"), bPointer)
+	t.op("ADDQ", bOffset, bPointer)
+	if t.kind != dense {
+		t.op("MOVQ", field("ahead"), ahead)
+		t.op("ADDQ", bOffset, ahead)
+	}
+	if t.kind == packed {
+		t.op("VMOVUPS", t.bits(0xffff0000), t.spare(3))
+	}
+	t.loop()
+	t.eachOfC(func(sum vec, address string) { t.store(sum, address, t.masked()) })
+}
+
+// start sets the sums to beta C, without reading C if beta is zero.
+func (t tile) start() {
+	for i := range t.height * t.vectors {
+		t.op("VXORPS", t.vec(i), t.vec(i), t.vec(i))
+	}
+	t.op("CMPL", field("beta"), 0)
+	t.op("JEQ", t.prefix+"started")
+	t.op("VBROADCASTSS", field("beta"), t.spare(0))
+	t.eachOfC(func(sum vec, address string) {
+		if t.masked() {
+			t.load(address, sum, true)
+			t.op("VMULPS", sum, t.spare(0), sum)
+			return
+		}
+		t.op("VMULPS", address, t.spare(0), sum)
+	})
+	t.label(t.prefix + "started")
+}
+
+func (t tile) eachOfC(visit func(sum vec, address string)) {
+	t.op("MOVQ", field("c"), "AX")
+	for row := range t.height {
+		if row > 0 {
+			t.op("ADDQ", field("cRow"), "AX")
+		}
+		for v := range t.vectors {
+			visit(t.sum(row, v), fmt.Sprintf("%d(AX)(%s*4)", 4*t.lanes*v, column))
+		}
+	}
+}
+
+// loop runs over the depth, one row of B at a time; a row of pairs covers two steps.
+func (t tile) loop() {
+	t.op("MOVQ", field("depth"), steps)
+	if t.kind == dense {
+		t.op("TESTQ", steps, steps)
+	} else {
+		t.op("SHRQ", 1, steps)
+	}
+	t.op("JEQ", t.prefix+"rest")
+	t.op("PCALIGN", 32)
+	t.label(t.prefix + "loop")
+	t.step(0)
+	if t.kind == packed {
+		t.step(1)
+	}
+	if t.kind != dense {
+		for line := range t.lanes / 8 {
+			t.op("PREFETCHT0", at(64*line, ahead))
+		}
+		t.op("ADDQ", aheadStep, ahead)
+	}
+	for i := 0; 3*i < t.height; i++ {
+		t.op("ADDQ", aCol, aPointers[i])
+	}
+	t.op("ADDQ", bRow, bPointer)
+	t.op("DECQ", steps)
+	t.op("JNE", t.prefix+"loop")
+	t.label(t.prefix + "rest")
+	if t.kind == packed {
+		t.op("TESTQ", 1, field("depth"))
+		t.op("JEQ", t.prefix+"even")
+		t.step(0)
+		t.label(t.prefix + "even")
+	}
+}
+
+// step adds the product of one column of A and one row of B: the low or the high half, if it is packed.
+func (t tile) step(half int) {
+	for v := range t.vectors {
+		address, b := at(4*t.lanes*v, bPointer), t.spare(v)
+		if half == 1 {
+			t.op("VANDPS", address, t.spare(3), b)
+			continue
+		}
+		t.load(address, b, t.masked() && t.kind == dense) // panels of pairs are padded
+		if t.kind == packed {
+			t.op("VPSLLD", 16, b, b)
+		}
+	}
+	element := t.spare(2)
+	for row := range t.height {
+		address := at(4*half, aPointers[row/3])
+		if row%3 > 0 {
+			address += fmt.Sprintf("(%s*%d)", aRow, row%3)
+		}
+		t.op("VBROADCASTSS", address, element)
+		for v := range t.vectors {
+			b, sum := t.spare(v), t.sum(row, v)
+			if t.kind == paired {
+				t.bf16Op(0x52, b.number, element.number, sum.number,
+					fmt.Sprintf("vdpbf16ps %%zmm%d,%%zmm%d,%%zmm%d", b.number, element.number, sum.number))
+			} else {
+				t.op("VFMADD231PS", b, element, sum)
+			}
+		}
+	}
+}

@@ -1,0 +1,6 @@
+package cpu
+
+import "golang.org/x/sys/unix"
+
+// preferHugePages is only advice, so a kernel that refuses it changes nothing.
+func preferHugePages(data []byte) { _ = unix.Madvise(data, unix.MADV_HUGEPAGE) }

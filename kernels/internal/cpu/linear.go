@@ -1,0 +1,141 @@
+package cpu
+
+import (
+	"iter"
+
+	"hone/kernels/internal/ops"
+)
+
+// adapter is the working copy of a LoRA: both matrices, both ways round, so that
+// each product reads along rows. B is already multiplied by the scale.
+type adapter struct {
+	a, aT, b, bT matrix
+	parts        []int
+	rank         int
+}
+
+// layAdapter lays out an adapter over data, and returns the floats that it takes.
+func layAdapter(l ops.LoRA, data []float32) (adapter, int) {
+	out, used := 0, 0
+	for _, n := range l.Parts {
+		out += n
+	}
+	next := func(rows, cols int) matrix {
+		m := matrix{rows: rows, cols: cols, stride: cols}
+		if cols > 8*lineFloats {
+			m.stride = (ceilDiv(cols, lineFloats) | 1) * lineFloats // an odd stride spreads a column over the cache's sets
+		}
+		if data != nil {
+			m.data = data[used:][:rows*m.stride]
+		}
+		used += arenaFloats(rows * m.stride)
+		return m
+	}
+	low := len(l.Parts) * l.Rank
+	a := adapter{next(low, l.In), next(l.In, low), next(out, l.Rank), next(l.Rank, out), l.Parts, l.Rank}
+	return a, used
+}
+
+func adapterOf(l ops.LoRA) adapter {
+	a, _ := layAdapter(l, floats(l.Data))
+	return a
+}
+
+// overlap is the outputs that a range has in common with a part, and where that part's columns of Low start.
+type overlap struct{ from, to, low int }
+
+func (a adapter) overlaps(from, to int) iter.Seq[overlap] {
+	return func(yield func(overlap) bool) {
+		start := 0
+		for i, n := range a.parts {
+			if o := (overlap{max(from, start), min(to, start+n), i * a.rank}); o.from < o.to && !yield(o) {
+				return
+			}
+			start += n
+		}
+	}
+}
+
+func (b *backend) LoRABytes(l ops.LoRA) int {
+	_, n := layAdapter(l, nil)
+	return 4 * n
+}
+
+func (b *backend) LoadLoRA(l ops.LoRA, masterA, masterB ops.Buffer) {
+	lora := adapterOf(l)
+	b.each(2, func(w *worker, task int) {
+		m, transposed, master, scale := lora.a, lora.aT, masterA, float32(1)
+		if task == 1 {
+			m, transposed, master, scale = lora.b, lora.bT, masterB, l.Scale
+		}
+		source := matrixOf(master, m.cols)
+		for i := range m.rows {
+			w.scale(m.row(i), source.row(i), scale)
+		}
+		w.transposeTo(transposed, m)
+	})
+}
+
+func (b *backend) Linear(op ops.Linear) {
+	weight, bias := b.layout(op.W), floats(op.Bias)
+	x, y := matrixOf(op.X, weight.cols), matrixOf(op.Y, weight.rows)
+	var lora adapter
+	var low matrix
+	if op.LoRA.Data.Present() {
+		lora = adapterOf(op.LoRA)
+		low = matrixOf(op.Low, lora.aT.cols)
+		b.eachTile(x.rows, low.cols, x.cols, func(w *worker, t tile) {
+			w.product(t.of(low), t.rowsOf(x), lora.aT.colRange(t.left, t.right), 0)
+		})
+	}
+	b.eachTile(x.rows, y.cols, x.cols, func(w *worker, t tile) {
+		out := t.of(y)
+		w.forward(out, t.rowsOf(x), weight.rowRange(t.left, t.right))
+		if bias != nil {
+			for i := range out.rows {
+				w.mix(out.row(i), out.row(i), bias[t.left:t.right], 1, 1)
+			}
+		}
+		for o := range lora.overlaps(t.left, t.right) {
+			w.product(t.rowsOf(y).colRange(o.from, o.to), t.rowsOf(low).colRange(o.low, o.low+lora.rank), lora.bT.colRange(o.from, o.to), 1)
+		}
+	})
+}
+
+func linearScratch(l ops.Limits) int {
+	if !l.Backward {
+		return 0
+	}
+	return 2 * arenaFloats(l.Tokens*ops.MaxParts*l.Rank)
+}
+
+func (b *backend) LinearBackward(op ops.LinearBackward) {
+	defer b.shared.release(0)
+	weight, lora := b.layout(op.W), adapterOf(op.LoRA)
+	x, dy, low := matrixOf(op.X, weight.cols), matrixOf(op.DY, weight.rows), matrixOf(op.Low, lora.a.rows)
+	dLow, scaledLow := b.shared.matrix(x.rows, low.cols), b.shared.matrix(x.rows, low.cols)
+
+	b.ranges(x.rows, 4*b.stripRows, func(w *worker, from, to int) {
+		for o := range lora.overlaps(0, dy.cols) {
+			w.product(tile{from, to, o.low, o.low + lora.rank}.of(dLow), tile{from, to, o.from, o.to}.of(dy), lora.b.rowRange(o.from, o.to), 0)
+		}
+		w.scale(scaledLow.data[from*low.cols:to*low.cols], low.data[from*low.cols:], op.LoRA.Scale)
+	})
+	da, db := matrixOf(op.DA, x.cols), matrixOf(op.DB, lora.rank)
+	b.eachTile(db.rows, db.cols, x.rows, func(w *worker, t tile) {
+		for o := range lora.overlaps(t.top, t.bottom) {
+			w.productT(tile{o.from, o.to, t.left, t.right}.of(db), dy.colRange(o.from, o.to), scaledLow.colRange(o.low+t.left, o.low+t.right), 1)
+		}
+	})
+	b.eachTile(da.rows, da.cols, x.rows, func(w *worker, t tile) {
+		w.productT(t.of(da), dLow.colRange(t.top, t.bottom), x.colRange(t.left, t.right), 1)
+	})
+	if !op.DX.Present() {
+		return
+	}
+	dx := matrixOf(op.DX, x.cols)
+	b.eachTile(x.rows, dx.cols, dy.cols, func(w *worker, t tile) {
+		w.backward(t.of(dx), t.rowsOf(dy), weight, t.left, 0)
+		w.product(t.of(dx), t.rowsOf(dLow), lora.a.colRange(t.left, t.right), 1)
+	})
+}

@@ -1,0 +1,128 @@
+package cpu
+
+import (
+	"unsafe"
+
+	"hone/kernels/internal/ops"
+)
+
+// matrix is a row-major view of float32 values. Its data covers all its rows,
+// which is what makes it safe to hand to assembly.
+type matrix struct {
+	data               []float32
+	rows, cols, stride int
+}
+
+func newMatrix(data []float32, cols int) matrix { return matrix{data, len(data) / cols, cols, cols} }
+
+func matrixOf(b ops.Buffer, cols int) matrix { return newMatrix(floats(b), cols) }
+
+func (m matrix) row(i int) []float32 { return m.data[i*m.stride:][:m.cols:m.cols] }
+
+// part returns piece j of row i, where pieces have the given width.
+func (m matrix) part(i, j, width int) []float32 { return m.row(i)[j*width:][:width] }
+
+func (m matrix) rowRange(from, to int) matrix {
+	if from < 0 || to > m.rows {
+		panic("rows outside a matrix")
+	}
+	return matrix{m.data[min(from*m.stride, len(m.data)):], to - from, m.cols, m.stride}
+}
+
+func (m matrix) colRange(from, to int) matrix {
+	if to > m.cols {
+		panic("columns outside a matrix")
+	}
+	return matrix{m.data[from:], m.rows, to - from, m.stride}
+}
+
+func (m matrix) at(row, col int) unsafe.Pointer { return unsafe.Pointer(&m.data[row*m.stride+col]) }
+
+// product computes c = beta c + a b.
+func (w *worker) product(c, a, b matrix, beta float32) {
+	if a.rows != c.rows || a.cols != b.rows || b.cols != c.cols {
+		panic("matrices of different sizes")
+	}
+	w.strips(c, a.data, a.stride, 1, b, beta)
+}
+
+// productT computes c = beta c + a' b. Both are read across their rows, so it
+// takes only as many rows at a time as stay in the cache.
+func (w *worker) productT(c, a, b matrix, beta float32) {
+	const block = 64
+	if a.cols != c.rows || a.rows != b.rows || b.cols != c.cols {
+		panic("matrices of different sizes")
+	}
+	for k := 0; k < b.rows; k, beta = k+block, 1 {
+		w.strips(c, a.data[k*a.stride:], 1, a.stride, b.rowRange(k, min(k+block, b.rows)), beta)
+	}
+}
+
+func (w *worker) strips(c matrix, a []float32, aRow, aCol int, b matrix, beta float32) {
+	s := &w.strip
+	*s = strip{
+		b: b.at(0, 0), cols: c.cols, depth: b.rows, beta: beta,
+		aRow: 4 * aRow, aCol: 4 * aCol, bRow: 4 * b.stride, bPanel: 4 * w.panel, cRow: 4 * c.stride,
+	}
+	for row := 0; row < c.rows; row += s.rows {
+		s.a, s.c, s.rows = unsafe.Pointer(&a[row*aRow]), c.at(row, 0), w.nextStrip(c.rows-row)
+		w.dense(s)
+	}
+}
+
+// nextStrip returns how many of the remaining rows to take. The last two strips
+// share theirs evenly, since a thin one has too few sums to hide their latency.
+func (p *primitives) nextStrip(remaining int) int {
+	if remaining > p.stripRows && remaining < 2*p.stripRows {
+		return remaining / 2
+	}
+	return min(remaining, p.stripRows)
+}
+
+// transposeTo sets the top left of dst to src'.
+func (p *primitives) transposeTo(dst, src matrix) {
+	dst = dst.rowRange(0, src.cols).colRange(0, src.rows)
+	done := 0
+	if src.rows >= 8 && src.cols >= 4 {
+		done = src.cols &^ 3
+		for i := 0; i < src.rows; i += 8 {
+			row := min(i, src.rows-8) // the last band may overlap the one before
+			p.transpose(&dst.data[row], &src.data[row*src.stride], dst.stride, src.stride, done)
+		}
+	}
+	for j := done; j < src.cols; j++ {
+		for i := range dst.row(j) {
+			dst.data[j*dst.stride+i] = src.data[i*src.stride+j]
+		}
+	}
+}
+
+// tile is a rectangle of a product's result.
+type tile struct{ top, bottom, left, right int }
+
+func (t tile) rowsOf(m matrix) matrix { return m.rowRange(t.top, t.bottom) }
+func (t tile) of(m matrix) matrix     { return t.rowsOf(m).colRange(t.left, t.right) }
+
+// eachTile shares out a product of the given size, cutting its columns between panels.
+func (p *pool) eachTile(rows, cols, depth int, run func(w *worker, t tile)) {
+	const (
+		tallest   = 512     // rows, so that a tile of the result stays in the cache
+		leastWork = 1 << 17 // multiply-adds that are worth a task
+	)
+	// Few rows are bound by memory, which favours long runs of columns. Many rows
+	// need enough columns to pay for fetching them.
+	panels, perThread, narrowest := ceilDiv(cols, p.panel), 2, 1
+	if rows > fewRows {
+		perThread, narrowest = 4, 64/p.panel
+	}
+	tasks := min(perThread*len(p.workers), ceilDiv(max(rows, p.stripRows)*cols*depth, leastWork))
+	down := ceilDiv(rows, tallest)
+	across := max(1, min(ceilDiv(tasks, max(down, 1)), panels/narrowest))
+	strips := ceilDiv(rows, p.stripRows)
+	down = min(max(down, tasks/across), strips)
+	p.each(down*across, func(w *worker, i int) {
+		top, bottom := share(strips, down, i/across)
+		left, right := share(panels, across, i%across)
+		run(w, tile{top * p.stripRows, min(bottom*p.stripRows, rows), left * p.panel, min(right*p.panel, cols)})
+	})
+}
