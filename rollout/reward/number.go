@@ -24,10 +24,13 @@ var (
 	// numeral has the groups sign, whole part, numerator and denominator; or sign and decimal.
 	numeral = regexp.MustCompile(`(-?)(?:(?:(\d+) +)?(\d*\.?\d+)/(\d*\.?\d+)|(\d*\.?\d+(?:[eE][-+]?\d{1,3}\b)?))`)
 	// marked needs the number right after the mark, which is also Markdown's fourth heading.
-	marked     = regexp.MustCompile(`####[\s*:]*(?:\\[(\[]\s*)?(` + numeral.String() + `)`)
+	marked     = regexp.MustCompile(`####[\s*:]*(?i:(?:the )?(?:final )?answer(?: is)?[\s*:]*)?(?:\\[(\[]\s*)?(` + numeral.String() + `)`)
+	heading    = regexp.MustCompile(`(?m)^####( +\**\d+[.)] +\S.*\n)`)
 	irrational = regexp.MustCompile(`\\(?:sqrt|pi|frac|log|ln|sin|cos|tan)|[√π]`)
 	// oneFigure is an answer that is a single figure, however it is punctuated.
-	oneFigure = regexp.MustCompile(`^\D*\d+(?:[,.:/ -]\d+)+\D*$`)
+	oneFigure = regexp.MustCompile(`^\D*\d+(?:[,.:/'’\pZ-]\d+)+\D*$`)
+	// ledgerNegative is (3) or 3-, which an accountant reads as -3.
+	ledgerNegative = regexp.MustCompile(`^\s*(?:\([\d.]+\)|[\d.]+-)\s*$`)
 )
 
 func sameNumber(reply, answer string, tolerance float64) bool {
@@ -45,8 +48,9 @@ func checkNumber(answer string) error {
 	if findNumber(answer) == nil {
 		return fmt.Errorf("the answer %.60q has no number", answer)
 	}
-	if figure := plainNumbers(afterLast(answer, "####")); oneFigure.MatchString(figure) && len(numbersIn(figure)) > 1 {
-		return fmt.Errorf("the answer %.60q is not one number; write it as 1234.5 or 1,234.5", strings.TrimSpace(afterLast(answer, "####")))
+	answer = strings.TrimSpace(afterLast(answer, "####"))
+	if figure := plainNumbers(answer); oneFigure.MatchString(figure) && len(numbersIn(figure)) > 1 || ledgerNegative.MatchString(figure) {
+		return fmt.Errorf("the answer %.60q is not one plain number; write it like 1234.5 or -1,234.5", answer)
 	}
 	return nil
 }
@@ -63,7 +67,7 @@ func findNumber(text string) *big.Rat {
 		}
 		return nil
 	}
-	if figure := lastMatch(marked, text); figure != "" {
+	if figure := lastMatch(marked, heading.ReplaceAllString(text, "$1")); figure != "" {
 		text = figure
 	}
 	if numbers := numbersIn(text); len(numbers) > 0 {
@@ -74,6 +78,7 @@ func findNumber(text string) *big.Rat {
 
 // plainNumbers drops currency signs, thousands separators and the exponents of units, and turns \frac{a}{b} into a/b.
 func plainNumbers(text string) string {
+	text = strings.Map(narrowDigit, text)
 	text = currency.ReplaceAllString(respell.Replace(text), "")
 	text = digitGroups.ReplaceAllStringFunc(text, func(groups string) string {
 		if thousands.MatchString(groups) {
@@ -92,6 +97,15 @@ func plainNumbers(text string) string {
 	const fraction = "\x00"
 	text = latexFrac.ReplaceAllString(text, fraction+"${1}${2}/${3}${4}")
 	return strings.NewReplacer("-"+fraction+"-", " ", "-"+fraction, "-", fraction, " ").Replace(text)
+}
+
+// narrowDigit turns full-width digits, with their sign, point and slash, into
+// ASCII. The full-width comma stays, since it parts clauses and not thousands.
+func narrowDigit(r rune) rune {
+	if '－' <= r && r <= '９' {
+		return r - '０' + '0'
+	}
+	return r
 }
 
 // lastBox returns the content of the last \boxed{} that closes.

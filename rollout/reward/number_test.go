@@ -15,6 +15,7 @@ func TestFindNumber(t *testing.T) {
 	for want, texts := range map[string][]string{
 		"18": {
 			"18", "It is 18.", "3 and then **18**!", "18.00", "018", "$18", "18€", "18%", "18 m^2", "1.8e1", "36/2", "答案是18。",
+			"１８", "#### 1. Add them\nThat gives 18.", "#### Answer: 18\nas 2 * 9",
 			"#### 18", "3 #### 4\n#### $18 for 2 days", "#### Step 2\nSo 18", "10-18", "COVID-18", "(3)-18", "- 18", "so...18", "done.18", "1,2,18",
 			`\boxed{18} #### 4 and 5`, `\boxed{3} \boxed{18}`, `\boxed{\$18}`, `\boxed{x = 9 \cdot 2 = 18}`, `\boxed{18 \text{ m}^2}`,
 			`\boxed{18 m^{2}}`, `\boxed{\text{18}}`, `\boxed{18} \boxed{3`,

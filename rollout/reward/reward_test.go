@@ -146,10 +146,13 @@ func TestAnUnusableAnswerIsNeverAZero(t *testing.T) {
 		{"contains", answer(" "), "empty"},
 		{"f1", answer("The."), "no word"},
 		{"number", answer("seven"), "no number"},
-		{"number", answer("6,50 euros"), "not one number"},
-		{"number", answer("1.234,5"), "not one number"},
-		{"number", answer("1 000"), "not one number"},
-		{"number", answer("2024-01-02"), "not one number"},
+		{"number", answer("6,50 euros"), "not one plain number"},
+		{"number", answer("1.234,5"), "not one plain number"},
+		{"number", answer("1\u00a0234,5"), "not one plain number"},
+		{"number", answer("($1,200)"), "not one plain number"},
+		{"number", answer("3-"), "not one plain number"},
+		{"number", answer("1 000"), "not one plain number"},
+		{"number", answer("2024-01-02"), "not one plain number"},
 	} {
 		s := newSet(t, Options{}, Spec{Kind: c.kind})
 		assert.ErrorContains(t, s.CheckExample(c.example), c.want)
