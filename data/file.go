@@ -59,7 +59,7 @@ const (
 )
 
 var (
-	arrayStart  = regexp.MustCompile(`^\s*\[\s*[{\]]`)
+	arrayStart  = regexp.MustCompile(`^\s*\[\s*[{\]/]`)
 	streamStart = regexp.MustCompile(`^\s*\{[ \t]*\n\s*"`)
 	objectStart = regexp.MustCompile(`^\s*\{\s*["'}]`)
 )

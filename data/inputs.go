@@ -32,7 +32,7 @@ func (c chatReader) input(row value) Input {
 	given := slices.DeleteFunc([]string{"ids", "text", "messages"}, func(key string) bool { return !row.get(key).given() })
 	switch {
 	case len(given) == 0:
-		c.addf(`a row needs one of "ids", "text" or "messages"; its fields are %s`, quoteAll(row.keys))
+		c.addf(`a row needs one of "ids", "text" or "messages", not null; its fields are %s`, quoteAll(row.keys))
 	case len(given) > 1:
 		c.addf("the row has %s; keep only one of them", quoteAll(given))
 	case given[0] == "ids":
@@ -47,13 +47,20 @@ func (c chatReader) input(row value) Input {
 }
 
 func (c chatReader) ids(list value) []int32 {
-	if c.is("ids", list, kindList) && len(list.items) == 0 {
+	if !c.is("ids", list, kindList) {
+		return nil
+	}
+	if len(list.items) == 0 {
 		c.addf("ids is empty")
 	}
 	ids := make([]int32, len(list.items))
 	for i, item := range list.items {
+		if item.kind != kindNumber {
+			c.addf("ids[%d] must be a number, not %s", i, item.kind)
+			return nil
+		}
 		id, err := strconv.ParseInt(string(item.appendCanonical(nil)), 10, 32)
-		if list.kind == kindList && (err != nil || id < 0) {
+		if err != nil || id < 0 {
 			c.addf("ids[%d] is %s; a token id is a whole number from 0 to 2147483647", i, quote(string(item.raw)))
 			return nil
 		}

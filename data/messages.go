@@ -108,7 +108,7 @@ func (c chatReader) message(at string, v value) (m chat.Message) {
 		m.ToolCalls = c.toolCalls(at+".tool_calls", v.get("tool_calls"))
 		m.Weight = c.weight(at+".weight", v.get("weight"))
 		if r := v.get("reasoning_content"); !r.empty() && c.is(at+".reasoning_content", r, kindString) {
-			m.Content = "<think>\n" + strings.Trim(r.text, "\n") + "\n</think>\n\n" + m.Content
+			m.Reasoning = r.text
 		}
 	case "tool":
 		if id := v.get("tool_call_id"); c.strict || !id.empty() {

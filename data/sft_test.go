@@ -34,12 +34,15 @@ func problems(t *testing.T, err error) []Problem {
 	return e.Problems
 }
 
-// transcript writes messages as "role: content|...", with "(0)" after a role of weight 0.
+// transcript writes messages as "role: content|...", with "(0)" after a role of weight 0 and reasoning in brackets.
 func transcript(messages []chat.Message) string {
 	var turns []string
 	for _, m := range messages {
 		if m.Weight != nil && *m.Weight == 0 {
 			m.Role += "(0)"
+		}
+		if m.Reasoning != "" {
+			m.Content = "[" + m.Reasoning + "] " + m.Content
 		}
 		turns = append(turns, m.Role+": "+m.Content)
 	}
@@ -107,7 +110,7 @@ func TestAutoLayouts(t *testing.T) {
 		`{"prompt": [{"role": "user", "content": "q0"}, {"role": "assistant", "content": "a0"}, {"role": "user", "content": "q"}],
 		  "completion": [{"role": "assistant", "content": "a"}]}`: "user: q0|assistant(0): a0|user: q|assistant: a",
 		`{"messages": [{"role": "developer", "content": "s"}, {"role": "user", "content": "q", "tool_calls": null},
-		  {"role": "assistant", "content": "a", "reasoning_content": "r", "weight": 1.0}]}`: "system: s|user: q|assistant: <think>\nr\n</think>\n\na",
+		  {"role": "assistant", "content": "a", "reasoning_content": "r", "weight": 1.0}]}`: "system: s|user: q|assistant: [r] a",
 	} {
 		rows, err := ReadSFT(write(t, "f.jsonl", strings.ReplaceAll(content, "\n", "")), auto)
 		require.NoError(t, err)

@@ -110,6 +110,11 @@ func syntaxError(err error) error {
 		{`character '\''`, "JSON needs double quotes; in Python, write rows with json.dumps"},
 		{"'N' looking for beginning of value", "NaN and None are not JSON; write null"},
 		{"'I' looking for beginning of value", "Infinity is not JSON; write null"},
+		{"'/' looking for", "JSON has no comments"},
+		{"'#' looking for", "JSON has no comments"},
+		{"'`' looking for", "remove the Markdown fence"},
+		{"'}' looking for", "look for a stray comma before it"},
+		{"']' looking for", "look for a stray comma before it"},
 		{"after top-level value", "put one object on each line, with nothing after it"},
 	} {
 		if strings.Contains(text, c.sign) {
