@@ -1,0 +1,103 @@
+// Package emulator lets tests run the CUDA back end without a GPU. It compiles the
+// real kernels for the CPU, into a library that stands in for NVIDIA's driver.
+// docs/cuda.md says what it catches, and what it cannot.
+package emulator
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"runtime"
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/ebitengine/purego"
+)
+
+// The environment variables that choose the emulator and steer it. The functions
+// of this package set them for a test; a test sets them itself for a child process.
+const (
+	DriverVariable = "HONE_CUDA_DRIVER"    // the path from Build
+	SeedVariable   = "HONE_EMULATOR_SEED"  // orders blocks, warps and lanes
+	FaultVariable  = "HONE_EMULATOR_FAULT" // a Fault
+	MemoryVariable = "HONE_EMULATOR_MIB"   // the device's memory, 1024 by default
+)
+
+// Fault is a way for the emulated machine to be broken.
+type Fault string
+
+// The faults.
+const (
+	NoDevice   Fault = "no-device"   // the driver finds no GPU
+	BrokenInit Fault = "broken-init" // the driver does not start
+	OldDriver  Fault = "old-driver"  // it supports CUDA 11.8
+	OldGPU     Fault = "old-gpu"     // compute capability 7.5
+	BadPTX     Fault = "bad-ptx"     // it refuses every module
+)
+
+// ErrUnavailable means that this machine cannot build the emulator.
+var ErrUnavailable = errors.New("the CUDA emulator needs g++ on Linux x86-64")
+
+var build = sync.OnceValues(func() (string, error) {
+	_, here, _, _ := runtime.Caller(0)
+	return BuildFrom(filepath.Join(filepath.Dir(here), "..", "..", "kernels", "internal", "cuda", "src"))
+})
+
+// Build compiles the emulator with the project's kernels, unless the user's cache
+// has it, and returns the path of the library.
+func Build() (path string, err error) { return build() }
+
+// Use makes the emulator the CUDA driver until the test ends. Like the other
+// functions here it sets the environment, so the test cannot be parallel.
+func Use(t testing.TB) {
+	t.Helper()
+	path, err := Build()
+	if errors.Is(err, ErrUnavailable) {
+		SkipForTool(t, err)
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Setenv(DriverVariable, path)
+	t.Setenv("CUDA_VISIBLE_DEVICES", "0")
+}
+
+// SkipForTool skips a test that lacks a tool, or fails it if HONE_REQUIRE_TOOLS is 1.
+func SkipForTool(t testing.TB, missing error) {
+	t.Helper()
+	if os.Getenv("HONE_REQUIRE_TOOLS") == "1" {
+		t.Fatalf("HONE_REQUIRE_TOOLS=1, but: %v", missing)
+	}
+	t.Skip(missing)
+}
+
+// SetSeed chooses the order of threads on the devices opened from now on.
+func SetSeed(t testing.TB, seed int) { t.Setenv(SeedVariable, strconv.Itoa(seed)) }
+
+// SetFault breaks the emulated machine.
+func SetFault(t testing.TB, fault Fault) { t.Setenv(FaultVariable, string(fault)) }
+
+// SetMemory sets the size of the device's memory.
+func SetMemory(t testing.TB, mebibytes int) { t.Setenv(MemoryVariable, strconv.Itoa(mebibytes)) }
+
+// TakeLaunched returns the entries that have run in this process since the last
+// call, each with the most dynamic shared memory that it was given.
+func TakeLaunched(t testing.TB) map[string]int {
+	t.Helper()
+	library, err := purego.Dlopen(os.Getenv(DriverVariable), purego.RTLD_NOW)
+	if err != nil {
+		t.Fatal(err)
+	}
+	var take func() string
+	purego.RegisterLibFunc(&take, library, "emulator_take_launched")
+	launched := map[string]int{}
+	for line := range strings.Lines(take()) {
+		name, shared, _ := strings.Cut(strings.TrimSpace(line), " ")
+		if launched[name], err = strconv.Atoi(shared); err != nil {
+			t.Fatal(err)
+		}
+	}
+	return launched
+}

@@ -1,0 +1,76 @@
+// The parts of the emulator's core. One lock in driver.cc guards all of them.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+
+#include "abi.h"
+
+namespace emulator {
+
+// The values of CUresult that the emulator returns.
+enum Code {
+  success = 0,
+  invalid_value = 1,
+  out_of_memory = 2,
+  not_initialized = 3,
+  no_device = 100,
+  invalid_device = 101,
+  invalid_context = 201,
+  invalid_ptx = 218,
+  invalid_handle = 400,
+  not_found = 500,
+  illegal_address = 700,
+  misaligned_address = 716,
+  launch_failed = 719,
+  driver_mismatch = 803,
+};
+
+struct Status {
+  Code code = success;
+  std::string why;
+};
+
+__attribute__((format(printf, 1, 2))) std::string format(const char* pattern, ...);
+
+// Fresh memory is full of this byte, which makes a NaN in both bfloat16 and float32.
+constexpr int POISON = 0xff;
+
+// Memory that ends at an inaccessible page, or starts at one. The slack on either side is
+// poisoned, so that a stray read gives NaN and a stray write shows afterwards.
+struct Guarded {
+  char* data = nullptr;  // null if the system has no memory
+  size_t size = 0;
+
+  Guarded(size_t size, size_t alignment, bool guard_the_start);
+  Guarded(const Guarded&) = delete;
+  ~Guarded();
+
+  bool holds(const void* p, size_t bytes) const;
+  bool slack_intact() const;
+
+ private:
+  char *begin_, *end_;  // of the accessible pages
+};
+
+struct Grid {
+  const Module* module;
+  const Entry* entry;
+  void** arguments;
+  Dim3 blocks, threads;
+  size_t dynamic_shared;
+  uint64_t seed;
+};
+
+// Runs a kernel to its end, or to its first fault.
+Status run(const Grid& grid);
+
+// Each takes a warp's 32 threads, by lane, with their operands posted.
+void warp_shuffle(Thread* const* lanes);
+void warp_ballot(Thread* const* lanes);
+void warp_mma(Thread* const* lanes);
+void warp_ldmatrix(Thread* const* lanes);
+void warp_ldmatrix_trans(Thread* const* lanes);
+
+}  // namespace emulator

@@ -1,0 +1,405 @@
+// The driver API, under the real library's names. It is stricter than the real one wherever that
+// would let a mistake pass by luck, and it does no queued work until someone waits for it.
+#include <algorithm>
+#include <cstdarg>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <deque>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "module.h"
+
+namespace emulator {
+
+std::string format(const char* pattern, ...) {
+  char text[8192];
+  va_list arguments;
+  va_start(arguments, pattern);
+  vsnprintf(text, sizeof text, pattern, arguments);
+  va_end(arguments);
+  return text;
+}
+
+namespace {
+
+struct Stream {
+  std::deque<std::function<Status()>> queue;
+  uint64_t queued = 0, done = 0, seed = 0;
+};
+
+struct Event {
+  Stream* stream = nullptr;
+  uint64_t position = 0;
+};
+
+using Blocks = std::map<uintptr_t, std::unique_ptr<Guarded>>;
+
+// The primary context. A kernel's fault spoils it until its last user lets go.
+struct Primary {
+  int users = 0;
+  Status fault;
+  Blocks device, pinned;
+  size_t used = 0;
+  uint64_t allocations = 0;
+} primary;
+
+std::mutex lock;
+bool initialized;
+std::map<std::string, size_t> launched;  // the most dynamic shared memory that each entry was given
+thread_local Primary* current_context;
+Status last_failure;
+
+std::string setting(const char* name) {
+  const char* value = getenv(name);
+  return value ? value : "";
+}
+
+bool planted(const char* fault) { return setting("HONE_EMULATOR_FAULT") == fault; }
+
+uint64_t seed() { return strtoull(setting("HONE_EMULATOR_SEED").c_str(), nullptr, 10); }
+
+size_t total_memory() {
+  size_t mebibytes = strtoull(setting("HONE_EMULATOR_MIB").c_str(), nullptr, 10);
+  return (mebibytes ? mebibytes : 1024) << 20;
+}
+
+size_t free_memory() { return total_memory() - std::min(total_memory(), primary.used); }
+
+enum Needs { any_time, after_init, in_context };
+
+// Runs the body of an API call.
+template <class Body>
+int api(Needs needs, Body body) {
+  std::lock_guard<std::mutex> guard(lock);
+  Status status;
+  if (needs >= after_init && !initialized) {
+    status = {not_initialized, "cuInit has not been called"};
+  } else if (needs >= in_context && (!current_context || !primary.users)) {
+    status = {invalid_context, "this thread has no current context"};
+  } else if (needs >= in_context && primary.fault.code) {
+    status = primary.fault;
+  } else {
+    status = body();
+  }
+  if (status.code) last_failure = status;
+  return status.code;
+}
+
+template <class T, class Value>
+Status give(T* out, Value value) {
+  *out = T(value);
+  return {};
+}
+
+Guarded* block_holding(const Blocks& blocks, uintptr_t address, size_t bytes) {
+  auto after = blocks.upper_bound(address);
+  if (after == blocks.begin()) return nullptr;
+  Guarded* block = std::prev(after)->second.get();
+  return block->holds(reinterpret_cast<void*>(address), bytes) ? block : nullptr;
+}
+
+template <class T>
+Status allocate(Blocks& blocks, T* out, size_t bytes) {
+  if (bytes == 0) return {invalid_value, "an allocation of 0 bytes"};
+  bool guard_the_start = (seed() + primary.allocations++) % 4 == 3;
+  auto block = std::make_unique<Guarded>(bytes, 256, guard_the_start);
+  if (!block->data) return {out_of_memory, "the host is out of memory"};
+  auto address = reinterpret_cast<uintptr_t>(block->data);
+  blocks[address] = std::move(block);
+  return give(out, address);
+}
+
+Status drain(Stream* stream, uint64_t position) {
+  for (; stream->done < position; stream->done++) {
+    if (!primary.fault.code) primary.fault = stream->queue.front()();
+    stream->queue.pop_front();
+  }
+  return primary.fault;
+}
+
+Status enqueue(Stream* stream, std::function<Status()> work) {
+  if (!stream) return {invalid_handle, "the default stream is not emulated"};
+  stream->queue.push_back(std::move(work));
+  stream->queued++;
+  return setting("CUDA_LAUNCH_BLOCKING") == "1" ? drain(stream, stream->queued) : Status{};
+}
+
+// Queues work on a range of device memory, which must exist both now and when its turn comes.
+Status enqueue_access(Stream* stream, uintptr_t device, size_t bytes, std::function<void(void*)> access) {
+  if (!block_holding(primary.device, device, bytes)) return {invalid_value, "the range is out of bounds of device memory"};
+  return enqueue(stream, [=]() -> Status {
+    if (!block_holding(primary.device, device, bytes)) return {illegal_address, "memory was freed under queued work"};
+    access(reinterpret_cast<void*>(device));
+    return {};
+  });
+}
+
+Status require_pinned(const void* host, size_t bytes) {
+  if (block_holding(primary.pinned, reinterpret_cast<uintptr_t>(host), bytes)) return {};
+  return {invalid_value, "an asynchronous copy needs pinned memory"};
+}
+
+Status check_launch(const Function& f, Dim3 blocks, Dim3 threads, size_t shared) {
+  size_t count = size_t(threads.x) * threads.y * threads.z;
+  if (!f.entry) return {not_found, "the emulator lacks kernel " + f.name + ": " + f.missing};
+  if (!blocks.x || !blocks.y || !blocks.z || blocks.x > 0x7fffffff || blocks.y > 65535 || blocks.z > 65535) {
+    return {invalid_value, "the grid is empty or too large"};
+  }
+  if (count == 0 || count > f.max_threads || threads.z > 64) return {invalid_value, "the block is empty or too large"};
+  if (shared > f.max_dynamic_shared) return {invalid_value, "more dynamic shared memory than was opted in to"};
+  return {};
+}
+
+// Runs a kernel on a copy of its arguments, each of which starts at a word.
+Status run_launch(Grid grid, std::vector<uint64_t>& words) {
+  std::vector<void*> arguments;
+  uint64_t* next = words.data();
+  for (const int* size = grid.entry->sizes; *size; next += (*size++ + 7) / 8) arguments.push_back(next);
+  grid.arguments = arguments.data();
+  size_t& most_shared = launched[grid.entry->name];
+  most_shared = std::max(most_shared, grid.dynamic_shared);
+  if (Status status = run(grid); status.code) return status;
+  for (uint64_t word : words) {
+    Guarded* block = block_holding(primary.device, word, 0);
+    if (block && !block->slack_intact()) {
+      return {illegal_address, format("out-of-bounds write beside an allocation of %zu bytes, by kernel %s", block->size, grid.entry->name)};
+    }
+  }
+  return {};
+}
+
+}  // namespace
+
+#pragma GCC visibility push(default)
+extern "C" {
+
+int cuInit(unsigned) {
+  return api(any_time, []() -> Status {
+    if (planted("no-device")) return {no_device, "no CUDA-capable device is detected"};
+    if (planted("broken-init")) return {driver_mismatch, "system has unsupported display driver / cuda driver combination"};
+    initialized = true;
+    return {};
+  });
+}
+
+int cuDriverGetVersion(int* version) {
+  return api(any_time, [&] { return give(version, planted("old-driver") ? 11080 : 12000); });
+}
+
+int cuGetErrorName(int, const char** name) {
+  *name = "emulated";
+  return success;
+}
+
+// Unlike the real one, it has the particulars of the last failure.
+int cuGetErrorString(int code, const char** text) {
+  thread_local std::string kept;
+  return api(any_time, [&] {
+    kept = code == last_failure.code ? last_failure.why : "unknown error";
+    return give(text, kept.c_str());
+  });
+}
+
+int cuDeviceGetCount(int* count) {
+  return api(after_init, [&] { return give(count, 1); });
+}
+
+int cuDeviceGet(int* device, int ordinal) {
+  return api(after_init, [&] { return ordinal == 0 ? give(device, 0) : Status{invalid_device, "invalid device ordinal"}; });
+}
+
+int cuDeviceGetName(char* name, int size, int) {
+  return api(after_init, [&] {
+    snprintf(name, size, "CUDA emulator on the CPU (not a GPU)");
+    return Status{};
+  });
+}
+
+int cuDeviceGetAttribute(int* value, int attribute, int) {
+  return api(after_init, [&]() -> Status {
+    switch (attribute) {
+      case 16: return give(value, 2 + seed() % 3);  // multiprocessors, which no result may depend on
+      case 75: return give(value, planted("old-gpu") ? 7 : 8);
+      case 76: return give(value, planted("old-gpu") ? 5 : 6);
+    }
+    return {invalid_value, "that attribute is not emulated"};
+  });
+}
+
+int cuDevicePrimaryCtxRetain(Primary** out, int) {
+  return api(after_init, [&] {
+    primary.users++;
+    return give(out, &primary);
+  });
+}
+
+int cuDevicePrimaryCtxRelease_v2(int) {
+  return api(after_init, []() -> Status {
+    if (primary.users == 0) return {invalid_context, "the context was released twice"};
+    if (--primary.users == 0) primary = {};
+    return {};
+  });
+}
+
+int cuCtxSetCurrent(Primary* chosen) {
+  return api(after_init, [&] { return give(&current_context, chosen); });
+}
+
+int cuMemGetInfo_v2(size_t* free, size_t* total) {
+  return api(in_context, [&] {
+    *total = total_memory();
+    return give(free, free_memory());
+  });
+}
+
+int cuMemAlloc_v2(uint64_t* address, size_t bytes) {
+  return api(in_context, [&]() -> Status {
+    if (bytes > free_memory()) return {out_of_memory, "out of memory"};
+    Status status = allocate(primary.device, address, bytes);
+    if (!status.code) primary.used += bytes;
+    return status;
+  });
+}
+
+int cuMemFree_v2(uint64_t address) {
+  return api(in_context, [&]() -> Status {
+    auto block = primary.device.find(address);
+    if (block == primary.device.end()) return {invalid_value, "that is not an allocation"};
+    primary.used -= block->second->size;
+    primary.device.erase(block);
+    return {};
+  });
+}
+
+int cuMemHostAlloc(void** memory, size_t bytes, unsigned) {
+  return api(in_context, [&] { return allocate(primary.pinned, memory, bytes); });
+}
+
+int cuMemFreeHost(uintptr_t memory) {
+  return api(in_context, [&] { return primary.pinned.erase(memory) ? Status{} : Status{invalid_value, "that is not pinned memory"}; });
+}
+
+int cuMemcpyHtoDAsync_v2(uint64_t to, const void* from, size_t bytes, Stream* stream) {
+  return api(in_context, [&] {
+    Status status = require_pinned(from, bytes);
+    return status.code ? status : enqueue_access(stream, to, bytes, [=](void* device) { memcpy(device, from, bytes); });
+  });
+}
+
+int cuMemcpyDtoHAsync_v2(void* to, uint64_t from, size_t bytes, Stream* stream) {
+  return api(in_context, [&] {
+    Status status = require_pinned(to, bytes);
+    return status.code ? status : enqueue_access(stream, from, bytes, [=](void* device) { memcpy(to, device, bytes); });
+  });
+}
+
+int cuMemsetD8Async(uint64_t to, unsigned char value, size_t bytes, Stream* stream) {
+  return api(in_context, [&] { return enqueue_access(stream, to, bytes, [=](void* device) { memset(device, value, bytes); }); });
+}
+
+int cuStreamCreate(Stream** stream, unsigned) {
+  return api(in_context, [&] { return give(stream, new Stream{{}, 0, 0, seed()}); });
+}
+
+int cuStreamSynchronize(Stream* stream) {
+  return api(in_context, [&] { return drain(stream, stream->queued); });
+}
+
+int cuStreamDestroy_v2(Stream* stream) {
+  return api(in_context, [&] {
+    Status status = drain(stream, stream->queued);
+    delete stream;
+    return status;
+  });
+}
+
+int cuEventCreate(Event** event, unsigned) {
+  return api(in_context, [&] { return give(event, new Event); });
+}
+
+int cuEventRecord(Event* event, Stream* stream) {
+  return api(in_context, [&] { return give(event, Event{stream, stream->queued}); });
+}
+
+int cuEventSynchronize(Event* event) {
+  return api(in_context, [&] { return event->stream ? drain(event->stream, event->position) : Status{}; });
+}
+
+int cuEventDestroy_v2(Event* event) {
+  return api(in_context, [&] {
+    delete event;
+    return Status{};
+  });
+}
+
+int cuModuleLoadDataEx(Functions** module, const char* ptx, unsigned count, const int* options, void** values) {
+  return api(in_context, [&]() -> Status {
+    static std::map<std::string, Functions> by_first_line;
+    Functions& functions = by_first_line[std::string(ptx, strcspn(ptx, "\n"))];
+    if (functions.empty()) functions = load_functions(ptx);
+    if (!functions.empty() && !planted("bad-ptx")) return give(module, new Functions(functions));
+    std::map<int, void*> given;
+    for (unsigned i = 0; i < count; i++) given[options[i]] = values[i];
+    const int error_log = 5, error_log_size = 6;
+    snprintf(static_cast<char*>(given[error_log]), reinterpret_cast<size_t>(given[error_log_size]), "the emulator cannot use this PTX");
+    return {invalid_ptx, "a PTX JIT compilation failed"};
+  });
+}
+
+int cuModuleGetFunction(Function** function, Functions* module, const char* name) {
+  return api(in_context, [&] { return module->count(name) ? give(function, &module->at(name)) : Status{not_found, "named symbol not found"}; });
+}
+
+int cuModuleUnload(Functions* module) {
+  return api(in_context, [&] {
+    delete module;
+    return Status{};
+  });
+}
+
+int cuFuncGetAttribute(int* value, int attribute, Function* f) {
+  return api(in_context, [&] { return attribute == 1 ? give(value, f->static_shared) : Status{invalid_value, "that attribute is not emulated"}; });
+}
+
+int cuFuncSetAttribute(Function* f, int attribute, int value) {
+  return api(in_context, [&]() -> Status {
+    if (attribute != 8) return {invalid_value, "that attribute is not emulated"};
+    if (value < 0 || f->static_shared + value > MAX_SHARED) return {invalid_value, "a block has at most 99 KiB of shared memory"};
+    return give(&f->max_dynamic_shared, value);
+  });
+}
+
+int cuLaunchKernel(Function* f, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x, unsigned block_y,
+                   unsigned block_z, unsigned shared, Stream* stream, void** arguments, void**) {
+  return api(in_context, [&] {
+    Grid grid = {f->module, f->entry, nullptr, {grid_x, grid_y, grid_z}, {block_x, block_y, block_z}, shared, 0};
+    if (Status status = check_launch(*f, grid.blocks, grid.threads, shared); status.code) return status;
+    if (stream) grid.seed = stream->seed << 32 | stream->queued;
+    std::vector<uint64_t> words;
+    for (const int* size = f->entry->sizes; *size; size++) {
+      size_t start = words.size();
+      words.resize(start + (*size + 7) / 8);
+      memcpy(&words[start], *arguments++, *size);
+    }
+    return enqueue(stream, [=]() mutable { return run_launch(grid, words); });
+  });
+}
+
+// Lists the entries run since the last call, a line each: the name, and the most dynamic shared memory.
+const char* emulator_take_launched() {
+  std::lock_guard<std::mutex> guard(lock);
+  static std::string list;
+  list.clear();
+  for (auto& [name, shared] : launched) list += format("%s %zu\n", name.c_str(), shared);
+  launched.clear();
+  return list.c_str();
+}
+
+}  // extern "C"
+#pragma GCC visibility pop
+
+}  // namespace emulator
