@@ -18,6 +18,8 @@ package ops
 type Info struct {
 	Name   string // "cpu" or "cuda:0"
 	Detail string // hardware and code path, for people
+	// Kernels names all that decides how sums are rounded, such as the instruction set or the GPU's model.
+	Kernels string
 	// Act is the type of activations. The CPU keeps F32 at either precision.
 	Act Type
 	// Host is true where buffers take the host's own memory.

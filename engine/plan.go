@@ -1,0 +1,266 @@
+package engine
+
+import (
+	"sort"
+
+	"github.com/dustin/go-humanize"
+
+	"hone/internal/usage"
+	"hone/kernels"
+	"hone/lora"
+	"hone/model"
+)
+
+// Plan is how an engine uses its memory. Only PassTokens changes the bits of a
+// result; the rest changes time.
+type Plan struct {
+	PassTokens int
+	KeptLayers int // layers that backward does not recompute
+	Lanes      int // sequences decoded at once
+	Pages      int // of keys and values, for sampling
+
+	ResidentBytes int // weights, adapters and optimizer
+	ArenaBytes    int // activations and caches
+	ScratchBytes  int // the back end's own
+}
+
+// Bytes returns all the memory that the plan takes.
+func (p Plan) Bytes() int { return p.ResidentBytes + p.ArenaBytes + p.ScratchBytes }
+
+// capacity is what one pass can take. Segments and parents cost state, so they grow with the tokens.
+func (p Plan) capacity() load {
+	return load{tokens: p.PassTokens, segments: min(max(p.PassTokens/8, 8), 256), parents: min(max(p.PassTokens/128, 4), 32)}
+}
+
+// appetite is how much of a kind of device is worth using.
+type appetite struct {
+	tokens    int // a larger pass gains nothing
+	efficient int // a smaller pass loses more than recomputation does
+	lanes     int
+	// working bounds the arena and scratch where the user set no limit and the run allows it.
+	working int
+}
+
+var (
+	// The host's memory is shared with everything else on the machine.
+	hostAppetite = appetite{tokens: 1024, efficient: 512, lanes: 64, working: 5 << 29}
+	gpuAppetite  = appetite{tokens: 16384, efficient: 2048, lanes: 256, working: 1 << 50}
+)
+
+// minPassTokens is the smallest pass that the planner chooses by itself.
+const minPassTokens = 32
+
+// Plan returns the plan in force.
+func (e *Engine) Plan() Plan { return e.plan }
+
+// findBudget returns the bytes that the plan may take.
+func (e *Engine) findBudget() (int, error) {
+	free, err := e.device.Available()
+	if err != nil {
+		return 0, err
+	}
+	free -= free / 20 // for the driver, the Go heap and other programs
+	if e.device.Info().Host && e.options.Train {
+		free -= 3 * 4 * lora.Size(e.shape.Modules, e.shape.Rank) // State's copies
+	}
+	if e.options.MemoryLimit > 0 {
+		free = min(free, e.options.MemoryLimit)
+	}
+	return max(free, 0), nil
+}
+
+// Fits reports whether there is a plan with that many tokens in a pass.
+func (e *Engine) Fits(passTokens int) bool {
+	_, err := e.choosePlan(passTokens)
+	return err == nil
+}
+
+// Replan divides the memory anew, with that many tokens in a pass, or with 0 as
+// many as suits.
+func (e *Engine) Replan(passTokens int) error {
+	p, err := e.choosePlan(passTokens)
+	if err != nil {
+		return err
+	}
+	e.turn++
+	e.release(&e.arena)
+	if err := e.device.Reserve(e.limits(p)); err != nil {
+		return err
+	}
+	if e.arena, err = e.device.Alloc(p.ArenaBytes); err != nil {
+		return err
+	}
+	e.plan = p
+	e.batchSpace = e.layBatch(kernels.NewArena(e.arena), p)
+	e.sampleSpace = e.laySampling(kernels.NewArena(e.arena), p)
+	return nil
+}
+
+func (e *Engine) choosePlan(passTokens int) (Plan, error) {
+	want := gpuAppetite
+	if e.device.Info().Host {
+		want = hostAppetite
+	}
+	sizes := []int{passTokens}
+	if passTokens == 0 {
+		sizes = e.passSizes(want)
+	}
+	least := Plan{ResidentBytes: e.plan.ResidentBytes}
+	if !e.resident.Present() {
+		least.ResidentBytes = kernels.Measure(e.layResident)
+	}
+	if e.options.Train {
+		least.KeptLayers = 1
+	}
+	if e.options.Lanes > 0 {
+		least.Lanes, least.Pages = 1, e.pagesPerLane()
+	}
+	// Within a budget, prefer the largest pass that recomputes nothing, then the largest that fits.
+	search := func(budget, smallest int) (Plan, bool) {
+		for i, tokens := range sizes {
+			if i > 0 && tokens < smallest {
+				break
+			}
+			least.PassTokens = tokens
+			p, fits := e.grow(least, want, budget)
+			recomputes := e.options.Train && p.KeptLayers < len(e.config.Recurrent)
+			if fits && (!recomputes || tokens <= want.efficient || i == len(sizes)-1) {
+				return p, true
+			}
+		}
+		return Plan{}, false
+	}
+	if e.options.MemoryLimit == 0 {
+		if p, ok := search(min(e.budget, least.ResidentBytes+want.working), want.efficient); ok {
+			return p, nil
+		}
+	}
+	if p, ok := search(e.budget, 0); ok {
+		return p, nil
+	}
+	// Short passes keep more states alive, so the smallest need not be the last.
+	var cheapest Plan
+	for i, tokens := range sizes {
+		least.PassTokens = tokens
+		if p := e.measure(least); i == 0 || p.Bytes() < cheapest.Bytes() {
+			cheapest = p
+		}
+	}
+	if cheapest.Bytes() <= e.budget {
+		return cheapest, nil
+	}
+	return Plan{}, e.tooLittleMemory(cheapest)
+}
+
+// passSizes lists the sizes of pass to try, largest first.
+func (e *Engine) passSizes(want appetite) []int {
+	tokens := want.tokens
+	for e.options.BatchTokens > 0 && tokens/2 >= max(e.options.BatchTokens, minPassTokens) {
+		tokens /= 2
+	}
+	var sizes []int
+	for ; tokens >= minPassTokens; tokens /= 2 {
+		sizes = append(sizes, tokens)
+	}
+	return sizes
+}
+
+// grow spends the budget on kept layers, lanes and pages, if the least plan fits at all.
+func (e *Engine) grow(p Plan, want appetite, budget int) (Plan, bool) {
+	fits := func() bool { return e.measure(p).Bytes() <= budget }
+	if !fits() {
+		return p, false
+	}
+	raise := func(set func(int), from, to int) {
+		set(from + sort.Search(to-from, func(i int) bool { set(from + i + 1); return !fits() }))
+	}
+	if e.options.Train {
+		raise(func(n int) { p.KeptLayers = n }, 1, len(e.config.Recurrent))
+	}
+	if e.options.Lanes > 0 {
+		// Lanes share prompts and few reach the longest context, so lanes come first, at half their pages.
+		pages := e.pagesPerLane()
+		raise(func(n int) { p.Lanes, p.Pages = n, max(pages, n*pages/2) }, 1, min(e.options.Lanes, want.lanes))
+		raise(func(n int) { p.Pages = n }, p.Pages, p.Lanes*pages)
+	}
+	return e.measure(p), true
+}
+
+// measure fills in the plan's sizes.
+func (e *Engine) measure(p Plan) Plan {
+	p.ArenaBytes = max(
+		kernels.Measure(func(a *kernels.Arena) { e.layBatch(a, p) }),
+		kernels.Measure(func(a *kernels.Arena) { e.laySampling(a, p) }),
+	)
+	p.ScratchBytes = e.device.ScratchBytes(e.limits(p))
+	return p
+}
+
+// pathNodes bounds the segments from a root to a leaf: the shared ones, the leaf, and the cuts of long ones.
+func (e *Engine) pathNodes(p Plan) int { return maxSharing + 1 + e.options.Context/p.PassTokens }
+
+// pagesPerLane bounds one sequence's pages: its prompt and its sample each end in a partial one.
+func (e *Engine) pagesPerLane() int { return pagesFor(e.options.Context) + 1 }
+
+func (e *Engine) limits(p Plan) kernels.Limits {
+	l := e.model.Limits()
+	l.Tokens, l.Segments, l.SampleRows = max(p.PassTokens, p.Lanes), max(p.capacity().segments, p.Lanes), p.Lanes
+	l.Spans = l.Segments * (pagesFor(e.options.Context) + e.pathNodes(p))
+	l.Context, l.Rank, l.Backward = e.options.Context, e.shape.Rank, e.options.Train
+	return l
+}
+
+// batchCache bounds what any batch holds at once: one path's ancestors, and one pass.
+func (e *Engine) batchCache(p Plan) model.CacheSize {
+	return model.CacheSize{Rows: e.options.Context + p.PassTokens, Slots: e.pathNodes(p) - 1 + p.capacity().parents}
+}
+
+func (e *Engine) layBatch(a *kernels.Arena, p Plan) batchSpace {
+	tokens, size := p.PassTokens, e.batchCache(p)
+	s := batchSpace{
+		workspace: e.model.NewWorkspace(a, model.WorkspaceSize{Tokens: tokens, Rank: e.shape.Rank, KeptLayers: p.KeptLayers}),
+		cache:     e.model.NewCache(a, size),
+		rows:      a.Take(kernels.I32, tokens),
+		targets:   a.Take(kernels.I32, tokens),
+		results:   a.Take(kernels.F32, 2*tokens),
+	}
+	if e.options.Train {
+		s.cacheGrad = e.model.NewCacheGrad(a, size)
+		s.scales, s.headGrad = a.Take(kernels.F32, tokens), a.Take(kernels.F32, tokens*e.config.Hidden)
+	}
+	return s
+}
+
+// slots is the number of states that sampling holds: one a lane, and some for prompts whose samples have yet to start.
+func (p Plan) slots() int { return p.Lanes + (p.Lanes+3)/4 }
+
+func (e *Engine) laySampling(a *kernels.Arena, p Plan) sampleSpace {
+	if p.Lanes == 0 {
+		return sampleSpace{}
+	}
+	return sampleSpace{
+		workspace: e.model.NewWorkspace(a, model.WorkspaceSize{Tokens: max(p.PassTokens, p.Lanes), Rank: e.shape.Rank}),
+		cache:     e.model.NewCache(a, model.CacheSize{Rows: p.Pages * pageRows, Slots: p.slots()}),
+		draws:     a.Take(kernels.F32, p.Lanes*kernels.DrawLen),
+		results:   a.Take(kernels.I32, 2*p.Lanes),
+	}
+}
+
+func (e *Engine) tooLittleMemory(least Plan) error {
+	size := func(bytes int) string { return humanize.IBytes(uint64(bytes)) }
+	have, remedy := "is free", "Free some memory"
+	if e.budget == e.options.MemoryLimit {
+		have, remedy = "is allowed", "Raise train.memory_limit"
+	}
+	switch {
+	case least.ResidentBytes > e.budget:
+		remedy += ", or use a smaller model or train.lora_rank"
+	case e.options.PassTokens > 0:
+		remedy += ", or lower train.pass_tokens"
+	default:
+		remedy += ", or shorten the longest sequence (train.max_context_tokens, train.max_new_tokens)"
+	}
+	return usage.Errorf("too little memory on %s: %s is needed (%s for weights, adapter and optimizer, and %s for one sequence of %d tokens) and %s %s. %s",
+		e.device.Info().Name, size(least.Bytes()), size(least.ResidentBytes), size(least.ArenaBytes+least.ScratchBytes),
+		e.options.Context, size(e.budget), have, remedy)
+}

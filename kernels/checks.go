@@ -1,0 +1,89 @@
+package kernels
+
+import (
+	"fmt"
+
+	"hone/kernels/internal/check"
+	"hone/kernels/internal/cpu"
+)
+
+// Check is one test of a device. Run says what it measured.
+type Check struct {
+	Name string
+	Run  func() (detail string, err error)
+}
+
+// Suite compares each of a device's kernels with a float64 oracle.
+type Suite struct {
+	Device      string // such as "cuda:0", whatever it was asked for as
+	Description string
+	Checks      []Check
+
+	current variant
+	open    *Device
+}
+
+// variant is one code path of a device.
+type variant struct{ precision, cpuLevel string }
+
+// NewSuite lists the checks of a device at small and ragged shapes, and unless quick at those of Qwen3.5-4B.
+func NewSuite(device string, quick bool) (*Suite, error) {
+	d, err := open(device, "bf16", "")
+	if err != nil {
+		return nil, err
+	}
+	s := &Suite{Device: d.Info().Name, Description: d.String(), open: d, current: variant{precision: "bf16"}}
+	levels := []string{""}
+	if d.Info().Host {
+		levels = cpu.Levels()
+	}
+	for _, level := range levels {
+		for _, precision := range []string{"bf16", "f32"} {
+			s.add(variant{precision, level}, check.Quick)
+			if !quick {
+				s.add(variant{precision, level}, check.Small)
+			}
+		}
+	}
+	if !quick {
+		s.add(variant{precision: "bf16"}, check.Real)
+	}
+	return s, nil
+}
+
+func (s *Suite) add(v variant, size check.Size) {
+	label := v.precision
+	if v.cpuLevel != "" {
+		label = v.cpuLevel + " " + label
+	}
+	for _, c := range check.Cases(size) {
+		s.Checks = append(s.Checks, Check{label + " " + c.Name, func() (string, error) {
+			d, err := s.device(v)
+			if err != nil {
+				return "", err
+			}
+			result := check.Run(d.backend, d.precision, c)
+			if result.Err != nil {
+				s.Close() // a back end stays failed, so the next check gets a new one
+			}
+			return fmt.Sprintf("error %.1e of %.0e allowed", result.Worst, result.Bound), result.Err
+		}})
+	}
+}
+
+func (s *Suite) device(v variant) (_ *Device, err error) {
+	if s.open == nil || s.current != v {
+		s.Close()
+		s.current = v
+		s.open, err = open(s.Device, v.precision, v.cpuLevel)
+	}
+	return s.open, err
+}
+
+// Close releases the device. A later check opens it again.
+func (s *Suite) Close() {
+	if s.open != nil {
+		_ = s.open.Close() // its failures have been reported
+		s.open = nil
+	}
+}

@@ -1,0 +1,142 @@
+// Package rl trains adapters. One loop serves every method: each supplies
+// sequences, and a gradient for each trained token's log-probability.
+package rl
+
+import (
+	"cmp"
+	"context"
+	"io"
+	"time"
+
+	"github.com/dustin/go-humanize"
+
+	"hone/engine"
+	"hone/internal/random"
+	"hone/internal/usage"
+	"hone/lora"
+	"hone/model/chat"
+	"hone/runs"
+)
+
+const (
+	defaultRank    = 32
+	defaultContext = 8192
+)
+
+// Options says where a job reports.
+type Options struct {
+	Log      io.Writer // notes, and the progress of downloads
+	Progress func(Progress)
+}
+
+// Progress is where a run stands.
+type Progress struct {
+	Phase       string // sampling, training, evaluating or saving
+	Step, Total int
+	// Done is set when a step or an evaluation has just ended. Scalars are those of the last that did.
+	Done      bool
+	Scalars   map[string]float64
+	Remaining time.Duration // 0 until a step has been timed
+}
+
+// method is what differs between SFT and GRPO.
+type method interface {
+	// rows returns the sizes of the train and eval sets.
+	rows() (train, eval int)
+	// needs says what the engine must be planned for.
+	needs() engine.Options
+	// step trains on a batch of rows. It calls t.update for each update of the adapter.
+	step(ctx context.Context, t *trainer, batch []int) (outcome, error)
+	evaluate(ctx context.Context, e *engine.Engine) (outcome, error)
+	close()
+}
+
+// outcome is the record of a step or an evaluation. Its scalars lack the prefix of their mode.
+type outcome struct {
+	scalars  map[string]float64
+	rollouts []runs.Rollout
+	tokens   int
+}
+
+// Job is a config that has passed every check, with its model loaded.
+type Job struct {
+	*base
+	config   runs.Config
+	progress func(Progress)
+	method   method
+}
+
+// Prepare checks the device, the model and every row, plans the memory and loads
+// the weights. It creates no run, so a refused launch leaves nothing behind.
+func Prepare(ctx context.Context, c runs.Config, o Options) (*Job, error) {
+	b, err := openBase(ctx, ModelOptions{Model: c.Model, Adapter: c.Adapter, Device: c.Device, Precision: c.Precision, Log: o.Log})
+	if err != nil {
+		return nil, err
+	}
+	j := &Job{base: b, config: c, progress: o.Progress}
+	if err := j.prepare(ctx); err != nil {
+		j.Close()
+		return nil, err
+	}
+	return j, nil
+}
+
+func (j *Job) prepare(ctx context.Context) error {
+	c, positions := &j.config, j.checkpoint.Config.Positions
+	if c.Train.MaxContextTokens > positions {
+		return usage.Errorf("train.max_context_tokens is %d, but the model has only %d positions; lower it", c.Train.MaxContextTokens, positions)
+	}
+	c.Train.MaxContextTokens = cmp.Or(c.Train.MaxContextTokens, min(defaultContext, positions))
+	if err := j.chooseAdapter(); err != nil {
+		return err
+	}
+	format, err := chat.Load(j.dir)
+	if err != nil {
+		return err
+	}
+	prepareMethod := newGRPO
+	if c.Method == "sft" {
+		prepareMethod = newSFT
+	}
+	if j.method, err = prepareMethod(ctx, j.base, format, *c); err != nil {
+		return err
+	}
+	train, eval := j.method.rows()
+	j.notef("data: %d train rows, %d eval rows, %d steps", train, eval, totalSteps(c.Train, train))
+
+	needs := j.method.needs()
+	needs.Train, needs.MemoryLimit, needs.PassTokens = true, int(c.Train.MemoryLimit), c.Train.PassTokens
+	if err := j.start(ctx, needs); err != nil {
+		return err
+	}
+	if c.Adapter == "" {
+		j.adapter = nil // the seed gives it again, and it is as large as the gradient
+	}
+	plan := j.engine.Plan()
+	j.notef("memory: %s planned; passes of %d tokens, %d layers recomputed, %d sequences sampled at once",
+		humanize.IBytes(uint64(plan.Bytes())), plan.PassTokens, len(j.checkpoint.Config.Recurrent)-plan.KeptLayers, plan.Lanes)
+	return nil
+}
+
+// chooseAdapter makes a fresh adapter, or checks the starting one against the config.
+func (j *Job) chooseAdapter() error {
+	t := j.config.Train
+	switch {
+	case j.adapter == nil:
+		rank := cmp.Or(t.LoRARank, defaultRank)
+		j.adapter = lora.New(j.checkpoint.Modules(), rank, cmp.Or(t.LoRAAlpha, 2*float64(rank)), random.Hash(uint64(t.Seed), streamAdapter))
+	case t.LoRARank != 0 && t.LoRARank != j.adapter.Rank:
+		return usage.Errorf("train.lora_rank is %d, but the adapter %s has rank %d; remove the key", t.LoRARank, j.config.Adapter, j.adapter.Rank)
+	case t.LoRAAlpha != 0 && t.LoRAAlpha != j.adapter.Alpha:
+		return usage.Errorf("train.lora_alpha is %g, but the adapter %s has alpha %g; remove the key", t.LoRAAlpha, j.config.Adapter, j.adapter.Alpha)
+	}
+	return nil
+}
+
+// Close frees the device and ends the rewards' processes.
+func (j *Job) Close() {
+	if j.method != nil {
+		j.method.close()
+	}
+	j.close()
+}

@@ -1,0 +1,132 @@
+package rl
+
+import (
+	"context"
+	"math"
+	"slices"
+
+	"hone/engine"
+	"hone/model/chat"
+	"hone/rollout"
+)
+
+// lesson is the rollouts of a GRPO step that go through the trainer.
+type lesson struct {
+	loss         policyLoss
+	batch        engine.Batch
+	trajectories []trajectory // one for each of the batch's sequences
+	// signal is false when no rollout has a gradient. The batch is then one
+	// group, scored only so that the step still reports its mismatch.
+	signal   bool
+	flatness float64 // the share of groups whose rewards do not differ
+}
+
+func (g *grpo) newLesson(tasks []rollout.Task, groups [][]rollout.Rollout) *lesson {
+	c := g.config.Train
+	l := &lesson{
+		loss: policyLoss{
+			kind: c.Loss, clipLow: c.ClipLow, clipHigh: c.ClipHigh, importanceCap: c.ImportanceCap, klCoef: c.KLCoef, maxNewTokens: c.MaxNewTokens,
+		},
+		batch: engine.Batch{Temperature: float32(c.Temperature)},
+	}
+	for i, group := range groups {
+		group = scored(group)
+		gains := advantages(totals(group), c.Advantage == "std")
+		if !slices.ContainsFunc(gains, func(a float64) bool { return a != 0 }) {
+			l.flatness += 1 / float64(len(groups))
+		}
+		for j, r := range group {
+			l.loss.rollouts++
+			l.loss.tokens += len(r.IDs)
+			if gains[j] != 0 || c.KLCoef > 0 {
+				l.add(continuation(tasks[i].Prompt, r.IDs), trajectory{advantage: gains[j], sampled: r.LogProbs})
+			}
+		}
+	}
+	if l.signal = len(l.trajectories) > 0; !l.signal {
+		for _, r := range groups[0] {
+			l.add(continuation(tasks[0].Prompt, r.IDs), trajectory{sampled: r.LogProbs})
+		}
+	}
+	return l
+}
+
+func (l *lesson) add(s chat.Sequence, t trajectory) {
+	l.batch.Sequences, l.trajectories = append(l.batch.Sequences, s), append(l.trajectories, t)
+}
+
+// continuation is a prompt and a reply, with loss on the reply.
+func continuation(prompt, reply []int32) chat.Sequence {
+	return chat.Sequence{IDs: slices.Concat(prompt, reply), Trained: append(make([]bool, len(prompt)), slices.Repeat([]bool{true}, len(reply))...)}
+}
+
+// learn updates the adapter from a lesson, and adds what the trainer saw to scalars.
+func (g *grpo) learn(ctx context.Context, t *trainer, l *lesson, scalars map[string]float64) error {
+	scalars["zero_variance"] = l.flatness
+	if !l.signal {
+		// Even a zero gradient would let Adam's momentum move the adapter.
+		t.writer.Logf("step %d: no group has rewards that differ, so the adapter was left unchanged", t.step+1)
+		scores, err := t.engine.Score(ctx, l.batch, engine.Live)
+		if err == nil {
+			l.measure(scores, 0, scalars)
+		}
+		return err
+	}
+	if l.loss.klCoef > 0 {
+		scores, err := t.engine.Score(ctx, l.batch, g.reference)
+		if err != nil {
+			return err
+		}
+		for i, s := range scores {
+			l.trajectories[i].reference = s.LogProbs
+		}
+	}
+	for update := range g.config.Train.UpdatesPerBatch {
+		loss := 0.0
+		scores, err := t.engine.Backward(ctx, l.batch, func(i int, s engine.Scores) []float32 {
+			if update == 0 {
+				l.trajectories[i].old = s.LogProbs
+			}
+			part, slopes := l.loss.evaluate(l.trajectories[i], s.LogProbs)
+			loss += part
+			return slopes
+		})
+		if err != nil {
+			return err
+		}
+		if update == 0 {
+			l.measure(scores, loss, scalars)
+		}
+		if err := t.update(loss); err != nil {
+			return err
+		}
+		ctx = context.WithoutCancel(ctx) // a stop waits for the step's last update
+	}
+	return nil
+}
+
+// measure reports on the scores that the sampling weights gave.
+func (l *lesson) measure(scores []engine.Scores, loss float64, scalars map[string]float64) {
+	var tokens, entropy, gap, widest, capped, kl float64
+	for i, s := range scores {
+		t := l.trajectories[i]
+		for j, logProb := range s.LogProbs {
+			logRatio := float64(logProb) - float64(t.sampled[j])
+			tokens++
+			entropy += float64(s.Entropies[j])
+			gap, widest = gap+math.Abs(logRatio), max(widest, math.Abs(logRatio))
+			if math.Exp(logRatio) > l.loss.importanceCap {
+				capped++
+			}
+			if t.reference != nil {
+				value, _ := klTerm(logProb, t.reference[j])
+				kl += value
+			}
+		}
+	}
+	scalars["loss"], scalars["entropy"] = loss, entropy/tokens
+	scalars["mismatch"], scalars["mismatch_max"], scalars["importance_capped"] = gap/tokens, widest, capped/tokens
+	if l.signal && l.loss.klCoef > 0 {
+		scalars["kl"] = kl / tokens
+	}
+}

@@ -1,0 +1,104 @@
+package rl
+
+import (
+	"encoding/json"
+	"fmt"
+	"path/filepath"
+	"runtime/debug"
+
+	"hone/engine"
+	"hone/runs"
+)
+
+// loopState is what a checkpoint holds beside the adapter and its moments. The
+// data order and every random number follow from the step, and need no state.
+type loopState struct {
+	Updates   int   `json:"updates"`
+	Tokens    int64 `json:"tokens"`
+	Skipped   int   `json:"skipped"`   // non-finite updates in a row
+	Evaluated bool  `json:"evaluated"` // this step's evaluation is recorded
+
+	// These two decide how sums are rounded.
+	Kernels    string `json:"kernels"`
+	PassTokens int    `json:"pass_tokens"`
+}
+
+// restore takes the run up at its latest checkpoint, or at the start.
+func (t *trainer) restore() error {
+	for _, note := range t.notes {
+		t.writer.Logf("%s", note)
+	}
+	checkpoint, err := t.writer.Latest(t.checkpoint.Modules())
+	if err != nil {
+		return err
+	}
+	if checkpoint != nil {
+		err = t.restoreFrom(checkpoint)
+	} else {
+		err = t.keepStart()
+	}
+	if err != nil {
+		return err
+	}
+	t.adapter = nil
+	t.state.Kernels, t.state.PassTokens = t.device.Kernels(), t.engine.Plan().PassTokens
+	return t.writer.Begin(runs.Start{TotalSteps: t.total, Device: t.device.Info().Name, Step: t.step, Tokens: t.state.Tokens})
+}
+
+// keepStart copies the starting adapter into the run, since a resume needs it as the KL reference.
+func (t *trainer) keepStart() error {
+	dir := filepath.Join(t.writer.Dir(), "start")
+	if t.adapter == nil || t.config.Adapter == dir {
+		return nil
+	}
+	return t.adapter.Save(dir, t.config.Model, t.checkpoint.AdapterPrefix())
+}
+
+func (t *trainer) restoreFrom(c *runs.Checkpoint) error {
+	if err := json.Unmarshal(c.State, &t.state); err != nil {
+		return fmt.Errorf("reading the checkpoint of step %d: %w", c.Step, err)
+	}
+	t.step, t.saved = c.Step, c.Step
+	if t.state.Skipped >= maxSkipped {
+		t.state.Skipped = 0 // that ended the run, and the user has asked for another try
+	}
+	t.logf("resuming from step %d", t.step)
+	if now := t.device.Kernels(); now != t.state.Kernels {
+		t.logf("the resume is not bit-exact: the run used %s, and now uses %s", t.state.Kernels, now)
+	}
+	if tokens := t.state.PassTokens; tokens != t.engine.Plan().PassTokens {
+		if t.config.Train.PassTokens == 0 && t.engine.Fits(tokens) {
+			if err := t.engine.Replan(tokens); err != nil {
+				return err
+			}
+		} else {
+			t.logf("the resume is not bit-exact: the run had passes of %d tokens, and now has %d", tokens, t.engine.Plan().PassTokens)
+		}
+	}
+	defer debug.FreeOSMemory()
+	return t.engine.Restore(engine.State{Adapter: c.Adapter, M: c.M, V: c.V, Updates: t.state.Updates})
+}
+
+// save writes a checkpoint of the last finished step, unless there is one.
+func (t *trainer) save() error {
+	if t.saved == t.step {
+		return nil
+	}
+	t.report("saving", false)
+	// The host's copies are three times the adapter, and would otherwise stay resident.
+	defer debug.FreeOSMemory()
+	s, err := t.engine.State()
+	if err != nil {
+		return fmt.Errorf("saving step %d: %w", t.step, err)
+	}
+	t.state.Updates = s.Updates
+	state, err := json.Marshal(t.state)
+	if err != nil {
+		return err
+	}
+	err = t.writer.Save(runs.Checkpoint{Step: t.step, Adapter: s.Adapter, M: s.M, V: s.V, State: state}, t.config.Model, t.checkpoint.AdapterPrefix())
+	if err == nil {
+		t.saved = t.step
+	}
+	return err
+}

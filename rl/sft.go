@@ -1,0 +1,129 @@
+package rl
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"hone/data"
+	"hone/engine"
+	"hone/model/chat"
+	"hone/runs"
+)
+
+// evalBatchRows bounds the host's memory during an evaluation.
+const evalBatchRows = 1024
+
+// sft imitates conversations. A row is several sequences where its template rewrites history.
+type sft struct {
+	train, eval [][]chat.Sequence
+	batchSize   int
+}
+
+func newSFT(ctx context.Context, b *base, format *chat.Format, c runs.Config) (method, error) {
+	render := func(row data.SFTRow) (int, []chat.Sequence, error) {
+		sequences, err := format.Sequences(row.Conversation)
+		if err != nil {
+			return row.Line, nil, err
+		}
+		for _, s := range sequences {
+			if len(s.IDs) > c.Train.MaxContextTokens {
+				return row.Line, nil, fmt.Errorf("the row has %d tokens, above the limit of %d; shorten it, or raise train.max_context_tokens",
+					len(s.IDs), c.Train.MaxContextTokens)
+			}
+			if err := b.checkIDs(s.IDs); err != nil {
+				return row.Line, nil, err
+			}
+		}
+		if trainedTokens(sequences) == 0 {
+			return row.Line, nil, errors.New("the row has no token to train on; give it an assistant turn of weight 1")
+		}
+		return row.Line, sequences, nil
+	}
+	train, eval, err := loadSplits(c.Data.Train, c.Data.Eval, func(path string) ([][]chat.Sequence, error) {
+		rows, err := data.ReadSFT(path, data.SFTOptions{Format: c.Data.Format, Prompt: c.Data.Prompt, Answer: c.Data.Answer})
+		if err != nil {
+			return nil, err
+		}
+		return convertAll(ctx, path, rows, render)
+	})
+	if err != nil {
+		return nil, err
+	}
+	return &sft{train: train, eval: evalRows(eval, c.Eval.MaxRows), batchSize: c.Train.GlobalBatchSize}, nil
+}
+
+func (s *sft) rows() (train, eval int) { return len(s.train), len(s.eval) }
+
+func (s *sft) close() {}
+
+func (s *sft) needs() engine.Options {
+	var o engine.Options
+	for _, row := range slices.Concat(s.train, s.eval) {
+		for _, sequence := range row {
+			o.Context = max(o.Context, len(sequence.IDs))
+		}
+		o.BatchTokens = max(o.BatchTokens, s.batchSize*countTokens(row))
+	}
+	return o
+}
+
+func (s *sft) step(ctx context.Context, t *trainer, batch []int) (outcome, error) {
+	t.report("training", false)
+	var sequences []chat.Sequence
+	for _, row := range batch {
+		sequences = append(sequences, s.train[row]...)
+	}
+	scores, err := t.engine.Backward(ctx, engine.Batch{Sequences: sequences}, meanLikelihood(sequences))
+	if err != nil {
+		return outcome{}, err
+	}
+	var totals tokenTotals
+	totals.add(scores)
+	out := outcome{scalars: totals.scalars(), tokens: countTokens(sequences)}
+	return out, t.update(out.scalars["loss"])
+}
+
+// meanLikelihood is the objective whose loss is one mean, over every trained token, of -ln p.
+func meanLikelihood(sequences []chat.Sequence) engine.Objective {
+	slope := []float32{-1 / float32(trainedTokens(sequences))}
+	return func(_ int, s engine.Scores) []float32 { return slices.Repeat(slope, len(s.LogProbs)) }
+}
+
+func (s *sft) evaluate(ctx context.Context, e *engine.Engine) (outcome, error) {
+	var totals tokenTotals
+	for rows := range slices.Chunk(s.eval, evalBatchRows) {
+		scores, err := e.Score(ctx, engine.Batch{Sequences: slices.Concat(rows...)}, engine.Live)
+		if err != nil {
+			return outcome{}, err
+		}
+		totals.add(scores)
+	}
+	return outcome{scalars: totals.scalars()}, nil
+}
+
+func countTokens(sequences []chat.Sequence) int {
+	n := 0
+	for _, s := range sequences {
+		n += len(s.IDs)
+	}
+	return n
+}
+
+// tokenTotals sums scores over trained tokens.
+type tokenTotals struct{ tokens, logProb, entropy float64 }
+
+func (t *tokenTotals) add(scores []engine.Scores) {
+	for _, s := range scores {
+		for i := range s.LogProbs {
+			t.tokens++
+			t.logProb += float64(s.LogProbs[i])
+			t.entropy += float64(s.Entropies[i])
+		}
+	}
+}
+
+func (t *tokenTotals) scalars() map[string]float64 {
+	return map[string]float64{"loss": -t.logProb / t.tokens, "entropy": t.entropy / t.tokens}
+}

@@ -1,0 +1,75 @@
+package rl
+
+import (
+	"slices"
+
+	"hone/rollout"
+	"hone/runs"
+)
+
+// scored leaves out the rollouts that have no reward. They count in no statistic but "failed".
+func scored(group []rollout.Rollout) []rollout.Rollout {
+	return slices.DeleteFunc(slices.Clone(group), func(r rollout.Rollout) bool { return r.Score == nil })
+}
+
+func totals(group []rollout.Rollout) []float64 {
+	rewards := make([]float64, len(group))
+	for i, r := range group {
+		rewards[i] = r.Score.Total
+	}
+	return rewards
+}
+
+// summarise gives the scalars and stored rollouts of a step or an evaluation.
+func (g *grpo) summarise(tasks []rollout.Task, groups [][]rollout.Rollout) outcome {
+	var out outcome
+	series, c := map[string][]float64{}, g.config.Eval
+	note := func(name string, value float64) { series[name] = append(series[name], value) }
+	for i, group := range groups {
+		out.tokens += len(tasks[i].Prompt)
+		var passes []float64
+		for sample, r := range group {
+			out.tokens += len(r.IDs)
+			out.rollouts = append(out.rollouts, stored(tasks[i], sample, r))
+			note("response_length", float64(len(r.IDs)))
+			note("failed", indicator(r.Score == nil))
+			note("truncated", indicator(r.Reason == rollout.OutputExceeded || r.Reason == rollout.ContextExceeded))
+			if r.Score == nil {
+				continue
+			}
+			note("reward", r.Score.Total)
+			for name, value := range r.Score.Components {
+				note("reward/"+name, value)
+			}
+			passes = append(passes, indicator(r.Score.Components[c.PassReward] >= c.PassThreshold))
+		}
+		if len(passes) > 0 {
+			note("pass_at_k", maxAtK(passes, c.K))
+			note("max_at_k", maxAtK(totals(scored(group)), c.K))
+		}
+	}
+	out.scalars = make(map[string]float64, len(series))
+	for name, values := range series {
+		out.scalars[name] = mean(values)
+	}
+	return out
+}
+
+func stored(t rollout.Task, sample int, r rollout.Rollout) runs.Rollout {
+	record := runs.Rollout{
+		ExampleID: t.Example.ID, Sample: sample, TerminationReason: r.Reason, Tokens: len(r.IDs), Messages: r.Messages, Row: t.Example.Row,
+	}
+	if r.Score == nil {
+		record.Error = r.Err.Error()
+	} else {
+		record.Reward, record.Rewards = &r.Score.Total, r.Score.Components
+	}
+	return record
+}
+
+func indicator(holds bool) float64 {
+	if holds {
+		return 1
+	}
+	return 0
+}

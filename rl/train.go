@@ -1,0 +1,211 @@
+package rl
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"time"
+
+	"hone/engine"
+	"hone/runs"
+)
+
+// maxSkipped is the number of non-finite updates in a row that ends a run.
+const maxSkipped = 3
+
+// trainer is a run under way.
+type trainer struct {
+	*Job
+	writer *runs.Writer
+	total  int
+	order  dataOrder
+
+	step  int // the last finished one
+	saved int // the step of the last checkpoint, or -1
+	state loopState
+	// torn is set while the weights belong to no finished step.
+	torn bool
+
+	gradNorm float64 // of the step's last update
+	last     map[string]float64
+	clock    clock
+}
+
+// Train runs the job in run, from its latest checkpoint, whose step it returns.
+// A cancelled context or a stop request saves first, and is no error.
+func (j *Job) Train(ctx context.Context, run *runs.Run) (resumedFrom int, err error) {
+	writer, err := run.Open()
+	if err != nil {
+		return 0, err
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	go func() {
+		select {
+		case <-writer.StopRequested():
+			cancel()
+		case <-ctx.Done():
+		}
+	}()
+
+	rows, _ := j.method.rows()
+	t := &trainer{Job: j, writer: writer, saved: -1, total: totalSteps(j.config.Train, rows), order: dataOrder{config: j.config.Train, rows: rows}}
+	if err := t.restore(); err != nil {
+		return 0, errors.Join(err, writer.Finish(runs.Failed, err))
+	}
+	resumedFrom = t.step
+
+	status := runs.Completed
+	err = t.loop(ctx)
+	if ctx.Err() != nil && errors.Is(err, context.Canceled) {
+		status, err = runs.Stopped, nil
+	}
+	if !t.torn {
+		err = errors.Join(err, t.save())
+	}
+	if err != nil {
+		status = runs.Failed
+	}
+	return resumedFrom, errors.Join(err, writer.Finish(status, err))
+}
+
+func (t *trainer) loop(ctx context.Context) error {
+	c := t.config.Train
+	for {
+		if t.evalDue(t.step) && !t.state.Evaluated {
+			if err := t.evaluate(ctx); err != nil {
+				return err
+			}
+		}
+		if t.step >= t.total {
+			return nil
+		}
+		if t.step > 0 && t.step%c.SaveInterval == 0 {
+			if err := t.save(); err != nil {
+				return err
+			}
+		}
+		if err := t.advance(ctx); err != nil {
+			return fmt.Errorf("step %d: %w", t.step+1, err)
+		}
+		if t.state.Skipped >= maxSkipped {
+			return fmt.Errorf("the loss or gradient was not finite %d times in a row, up to step %d, and none of those updates was applied; "+
+				"lower train.learning_rate, or check the model's weights with `hone score`", t.state.Skipped, t.step)
+		}
+	}
+}
+
+func (t *trainer) evalDue(step int) bool {
+	_, rows := t.method.rows()
+	return rows > 0 && (step == t.total || step%t.config.Train.EvalInterval == 0)
+}
+
+// advance takes one step and records it.
+func (t *trainer) advance(ctx context.Context) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	started := time.Now()
+	t.gradNorm = 0
+	out, err := t.method.step(ctx, t, t.order.batch(t.step+1))
+	if err != nil {
+		return err
+	}
+	elapsed := time.Since(started)
+	out.scalars["lr"], out.scalars["grad_norm"] = t.rate(), t.gradNorm
+	t.last = prefixed("train/", out.scalars)
+	t.last["perf/step_seconds"], t.last["perf/tokens_per_second"] = elapsed.Seconds(), float64(out.tokens)/elapsed.Seconds()
+	tokens := t.state.Tokens + int64(out.tokens)
+	if err := t.writer.Record(runs.Step{Step: t.step + 1, Mode: "train", Scalars: t.last, Rollouts: out.rollouts, Tokens: tokens}); err != nil {
+		return err
+	}
+	t.step, t.torn = t.step+1, false
+	t.state.Tokens, t.state.Evaluated = tokens, false
+	t.clock.addStep(elapsed)
+	t.report("training", true)
+	return nil
+}
+
+// rate returns the learning rate of the step under way.
+func (t *trainer) rate() float64 { return learningRate(t.config.Train, t.step+1, t.total) }
+
+// update applies the engine's gradient, unless it or its loss is not finite.
+func (t *trainer) update(loss float64) error {
+	c, err := t.config.Train, engine.ErrNonFinite
+	t.torn, t.gradNorm = true, math.NaN()
+	if !math.IsNaN(loss) && !math.IsInf(loss, 0) {
+		t.gradNorm, err = t.engine.Update(engine.AdamW{
+			Rate: t.rate(), WeightDecay: c.WeightDecay, Beta1: 0.9, Beta2: c.AdamBeta2, Eps: c.AdamEps, MaxNorm: c.GradClip,
+		})
+	}
+	if errors.Is(err, engine.ErrNonFinite) {
+		t.state.Skipped++
+		t.logf("step %d: the loss (%g) or its gradient is not finite; the adapter was left unchanged", t.step+1, loss)
+		return nil
+	}
+	t.state.Skipped = 0
+	return err
+}
+
+func (t *trainer) evaluate(ctx context.Context) error {
+	t.report("evaluating", false)
+	started := time.Now()
+	out, err := t.method.evaluate(ctx, t.engine)
+	if err != nil {
+		return fmt.Errorf("evaluation at step %d: %w", t.step, err)
+	}
+	t.last = prefixed("eval/", out.scalars)
+	if err := t.writer.Record(runs.Step{Step: t.step, Mode: "eval", Scalars: t.last, Rollouts: out.rollouts}); err != nil {
+		return err
+	}
+	t.state.Evaluated = true
+	t.clock.eval = time.Since(started)
+	t.report("evaluating", true)
+	return nil
+}
+
+func (t *trainer) report(phase string, done bool) {
+	if t.progress == nil {
+		return
+	}
+	steps, evals := max(t.total-t.step, 0), 0
+	if _, rows := t.method.rows(); rows > 0 && steps > 0 {
+		interval := t.config.Train.EvalInterval
+		evals = (t.total-1)/interval - t.step/interval + 1
+	}
+	t.progress(Progress{Phase: phase, Step: t.step, Total: t.total, Done: done, Scalars: t.last, Remaining: t.clock.remaining(steps, evals)})
+}
+
+// logf tells both the user and the run's log.
+func (t *trainer) logf(format string, args ...any) {
+	t.writer.Logf(format, args...)
+	_, _ = fmt.Fprintf(t.log, format+"\n", args...)
+}
+
+func prefixed(prefix string, scalars map[string]float64) map[string]float64 {
+	named := make(map[string]float64, len(scalars))
+	for name, value := range scalars {
+		named[prefix+name] = value
+	}
+	return named
+}
+
+// clock estimates the time left.
+type clock struct {
+	step, eval time.Duration // a moving average, and the last one
+}
+
+func (c *clock) addStep(d time.Duration) {
+	if c.step == 0 {
+		c.step = d
+	}
+	c.step += (d - c.step) / 8
+}
+
+func (c *clock) remaining(steps, evals int) time.Duration {
+	if c.step == 0 {
+		return 0
+	}
+	return time.Duration(steps)*c.step + time.Duration(evals)*c.eval
+}
