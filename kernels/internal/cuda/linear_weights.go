@@ -82,5 +82,5 @@ func (b *backend) perRow(name string, rows, width int) kernel {
 
 func (b *backend) Embed(op ops.Embed) {
 	width := op.Table.Cols
-	b.launch(b.perRow("embed", b.pass.ids.Len, width), op.Out, b.weight(op.Table).data, b.pass.ids, width)
+	b.launch(b.perRow("embed", min(op.Out.Len/width, b.pass.ids.Len), width), op.Out, b.weight(op.Table).data, b.pass.ids, width)
 }

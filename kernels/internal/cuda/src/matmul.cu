@@ -219,11 +219,11 @@ KERNEL(matmul_f32, F32_THREADS)(Product<float> p, int a_k_across, int b_k_across
         load(x, &a_panel[depth][my_row]);
         load(y, &b_panel[depth][my_col]);
 #pragma unroll
-        for (int i = 0; i < 16; i++) of_step[i] += x[i / 4] * y[i % 4];
+        for (int i = 0; i < 16; i++) of_step[i] = fmaf(x[i / 4], y[i % 4], of_step[i]);
       }
       float factor = step < share.low_steps ? p.scale : 1.0f;
 #pragma unroll
-      for (int i = 0; i < 16; i++) sum[i] += factor * of_step[i];
+      for (int i = 0; i < 16; i++) sum[i] = fmaf(factor, of_step[i], sum[i]);
     }
     __syncthreads();
   }
