@@ -16,6 +16,7 @@ func quickCases() [][]Case {
 		backward("tiny", rows(20), linear{in: 128, out: []int{64, 64}, rank: 8}),
 		backward("tiny, odd, float32 weight", rows(9), linear{in: 35, out: []int{21, 8}, rank: 3, bias: true, f32Weight: true}),
 		forward("tiny decode", decodeRows(3), linear{in: 128, out: []int{64, 64}, rank: 8}),
+		forward("tiny decode, split sums", decodeRows(3), linear{in: 512, out: []int{16}, rank: 8}),
 		forward("tiny decode, odd, float32 weight", decodeRows(3), linear{in: 35, out: []int{29}, bias: true, f32Weight: true}),
 		backward("tiny", rows(5), swiGLU{width: 40}),
 
