@@ -181,8 +181,7 @@ func TestOtherSizesMatchPEFT(t *testing.T) {
 		t.Run(family, func(t *testing.T) {
 			eachBackEnd(t, allBackEnds, func(t *testing.T, b backEnd) {
 				r := openReference(t, filepath.Join(fixture.Root(), "testdata", "shapes", family))
-				// These have no measured drift of their own, so they take their family's.
-				e, within := r.start(t, b, Options{Lanes: 2}), openFamily(t, family).bounds(t, b)
+				e, within := r.start(t, b, Options{Lanes: 2}), r.bounds(t, b)
 				prompt := r.checkGradient(t, e, within)[1].IDs
 				checkSamplerAgainstTrainer(t, e, Request{Prompt: prompt, Seeds: []uint64{1, 2}, MaxTokens: 4, Temperature: 1}, within)
 			})

@@ -14,7 +14,7 @@ from typing import Any
 
 import torch
 from peft import LoraConfig, PeftModel, get_peft_model
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 from transformers import AutoConfig, AutoModelForCausalLM
 
 HERE = Path(__file__).parent
@@ -141,9 +141,9 @@ def write_json(path: Path, value: Any, indent: int | None = None) -> None:
     path.write_text(json.dumps(value, indent=indent) + "\n")
 
 
-def load(folder: Path) -> Any:
+def load(folder: Path, dtype: torch.dtype = torch.float32) -> Any:
     return AutoModelForCausalLM.from_pretrained(
-        folder / "model", dtype=torch.float32, attn_implementation="eager"
+        folder / "model", dtype=dtype, attn_implementation="eager"
     )
 
 
@@ -214,6 +214,37 @@ def write_expected(case: Case, folder: Path) -> None:
     write_json(expected / "rope.json", base.model.rotary_emb.inv_freq.tolist())
 
 
+def write_drift(folder: Path) -> None:
+    """Record how far transformers' own bfloat16 run lies from the expected values."""
+    expected = json.loads((folder / "expected/lora.json").read_text())
+    base = load(folder, torch.bfloat16)
+    model = PeftModel.from_pretrained(base, folder / "adapter", is_trainable=True)
+    gaps = []
+    for sequence in expected["sequences"]:
+        ids = torch.tensor(sequence["ids"])
+        logits = model(input_ids=ids[None], use_cache=False).logits[0, :-1].float()
+        logprobs = logits.log_softmax(-1).gather(1, ids[1:, None])[:, 0]
+        gaps.append((logprobs.detach() - torch.tensor(sequence["logprobs"])).abs())
+        masked = logprobs * torch.tensor(sequence["loss_mask"])
+        (-masked.sum() / expected["loss_tokens"]).backward()
+    wanted = load_file(folder / "expected/lora_grads.safetensors")
+    errors, norms = [], []
+    for name, weight in model.named_parameters():
+        if weight.grad is not None:
+            want = wanted[name.replace(".default.", ".")]
+            errors.append((weight.grad - want).norm())
+            norms.append(want.norm())
+    error, norm = torch.stack(errors), torch.stack(norms)
+    drift = {
+        "logprob_max": torch.cat(gaps).max(),
+        "logprob_mean": torch.cat(gaps).mean(),
+        "grad_rel_all": error.norm() / norm.norm(),
+        "grad_rel_worst_tensor": (error / norm).max(),
+    }
+    rounded = {name: float(f"{value:.2g}") for name, value in drift.items()}
+    write_json(folder / "expected/bf16_drift.json", rounded, indent=1)
+
+
 def main() -> None:
     torch.set_num_threads(1)
     for seed, case in enumerate(CASES):
@@ -223,6 +254,7 @@ def main() -> None:
         write_model(case, folder)
         write_adapter(case, folder)
         write_expected(case, folder)
+        write_drift(folder)
 
 
 if __name__ == "__main__":

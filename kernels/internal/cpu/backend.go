@@ -46,6 +46,7 @@ func names(levels []level) []string {
 type backend struct {
 	*pool
 	detail  string
+	level   string
 	blocks  map[*ops.Block]struct{}
 	scratch ops.Buffer
 	shared  arena // for the operation in hand
@@ -77,6 +78,7 @@ func open(o Options, candidates []level) (ops.Backend, error) {
 	return &backend{
 		pool:   newPool(threads, &chosen.primitives),
 		detail: fmt.Sprintf("%s, %s, threads: %d%s", processorName(), chosen.name, threads, notes),
+		level:  chosen.name,
 		blocks: map[*ops.Block]struct{}{},
 	}, nil
 }
@@ -107,7 +109,7 @@ func choose(candidates []level, name string, precision ops.Type) (chosen level, 
 }
 
 func (b *backend) Info() ops.Info {
-	return ops.Info{Name: "cpu", Detail: b.detail, Act: ops.F32, Host: true}
+	return ops.Info{Name: "cpu", Detail: b.detail, Kernels: b.level, Act: ops.F32, Host: true}
 }
 
 func (b *backend) Close() error {

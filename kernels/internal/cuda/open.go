@@ -48,7 +48,7 @@ func Open(o Options) (ops.Backend, error) {
 		return nil, err
 	}
 	b := &backend{
-		info:            ops.Info{Name: fmt.Sprintf("cuda:%d", o.Ordinal), Act: o.Precision},
+		info:            ops.Info{Name: fmt.Sprintf("cuda:%d", o.Ordinal), Kernels: "cuda on " + device.Name, Act: o.Precision},
 		act:             o.Precision,
 		multiprocessors: device.Multiprocessors,
 		pass:            noPass,
