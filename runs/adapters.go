@@ -42,6 +42,17 @@ func resolveAdapter(ref string, isFolder bool) (string, error) {
 	return r.stepDir(adaptersDir, step), nil
 }
 
+func adapterFiles(dir string) []string {
+	return []string{filepath.Join(dir, "adapter_config.json"), filepath.Join(dir, "adapter_model.safetensors")}
+}
+
+func holdsAdapter(dir string) bool {
+	return !slices.ContainsFunc(adapterFiles(dir), func(path string) bool {
+		_, err := os.Stat(path)
+		return err != nil
+	})
+}
+
 func (r *Run) stepDir(folder string, step int) string { return r.path(folder, strconv.Itoa(step)) }
 
 // stepsIn returns the numbers of the step folders in dir, in order. Those still being written have other names.

@@ -78,6 +78,9 @@ func (r *Run) save(c Checkpoint, baseModel, prefix string) error {
 			return err
 		}
 		m := checkpointManifest{Version: checkpointVersion, Step: c.Step, SHA256: map[string]string{}, State: c.State}
+		if m.SHA256["state"], err = stateChecksum(c.State); err != nil {
+			return err
+		}
 		for _, path := range checkpointFiles(adapter, dir) {
 			if m.SHA256[filepath.Base(path)], err = checksum(path); err != nil {
 				return err
@@ -88,11 +91,7 @@ func (r *Run) save(c Checkpoint, baseModel, prefix string) error {
 }
 
 func checkpointFiles(adapter, checkpoint string) []string {
-	return []string{
-		filepath.Join(adapter, "adapter_config.json"),
-		filepath.Join(adapter, "adapter_model.safetensors"),
-		filepath.Join(checkpoint, optimizerFile),
-	}
+	return append(adapterFiles(adapter), filepath.Join(checkpoint, optimizerFile))
 }
 
 func checksum(path string) (string, error) {
@@ -103,6 +102,12 @@ func checksum(path string) (string, error) {
 	hash := sha256.New()
 	_, err = io.Copy(hash, f)
 	return hex.EncodeToString(hash.Sum(nil)), errors.Join(err, f.Close())
+}
+
+// stateChecksum does not depend on spacing, which writing the manifest changes.
+func stateChecksum(state json.RawMessage) (string, error) {
+	compact, err := json.Marshal(state)
+	return fmt.Sprintf("%x", sha256.Sum256(compact)), err
 }
 
 // Latest returns the newest whole checkpoint, and logs each damaged one that it
@@ -138,8 +143,8 @@ func (r *Run) verify(step int) (checkpointManifest, error) {
 	if err := readJSON(filepath.Join(dir, checkpointFile), checkpointVersion, &m); err != nil {
 		return m, err
 	}
-	if m.Step != step {
-		return m, fmt.Errorf("%s holds step %d", dir, m.Step)
+	if sum, err := stateChecksum(m.State); err != nil || sum != m.SHA256["state"] || m.Step != step {
+		return m, fmt.Errorf("%s was changed after it was saved", filepath.Join(dir, checkpointFile))
 	}
 	for _, path := range checkpointFiles(r.stepDir(adaptersDir, step), dir) {
 		sum, err := checksum(path)

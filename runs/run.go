@@ -264,7 +264,7 @@ func (r *Run) locate(c Config) Config {
 			*path = r.path(bundleDir, *path)
 		}
 	}
-	if c.Adapter != "" && isDir(r.path(startDir)) {
+	if c.Adapter != "" && holdsAdapter(r.path(startDir)) {
 		c.Adapter = r.path(startDir)
 	}
 	return c
