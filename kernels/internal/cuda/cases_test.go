@@ -3,6 +3,7 @@ package cuda
 import (
 	"testing"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"hone/internal/emulator"
@@ -23,23 +24,53 @@ func openEmulated(t testing.TB, precision ops.Type, seed int) *backend {
 	return b.(*backend)
 }
 
-// runCases holds each case to the oracle, and to the same bits under two orders of threads.
-func runCases(t *testing.T, size check.Size) {
+// runCases holds each case to the oracle, and to the same bits under two orders
+// of threads. It reports whether it ran them all, which -run may prevent.
+func runCases(t *testing.T, size check.Size) (all bool) {
+	cases, ran := check.Cases(size), 0
 	for _, precision := range precisions {
-		for _, c := range check.Cases(size) {
+		for _, c := range cases {
 			t.Run(precision.String()+"/"+c.Name, func(t *testing.T) {
-				var digests []uint64
-				for _, seed := range []int{1, 2} {
-					result := check.Run(openEmulated(t, precision, seed), precision, c)
-					require.NoError(t, result.Err, "seed %d", seed)
-					digests = append(digests, result.Digest)
-				}
-				require.Equal(t, digests[0], digests[1], "the result depends on the order of threads")
+				ran++
+				first := check.Run(openEmulated(t, precision, 1), precision, c)
+				require.NoError(t, first.Err)
+				second := check.Run(openEmulated(t, precision, 2), precision, c)
+				require.NoError(t, second.Err, "in the second order of threads")
+				require.Equal(t, first.Digest, second.Digest, "the result depends on the order of threads")
 			})
 		}
 	}
+	return ran == len(precisions)*len(cases)
 }
 
-func TestQuickCases(t *testing.T) { runCases(t, check.Quick) }
+func checkWrappers(t *testing.T) {
+	results := CheckWrappers(openEmulated(t, ops.BF16, 1))
+	require.Len(t, results, len(probes))
+	for _, result := range results {
+		assert.NoError(t, result.Err, result.Name)
+	}
+}
+
+func TestWrappers(t *testing.T) { checkWrappers(t) }
+
+// The probes and the quick cases are a GPU's start-up self-test, so no entry may escape them.
+func TestQuickCasesLaunchEveryEntry(t *testing.T) {
+	emulator.Use(t)
+	emulator.TakeLaunched(t)
+	checkWrappers(t)
+	if !runCases(t, check.Quick) {
+		return
+	}
+	launched := emulator.TakeLaunched(t)
+	var missed []string
+	for _, module := range modules(t) {
+		for _, entry := range module.Entries {
+			if _, ok := launched[entry.Name]; !ok {
+				missed = append(missed, entry.Name)
+			}
+		}
+	}
+	assert.Empty(t, missed, "no quick case launches these entries")
+}
 
 func TestSmallCases(t *testing.T) { runCases(t, check.Small) }
