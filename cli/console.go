@@ -1,0 +1,97 @@
+package cli
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"sync"
+
+	"golang.org/x/term"
+)
+
+// A console is stderr: notes that stay and, on a terminal, one live line below them.
+// It drops write errors, since a closed pipe must not end a run. It is safe for concurrent use.
+type console struct {
+	mu       sync.Mutex
+	out      io.Writer
+	terminal *os.File // out, if it is a terminal
+	live     string   // the live line, if it is showing
+	midLine  bool     // the last note has not ended its line
+}
+
+func newConsole(f *os.File) *console {
+	c := &console{out: f}
+	if term.IsTerminal(int(f.Fd())) && os.Getenv("TERM") != "dumb" {
+		c.terminal = f
+	}
+	return c
+}
+
+// Terminal returns the terminal behind the console, or nil. A download draws its bar there.
+func (c *console) Terminal() *os.File {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.terminal
+}
+
+func (c *console) width() int {
+	if width, _, err := term.GetSize(int(c.terminal.Fd())); err == nil && width > 0 {
+		return width
+	}
+	return 80
+}
+
+const eraseLine = "\r\x1b[K"
+
+// Write adds a note above the live line. Notes quote data and reward code, so they are escaped.
+func (c *console) Write(p []byte) (int, error) {
+	if len(p) == 0 {
+		return 0, nil
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	note := escape(string(p), "\n\t")
+	if c.live != "" && !c.midLine {
+		note = eraseLine + note
+	}
+	if c.midLine = !strings.HasSuffix(note, "\n"); !c.midLine {
+		note += c.live
+	}
+	_, _ = io.WriteString(c.out, note)
+	return len(p), nil
+}
+
+func (c *console) notef(format string, args ...any) { _, _ = fmt.Fprintf(c, format+"\n", args...) }
+
+// show replaces the live line, or with "" removes it. It reports whether the console has one.
+func (c *console) show(line string) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.terminal == nil {
+		return false
+	}
+	// A line that wraps cannot be erased.
+	if line = line[:min(len(line), c.width()-1)]; line == c.live {
+		return true
+	}
+	start := eraseLine
+	if c.midLine {
+		start = "\n"
+	}
+	c.live, c.midLine = line, false
+	_, _ = io.WriteString(c.out, start+line)
+	return true
+}
+
+// redirect sends all later notes to w. It returns the former writer, at the start of a line.
+func (c *console) redirect(w io.Writer) io.Writer {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	former := c.out
+	if c.midLine {
+		_, _ = io.WriteString(former, "\n")
+	}
+	c.out, c.terminal, c.live, c.midLine = w, nil, "", false
+	return former
+}

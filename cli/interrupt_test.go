@@ -1,0 +1,162 @@
+//go:build unix
+
+package cli
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"maps"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+// endless makes a run that cannot finish before the test reaches it.
+var endless = []string{"train", "config.toml", "--json", "--set", "name=my-run", "--set", "train.max_steps=1000000"}
+
+// requireSameAsUninterrupted resumes my-run for a few steps and compares it with a run that took them all at once.
+func (u user) requireSameAsUninterrupted(from int) {
+	u.Helper()
+	steps := fmt.Sprint("train.max_steps=", ask[runJSON](u, 0, "runs", "status", "my-run").Step+4)
+	whole := ask[runJSON](u, 0, "train", "config.toml", "--set", steps)
+	for _, name := range []string{"train.jsonl", "eval.jsonl", "config.toml"} {
+		u.write(name, "no longer what it was")
+	}
+	resumed := ask[runJSON](u, 0, "resume", "my-run", "--set", steps)
+	require.Equal(u, "completed", resumed.Status)
+	assert.Equal(u, &from, resumed.ResumedFrom)
+	assert.Equal(u, whole.Devices, resumed.Devices)
+
+	record := func(run runJSON) (parts []any) {
+		checkpoint := filepath.Join(run.Adapter, "..", "..", "checkpoints", fmt.Sprint(run.Step))
+		for _, path := range []string{filepath.Join(run.Adapter, "adapter_model.safetensors"), filepath.Join(checkpoint, "optimizer.safetensors")} {
+			bytes, err := os.ReadFile(path)
+			require.NoError(u, err)
+			parts = append(parts, fmt.Sprintf("%x", sha256.Sum256(bytes)))
+		}
+		for _, mode := range []string{"train", "eval"} {
+			scalars := ask[scalarsJSON](u, 0, "runs", "scalars", run.ID, "--mode", mode)
+			require.NotEmpty(u, scalars)
+			maps.DeleteFunc(scalars, func(name string, _ []pointJSON) bool { return strings.HasPrefix(name, "perf/") })
+			parts = append(parts, scalars, ask[[]rolloutJSON](u, 0, "runs", "rollouts", run.ID, "--mode", mode))
+		}
+		return parts
+	}
+	require.Equal(u, record(whole), record(resumed))
+}
+
+func TestKilledRunResumesBitForBit(t *testing.T) {
+	for method := range configs {
+		t.Run(method, func(t *testing.T) {
+			u := newUser(t).withProject(method)
+			p := u.startUntil("step 5/", endless...)
+			p.signal(syscall.SIGKILL)
+			p.wait()
+			killed := ask[runJSON](u, 0, "runs", "status", "my-run")
+			require.Equal(t, "failed", killed.Status)
+			saved := ask[runJSON](u, 0, "runs", "status", "my-run@"+filepath.Base(killed.Adapter)).Step
+			if _, err := os.Stat(filepath.Join(killed.Adapter, "..", "..", "checkpoints", fmt.Sprint(saved))); err != nil {
+				saved -= 3 // the kill fell between the adapter and its checkpoint
+			}
+			u.requireSameAsUninterrupted(saved)
+		})
+	}
+}
+
+func TestRunKilledBeforeItsFirstCheckpointStartsAgain(t *testing.T) {
+	u := newUser(t).withProject("sft")
+	u.write("config.toml", strings.Replace(configs["sft"], "save_interval = 3", "save_interval = 1000000", 1))
+	p := u.startUntil("step 2/", endless...)
+	p.signal(syscall.SIGKILL)
+	p.wait()
+	u.requireSameAsUninterrupted(0)
+}
+
+func TestCutCheckpointIsPassedOver(t *testing.T) {
+	u := newUser(t).withProject("sft")
+	run := ask[runJSON](u, 0, "train", "config.toml", "--set", "name=my-run")
+	require.NoError(t, os.Truncate(filepath.Join(run.Adapter, "adapter_model.safetensors"), 100))
+	u.requireSameAsUninterrupted(3)
+}
+
+func TestSignalSavesFirst(t *testing.T) {
+	for method, s := range map[string]syscall.Signal{"sft": syscall.SIGTERM, "grpo": syscall.SIGINT} {
+		t.Run(method, func(t *testing.T) {
+			u := newUser(t).withProject(method)
+			p := u.startUntil("step 1/", endless...)
+			require.NoError(t, p.stderr.Close()) // as when Ctrl-C ends the tee that hone writes to
+			p.signal(s)
+			require.Zero(t, p.wait())
+			stopped := decode[runJSON](u, p.stdout.String())
+			assert.Equal(t, "stopped", stopped.Status)
+			assert.Equal(t, fmt.Sprint(stopped.Step), filepath.Base(stopped.Adapter))
+			u.requireSameAsUninterrupted(stopped.Step)
+		})
+	}
+}
+
+func TestSecondSignalExitsAtOnce(t *testing.T) {
+	u := newUser(t).withProject("sft")
+	// Opening a pipe that has no writer blocks the preflight beyond the reach of its context.
+	require.NoError(t, os.Mkdir(filepath.Join(u.dir, "stuck"), 0o700))
+	require.NoError(t, syscall.Mkfifo(filepath.Join(u.dir, "stuck", "adapter_config.json"), 0o600))
+	p := u.startUntil("device:", "train", "config.toml", "--set", "adapter=stuck")
+	p.signal(syscall.SIGINT)
+	time.Sleep(5 * echoTime)
+	p.signal(syscall.SIGINT)
+	assert.Equal(t, 1, p.wait())
+}
+
+func TestDetachAndStop(t *testing.T) {
+	u := newUser(t).withProject("grpo")
+	t.Cleanup(func() { _ = u.command("stop", "my-run").Run() })
+	stdout, stderr := u.hone(0, append(endless, "--detach")...)
+	run := decode[runJSON](u, stdout)
+	assert.Equal(t, "running", run.Status)
+	assert.Contains(t, stderr, "device: ")
+	require.Eventually(t, func() bool {
+		log, _ := os.ReadFile(filepath.Join(u.dir, "home", "runs", run.ID, workerLog))
+		return strings.Contains(string(log), "step 2/")
+	}, patience, 10*time.Millisecond)
+	stopped := ask[runJSON](u, 0, "stop", run.ID)
+	require.Equal(t, "stopped", stopped.Status)
+
+	resumed := ask[runJSON](u, 0, "resume", run.ID, "--detach")
+	assert.Equal(t, "running", resumed.Status)
+	assert.Equal(t, &stopped.Step, resumed.ResumedFrom)
+	_, stderr = u.hone(2, "resume", run.ID)
+	assert.Contains(t, stderr, "already running")
+	assert.Equal(t, "stopped", ask[runJSON](u, 0, "stop", run.ID).Status)
+}
+
+func TestFailedRunExitsWithOneAndResumesFromItsOwnReward(t *testing.T) {
+	if _, err := exec.LookPath("python3"); err != nil {
+		t.Skip("needs python3")
+	}
+	u := newUser(t).withProject("grpo")
+	u.write("config.toml", configs["grpo"]+"[[reward]]\nkind = 'python'\nfunction = 'rewards.py:score'\n")
+	u.write("helper.py", "LIMIT = 13\n")
+	u.write("rewards.py", `import helper
+calls = 0
+def score(messages, example):
+    global calls
+    calls += 1
+    return 1.0 if calls <= helper.LIMIT else float("nan")
+`)
+	failed := ask[runJSON](u, 1, "train", "config.toml", "--set", "train.max_steps=2") // 4 eval calls, then 6 a step
+	assert.Equal(t, "failed", failed.Status)
+	assert.Equal(t, 1, failed.Step)
+	assert.Contains(t, strings.ToLower(failed.Error), "nan")
+
+	require.NoError(t, os.Remove(filepath.Join(u.dir, "helper.py")))
+	require.NoError(t, os.Remove(filepath.Join(u.dir, "rewards.py")))
+	resumed := ask[runJSON](u, 0, "resume", failed.ID)
+	assert.Equal(t, []int{1, 2}, []int{*resumed.ResumedFrom, resumed.Step})
+}

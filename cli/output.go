@@ -1,0 +1,89 @@
+package cli
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"strconv"
+	"strings"
+	"text/tabwriter"
+	"unicode"
+	"unicode/utf8"
+)
+
+// print writes a result to stdout: value as one line of JSON, or else what describe writes.
+func (a *app) print(value any, describe func(*text)) error {
+	if a.json {
+		encoder := json.NewEncoder(a.stdout)
+		encoder.SetEscapeHTML(false)
+		return encoder.Encode(value)
+	}
+	var t text
+	describe(&t)
+	t.align()
+	_, err := t.done.WriteTo(a.stdout)
+	return err
+}
+
+// text builds output for people. All that enters it is escaped.
+type text struct {
+	done  bytes.Buffer
+	table strings.Builder // rows that are not yet aligned
+}
+
+// linef adds a line, which may hold newlines and tabs.
+func (t *text) linef(format string, args ...any) {
+	t.align()
+	t.done.WriteString(escape(fmt.Sprintf(format, args...), "\n\t") + "\n")
+}
+
+// row adds a line whose cells line up with those of the rows next to it.
+func (t *text) row(cells ...string) {
+	escaped := make([]string, len(cells))
+	for i, cell := range cells {
+		escaped[i] = escape(cell, "")
+	}
+	t.table.WriteString(strings.Join(escaped, "\t") + "\n")
+}
+
+func (t *text) align() {
+	var aligned strings.Builder
+	w := tabwriter.NewWriter(&aligned, 0, 0, 2, ' ', 0)
+	_, _ = w.Write([]byte(t.table.String())) // writes to memory do not fail
+	_ = w.Flush()
+	t.table.Reset()
+	for line := range strings.Lines(aligned.String()) {
+		t.done.WriteString(strings.TrimRight(line, " \n") + "\n")
+	}
+}
+
+// escape spells out what a terminal would obey instead of show, except the characters in keep.
+func escape(s, keep string) string {
+	var b strings.Builder
+	for len(s) > 0 {
+		r, size := utf8.DecodeRuneInString(s)
+		obeyed := unicode.IsControl(r) || unicode.Is(unicode.Bidi_Control, r) || r == utf8.RuneError && size == 1
+		if obeyed && !strings.ContainsRune(keep, r) {
+			b.WriteString(strings.Trim(strconv.QuoteToASCII(s[:size]), `"`))
+		} else {
+			b.WriteString(s[:size])
+		}
+		s = s[size:]
+	}
+	return b.String()
+}
+
+// number gives four significant digits, and no exponent for large values.
+func number(x float64) string {
+	if x >= 1000 && x < 1e12 {
+		return strconv.FormatFloat(x, 'f', 0, 64)
+	}
+	return strconv.FormatFloat(x, 'g', 4, 64)
+}
+
+func plural(n int, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return strconv.Itoa(n) + " " + noun
+}

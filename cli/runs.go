@@ -1,0 +1,279 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"hone/internal/usage"
+	"hone/runs"
+)
+
+func (a *app) runsCommand() *cobra.Command {
+	status := a.runCommand("status RUN", "Show a run's state and its adapter", func(_ context.Context, run *runs.Run, _ []string) error {
+		return a.printStatus(run)
+	})
+	return group("runs", "Look at runs, finished or not",
+		a.listCommand(), status, a.scalarsCommand(), a.rolloutsCommand(), a.rolloutCommand(), a.logsCommand())
+}
+
+// runCommand returns a command whose first argument names a run. action gets the others.
+func (a *app) runCommand(use, short string, action func(context.Context, *runs.Run, []string) error) *cobra.Command {
+	return &cobra.Command{
+		Use:   use,
+		Short: short,
+		Long:  short + ".\n\nRUN is an id, the start of one, or a name.",
+		Args:  arguments(strings.Fields(use)[1:]...),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			run, err := runs.Find(args[0])
+			if err != nil {
+				return err
+			}
+			return action(cmd.Context(), run, args[1:])
+		},
+	}
+}
+
+func (a *app) listCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "list",
+		Short: "List the runs, newest first",
+		Args:  arguments(),
+		RunE: func(*cobra.Command, []string) error {
+			all, err := runs.List()
+			if err != nil && len(all) == 0 {
+				return err
+			} else if err != nil {
+				a.console.notef("left out: %v", err)
+			}
+			summaries := []runs.Summary{}
+			for _, run := range all {
+				if s, err := run.Summary(); err != nil {
+					a.console.notef("left out: %v", err)
+				} else {
+					summaries = append(summaries, s)
+				}
+			}
+			return a.print(summaries, func(t *text) { describeRuns(t, summaries) })
+		},
+	}
+}
+
+func describeRuns(t *text, all []runs.Summary) {
+	if len(all) == 0 {
+		t.linef("No runs yet. `hone demo` or `hone train CONFIG` starts one.")
+		return
+	}
+	t.row("ID", "NAME", "STATUS", "STEP", "METHOD", "CREATED", "MODEL")
+	for _, s := range all {
+		t.row(s.ID, cmp.Or(s.Name, "-"), string(s.Status), fmt.Sprintf("%d/%d", s.Step, s.TotalSteps),
+			s.Method, s.Created.Local().Format(time.DateTime), s.Model)
+	}
+}
+
+func (a *app) printStatus(run *runs.Run) error {
+	s, err := run.Summary()
+	if err != nil {
+		return err
+	}
+	return a.print(s, func(t *text) { describeRun(t, s, true) })
+}
+
+// describeRun leaves out the run's error unless withError is set, for callers that print it themselves.
+func describeRun(t *text, s runs.Summary, withError bool) {
+	t.row("run", fields(s.ID, s.Name))
+	t.row("status", string(s.Status))
+	t.row("step", fmt.Sprintf("%d of %d", s.Step, s.TotalSteps))
+	t.row("method", s.Method)
+	t.row("model", s.Model)
+	for _, d := range s.Devices {
+		t.row("device", fmt.Sprintf("%s, %d tokens trained", d.Name, d.Tokens))
+	}
+	if s.Adapter != "" {
+		t.row("adapter", s.Adapter)
+		t.row("saved steps", strings.Trim(fmt.Sprint(s.SavedSteps), "[]"))
+	}
+	if s.BestStep != nil {
+		t.row("best step", strconv.Itoa(*s.BestStep))
+	}
+	if s.Status == runs.Stalled {
+		t.row("last activity", s.Updated.Local().Format(time.DateTime))
+	}
+	if s.Error != "" && withError {
+		t.linef("\nerror: %s", s.Error)
+	}
+	switch s.Status {
+	case runs.Stopped, runs.Failed:
+		t.linef("\n`hone resume %s` continues it.", s.ID)
+	case runs.Running, runs.Stalled:
+		t.linef("\n`hone runs scalars %s` shows its progress, and `hone stop %[1]s` stops it.", s.ID)
+	}
+}
+
+func (a *app) scalarsCommand() *cobra.Command {
+	var mode string
+	cmd := a.runCommand("scalars RUN", "Show a run's curves", func(_ context.Context, run *runs.Run, _ []string) error {
+		series, err := run.Scalars(mode)
+		if err != nil {
+			return err
+		}
+		return a.print(series, func(t *text) { describeScalars(t, series, mode) })
+	})
+	cmd.Flags().StringVar(&mode, "mode", "train", "train or eval")
+	return cmd
+}
+
+// describeScalars gives a row to each series, since a GRPO run has too many for columns.
+func describeScalars(t *text, series map[string][]runs.Point, mode string) {
+	if len(series) == 0 {
+		t.linef("No %s scalars yet.", mode)
+		return
+	}
+	t.row("SCALAR", "STEPS", "FIRST", "LAST", "MIN", "MAX", "TREND")
+	for _, name := range slices.Sorted(maps.Keys(series)) {
+		points := series[name]
+		first, last := points[0], points[len(points)-1]
+		var values []float64
+		for _, p := range points {
+			if !math.IsNaN(p.Value) {
+				values = append(values, p.Value)
+			}
+		}
+		cells := []string{name, fmt.Sprintf("%d-%d", first.Step, last.Step), number(first.Value), number(last.Value)}
+		if len(values) > 0 {
+			cells = append(cells, number(slices.Min(values)), number(slices.Max(values)), sparkline(values))
+		}
+		t.row(cells...)
+	}
+}
+
+// sparkline draws the means of up to 24 equal stretches of values.
+func sparkline(values []float64) string {
+	bars := []rune("▁▂▃▄▅▆▇█")
+	means := make([]float64, min(len(values), 24))
+	for i := range means {
+		stretch := values[i*len(values)/len(means) : (i+1)*len(values)/len(means)]
+		for _, value := range stretch {
+			means[i] += value / float64(len(stretch))
+		}
+	}
+	low, high := slices.Min(values), slices.Max(values)
+	line := make([]rune, len(means))
+	for i, mean := range means {
+		line[i] = bars[0]
+		if height := (mean - low) / (high - low); high > low && height > 0 {
+			line[i] = bars[int(min(height, 1)*float64(len(bars)-1)+0.5)]
+		}
+	}
+	return string(line)
+}
+
+func (a *app) rolloutsCommand() *cobra.Command {
+	var (
+		cmd       *cobra.Command
+		filter    runs.RolloutFilter
+		step      int
+		low, high float64
+	)
+	cmd = a.runCommand("rollouts RUN", "List a run's rollouts", func(_ context.Context, run *runs.Run, _ []string) error {
+		if math.IsNaN(low) || math.IsNaN(high) {
+			return usage.Errorf("--min-reward and --max-reward must be numbers")
+		}
+		filter.Step = ifGiven(cmd, "step", step)
+		filter.MinReward, filter.MaxReward = ifGiven(cmd, "min-reward", low), ifGiven(cmd, "max-reward", high)
+		found, err := run.Rollouts(filter)
+		if err != nil {
+			return err
+		}
+		return a.print(found, func(t *text) { describeRollouts(t, found) })
+	})
+	cmd.Flags().StringVar(&filter.Mode, "mode", "train", "train or eval")
+	cmd.Flags().IntVar(&step, "step", 0, "only those of step `N`")
+	cmd.Flags().Float64Var(&low, "min-reward", 0, "only those with a reward of at least `X`")
+	cmd.Flags().Float64Var(&high, "max-reward", 0, "only those with a reward of at most `X`")
+	return cmd
+}
+
+func ifGiven[T any](cmd *cobra.Command, flag string, value T) *T {
+	if !cmd.Flags().Changed(flag) {
+		return nil
+	}
+	return &value
+}
+
+func describeRollouts(t *text, found []runs.Rollout) {
+	if len(found) == 0 {
+		t.linef("No rollouts match.")
+		return
+	}
+	t.row("ID", "STEP", "EXAMPLE", "TOKENS", "ENDED", "REWARD", "COMPONENTS")
+	for _, o := range found {
+		t.row(o.ID, strconv.Itoa(o.Step), fmt.Sprintf("%.12s", o.ExampleID), strconv.Itoa(o.Tokens),
+			o.TerminationReason, rewardOf(o), cmp.Or(o.Error, components(o)))
+	}
+}
+
+func rewardOf(o runs.Rollout) string {
+	if o.Reward == nil {
+		return "none"
+	}
+	return number(*o.Reward)
+}
+
+func components(o runs.Rollout) string {
+	var parts []string
+	for _, name := range slices.Sorted(maps.Keys(o.Rewards)) {
+		parts = append(parts, name+"="+number(o.Rewards[name]))
+	}
+	return strings.Join(parts, " ")
+}
+
+func (a *app) rolloutCommand() *cobra.Command {
+	return a.runCommand("rollout RUN ID", "Show a rollout's transcript, rewards and row", func(_ context.Context, run *runs.Run, args []string) error {
+		o, err := run.Rollout(args[0])
+		if err != nil {
+			return err
+		}
+		return a.print(o, func(t *text) { describeRollout(t, o) })
+	})
+}
+
+func describeRollout(t *text, o runs.Rollout) {
+	t.row("rollout", o.ID)
+	t.row("example", o.ExampleID)
+	t.row("ended", fmt.Sprintf("%s, after %s", o.TerminationReason, plural(o.Tokens, "token")))
+	t.row("reward", fields(rewardOf(o), components(o)))
+	if o.Error != "" {
+		t.linef("\nerror: %s", o.Error)
+	}
+	// Contents are indented, so that a reply cannot pass for the heading of another turn.
+	for _, m := range o.Messages {
+		t.linef("\n%s:\n  %s", m.Role, strings.ReplaceAll(m.Content, "\n", "\n  "))
+		for _, call := range m.ToolCalls {
+			t.linef("  calls %s(%s)", call.Function.Name, call.Function.Arguments)
+		}
+	}
+	t.linef("\nrow:\n  %s", o.Row)
+}
+
+func (a *app) logsCommand() *cobra.Command {
+	return a.runCommand("logs RUN", "Show a run's log", func(_ context.Context, run *runs.Run, _ []string) error {
+		lines, err := run.Logs()
+		if err != nil {
+			return err
+		}
+		return a.print(lines, func(t *text) {
+			for _, line := range lines {
+				t.linef("%s  %s", line.Time.Local().Format(time.DateTime), line.Message)
+			}
+		})
+	})
+}

@@ -1,0 +1,10 @@
+// Hone trains LoRA adapters for language models by GRPO or SFT.
+package main
+
+import (
+	"os"
+
+	"hone/cli"
+)
+
+func main() { os.Exit(cli.Main(os.Args[1:])) }
