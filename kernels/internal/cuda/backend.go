@@ -12,8 +12,6 @@ import (
 )
 
 type backend struct {
-	unimplemented
-
 	info ops.Info
 	// act is the type of activations.
 	act ops.Type
@@ -26,8 +24,6 @@ type backend struct {
 	reserved reservation
 	pass     pass
 }
-
-type unimplemented struct{ ops.Backend }
 
 func (b *backend) Info() ops.Info { return b.info }
 

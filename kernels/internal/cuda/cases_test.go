@@ -1,6 +1,7 @@
 package cuda
 
 import (
+	"errors"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -29,22 +30,35 @@ func openEmulated(t testing.TB, precision ops.Type, seed int) *backend {
 func runCases(t *testing.T, size check.Size) (all bool) {
 	cases, ran := check.Cases(size), 0
 	for _, precision := range precisions {
+		var devices []*backend
 		for _, c := range cases {
-			t.Run(precision.String()+"/"+c.Name, func(t *testing.T) {
+			if devices == nil {
+				devices = []*backend{openEmulated(t, precision, 1), openEmulated(t, precision, 2)}
+			}
+			passed := t.Run(precision.String()+"/"+c.Name, func(t *testing.T) {
 				ran++
-				first := check.Run(openEmulated(t, precision, 1), precision, c)
+				first := check.Run(devices[0], precision, c)
 				require.NoError(t, first.Err)
-				second := check.Run(openEmulated(t, precision, 2), precision, c)
+				second := check.Run(devices[1], precision, c)
 				require.NoError(t, second.Err, "in the second order of threads")
 				require.Equal(t, first.Digest, second.Digest, "the result depends on the order of threads")
 			})
+			if !passed { // a fault spoils the context until its last user closes it
+				require.NoError(t, errors.Join(devices[0].Close(), devices[1].Close()))
+				devices = nil
+			}
+		}
+		for _, b := range devices {
+			require.NoError(t, b.Close())
 		}
 	}
 	return ran == len(precisions)*len(cases)
 }
 
 func checkWrappers(t *testing.T) {
-	results := CheckWrappers(openEmulated(t, ops.BF16, 1))
+	b := openEmulated(t, ops.BF16, 1)
+	results := CheckWrappers(b)
+	require.NoError(t, b.Close())
 	require.Len(t, results, len(probes))
 	for _, result := range results {
 		assert.NoError(t, result.Err, result.Name)
