@@ -1,10 +1,8 @@
 package cpu
 
 import (
-	"cmp"
 	"iter"
 	"math"
-	"slices"
 	"sort"
 
 	"hone/kernels/internal/ops"
@@ -66,48 +64,65 @@ func (w *worker) gather(q queries, m matrix, scale float32) matrix {
 
 func taskTokens(s ops.AttentionShape) int { return max(1, taskQueries/(s.Heads/s.KVHeads)) }
 
-// eachQueries shares out the queries of the pass, the last and so the slowest first.
-func (b *backend) eachQueries(s ops.AttentionShape, run func(w *worker, q queries)) {
+// listQueries cuts the pass into tasks, for the first key-value head.
+func (b *backend) listQueries(s ops.AttentionShape) []queries {
 	b.queries = b.queries[:0]
-	for i := range slices.Backward(b.pass.Segments) {
+	for i := range b.pass.Segments {
 		segment := &b.pass.Segments[i]
 		pieces := ceilDiv(segment.Len, taskTokens(s))
-		for piece := pieces - 1; piece >= 0; piece-- {
+		for piece := range pieces {
 			from, to := share(segment.Len, pieces, piece)
 			b.queries = append(b.queries, queries{segment, from, to - from, 0, s.Heads / s.KVHeads, s.Dim})
 		}
 	}
-	b.each(len(b.queries)*s.KVHeads, func(w *worker, i int) {
-		q := b.queries[i/s.KVHeads]
-		q.kvHead = i % s.KVHeads
+	return b.queries
+}
+
+// eachQueries shares out the queries of the key-value heads from firstHead on, the last and so the slowest first.
+func (b *backend) eachQueries(s ops.AttentionShape, firstHead int, run func(w *worker, q queries)) {
+	all, heads := b.listQueries(s), s.KVHeads-firstHead
+	b.each(len(all)*heads, func(w *worker, i int) {
+		q := all[len(all)-1-i/heads]
+		q.kvHead = firstHead + i%heads
 		run(w, q)
 	})
 }
 
-// runs yields the rows of a pool that hold positions from first to end, each run with its distance from first.
-func runs(pool matrix, spans []ops.Span, first, end int) iter.Seq2[int, matrix] {
-	return func(yield func(int, matrix) bool) {
+// runs yields the parts of spans that hold the positions from first to end, each with its distance from first.
+func runs(spans []ops.Span, first, end int) iter.Seq2[int, ops.Span] {
+	return func(yield func(int, ops.Span) bool) {
 		i := sort.Search(len(spans), func(i int) bool { return spans[i].Position+spans[i].Len > first })
 		for at := first; at < end; i++ {
-			row, n := spans[i].Row+at-spans[i].Position, min(spans[i].Position+spans[i].Len, end)-at
-			if !yield(at-first, pool.rowRange(row, row+n)) {
+			s := spans[i]
+			run := ops.Span{Row: s.Row + at - s.Position, Len: min(s.Position+s.Len, end) - at, Position: at}
+			if !yield(at-first, run) {
 				return
 			}
-			at += n
+			at += run.Len
 		}
 	}
 }
 
-func (w *worker) transposeRuns(dst, pool matrix, spans []ops.Span, first, end int) {
-	for at, run := range runs(pool, spans, first, end) {
-		w.transposeTo(dst.colRange(at, dst.cols), run)
+func (m matrix) span(s ops.Span) matrix { return m.rowRange(s.Row, s.Row+s.Len) }
+
+// fetchKeys transposes keys, while it prefetches their values and the keys that
+// follow. A head's rows lie too far apart for the processor to see them coming.
+func (w *worker) fetchKeys(keysT, keys, values matrix, spans []ops.Span, first, end int) {
+	const band = 8
+	for at, run := range runs(spans, first, end) {
+		for row := run.Row; row < run.Row+run.Len; row += band {
+			last := min(row+band, run.Row+run.Len)
+			keys.rowRange(last, min(last+band, run.Row+run.Len)).prefetch()
+			values.rowRange(row, last).prefetch()
+			w.transposeTo(keysT.colRange(at+row-run.Row, keysT.cols), keys.rowRange(row, last))
+		}
 	}
 }
 
 // weigh adds to out the rows of a pool from position first on, weighted by the columns of weights.
 func (w *worker) weigh(out, weights, pool matrix, spans []ops.Span, first int) {
-	for at, run := range runs(pool, spans, first, first+weights.cols) {
-		w.product(out, weights.colRange(at, at+run.rows), run, 1)
+	for at, run := range runs(spans, first, first+weights.cols) {
+		w.product(out, weights.colRange(at, at+run.Len), pool.span(run), 1)
 	}
 }
 
@@ -136,14 +151,14 @@ func (b *backend) Attention(op ops.Attention) {
 	s := op.Shape
 	allQ, allOut, logSum := matrixOf(op.Q, s.QWidth()), matrixOf(op.Out, s.QWidth()), matrixOf(op.LogSum, s.Heads)
 	keys, values := matrixOf(op.Keys, s.KVWidth()), matrixOf(op.Values, s.KVWidth())
-	b.eachQueries(s, func(w *worker, q queries) {
+	b.eachQueries(s, 0, func(w *worker, q queries) {
 		n, spans := q.len(), q.segment.Spans
 		scaled, out, peaks, sums := w.gather(q, allQ, q.scale()), w.matrix(n, s.Dim), w.take(n), w.take(n)
 		keysT, room := w.matrix(s.Dim, chunkStride), w.matrix(bandQueries, chunkStride)
 		clear(out.data)
 		for first := 0; first < q.sees(n-1); first += chunkKeys {
 			end := min(first+chunkKeys, q.sees(n-1))
-			w.transposeRuns(keysT, q.head(keys), spans, first, end)
+			w.fetchKeys(keysT, q.head(keys), q.head(values), spans, first, end)
 			for band := range q.bands(first, end) {
 				scores := w.score(room, scaled, keysT, band)
 				for i := band.top; i < band.bottom; i++ {
@@ -167,120 +182,6 @@ func (b *backend) Attention(op ops.Attention) {
 			w.scale(q.in(allOut, i), out.row(i), 1/sums[i])
 			if row, head := q.place(i); logSum.rows > 0 {
 				logSum.row(row)[head] = peaks[i] + float32(math.Log(float64(sums[i])))
-			}
-		}
-	})
-}
-
-// attentionGrad is what both halves of the backward need to know about some queries.
-type attentionGrad struct {
-	queries
-	scaled, dOut   matrix
-	logSums, means []float32
-	p, dp          matrix // room for a band
-}
-
-func (w *worker) newAttentionGrad(op *ops.AttentionBackward, q queries) attentionGrad {
-	width := op.Shape.QWidth()
-	g := attentionGrad{
-		q, w.gather(q, matrixOf(op.Q, width), q.scale()), w.gather(q, matrixOf(op.DOut, width), 1),
-		w.take(q.len()), w.take(q.len()), w.matrix(bandQueries, chunkStride), w.matrix(bandQueries, chunkStride),
-	}
-	out, logSum := matrixOf(op.Out, width), matrixOf(op.LogSum, op.Shape.Heads)
-	for i := range q.len() {
-		row, head := q.place(i)
-		g.logSums[i], g.means[i] = logSum.row(row)[head], w.dot(g.dOut.row(i), out.part(row, head, q.dim))
-	}
-	return g
-}
-
-// scoreBackward returns a band's probabilities, and the gradient of its scores, for the keys from first on.
-func (w *worker) scoreBackward(g *attentionGrad, keysT, valuesT matrix, first int, band tile) (p, dScores matrix) {
-	p, dScores = w.score(g.p, g.scaled, keysT, band), w.score(g.dp, g.dOut, valuesT, band)
-	for r := range p.rows {
-		i := band.top + r
-		seen := min(g.sees(i)-first, p.cols)
-		w.softmaxBackward(p.row(r)[:seen], dScores.row(r), g.logSums[i], g.means[i])
-		clear(p.row(r)[seen:])
-		clear(dScores.row(r)[seen:])
-	}
-	return p, dScores
-}
-
-// AttentionBackward computes the scores twice, so that each gradient has one owner and a fixed order of sums.
-func (b *backend) AttentionBackward(op ops.AttentionBackward) {
-	b.queryGradients(&op)
-	b.keyGradients(&op)
-}
-
-func (b *backend) queryGradients(op *ops.AttentionBackward) {
-	s := op.Shape
-	keys, values, allDQ := matrixOf(op.Keys, s.KVWidth()), matrixOf(op.Values, s.KVWidth()), matrixOf(op.DQ, s.QWidth())
-	b.eachQueries(s, func(w *worker, q queries) {
-		n, spans := q.len(), q.segment.Spans
-		g, dq := w.newAttentionGrad(op, q), w.matrix(n, s.Dim)
-		keysT, valuesT := w.matrix(s.Dim, chunkStride), w.matrix(s.Dim, chunkStride)
-		clear(dq.data)
-		for first := 0; first < q.sees(n-1); first += chunkKeys {
-			end := min(first+chunkKeys, q.sees(n-1))
-			w.transposeRuns(keysT, q.head(keys), spans, first, end)
-			w.transposeRuns(valuesT, q.head(values), spans, first, end)
-			for band := range q.bands(first, end) {
-				_, dScores := w.scoreBackward(&g, keysT, valuesT, first, band)
-				w.weigh(band.rowsOf(dq), dScores, q.head(keys), spans, first)
-			}
-		}
-		for i := range n {
-			w.scale(q.in(allDQ, i), dq.row(i), q.scale())
-		}
-	})
-}
-
-// sighting says that a segment attends to a span.
-type sighting struct {
-	ops.Span
-	segment *ops.Segment
-}
-
-// sortSightings lists those of the pass by span, and within a span in the order of the segments.
-func (b *backend) sortSightings() {
-	for i := range b.pass.Segments {
-		for _, span := range b.pass.Segments[i].Spans {
-			b.sightings = append(b.sightings, sighting{span, &b.pass.Segments[i]})
-		}
-	}
-	slices.SortFunc(b.sightings, func(x, y sighting) int { return cmp.Or(x.Row-y.Row, x.segment.Start-y.segment.Start) })
-}
-
-func (b *backend) keyGradients(op *ops.AttentionBackward) {
-	if len(b.sightings) == 0 {
-		b.sortSightings()
-	}
-	s := op.Shape
-	b.each(len(b.sightings)*s.KVHeads, func(w *worker, task int) {
-		i, q := task/s.KVHeads, queries{kvHead: task % s.KVHeads, group: s.Heads / s.KVHeads, dim: s.Dim}
-		span := b.sightings[i].Span
-		if i > 0 && b.sightings[i-1].Row == span.Row {
-			return // a span's first sighting does the work of all
-		}
-		of := func(pool ops.Buffer) matrix {
-			return q.head(matrixOf(pool, s.KVWidth())).rowRange(span.Row, span.Row+span.Len)
-		}
-		dKeys, dValues := of(op.DKeys), of(op.DValues)
-		keysT, valuesT := w.matrix(s.Dim, ops.MaxSpan), w.matrix(s.Dim, ops.MaxSpan)
-		w.transposeTo(keysT, of(op.Keys))
-		w.transposeTo(valuesT, of(op.Values))
-		for used := w.used; i < len(b.sightings) && b.sightings[i].Row == span.Row; i++ {
-			q.segment, span = b.sightings[i].segment, b.sightings[i].Span
-			for q.first = max(0, span.Position-q.segment.Position); q.first < q.segment.Len; q.first += q.tokens {
-				q.tokens = min(taskTokens(s), q.segment.Len-q.first)
-				g := w.newAttentionGrad(op, q)
-				for band := range q.bands(span.Position, span.Position+span.Len) {
-					p, dScores := w.scoreBackward(&g, keysT, valuesT, span.Position, band)
-					w.productT(dValues.rowRange(0, p.cols), p, band.rowsOf(g.dOut), 1)
-					w.productT(dKeys.rowRange(0, p.cols), dScores, band.rowsOf(g.scaled), 1)
-				}
-				w.release(used)
 			}
 		}
 	})

@@ -45,7 +45,7 @@ func names(levels []level) []string {
 
 type backend struct {
 	*pool
-	detail  string
+	info    ops.Info
 	level   string
 	blocks  map[*ops.Block]struct{}
 	scratch ops.Buffer
@@ -76,8 +76,14 @@ func open(o Options, candidates []level) (ops.Backend, error) {
 	}
 	threads := cmp.Or(o.Threads, runtime.GOMAXPROCS(0))
 	return &backend{
-		pool:   newPool(threads, &chosen.primitives),
-		detail: fmt.Sprintf("%s, %s, threads: %d%s", processorName(), chosen.name, threads, notes),
+		pool: newPool(threads, &chosen.primitives),
+		info: ops.Info{
+			Name:    "cpu",
+			Detail:  fmt.Sprintf("%s, %s, threads: %d%s", processorName(), chosen.name, threads, notes),
+			Kernels: runtime.GOARCH + " " + chosen.name,
+			Act:     ops.F32,
+			Host:    true,
+		},
 		level:  chosen.name,
 		blocks: map[*ops.Block]struct{}{},
 	}, nil
@@ -108,9 +114,7 @@ func choose(candidates []level, name string, precision ops.Type) (chosen level, 
 	return level{}, "", fmt.Errorf("cpu: %w", err)
 }
 
-func (b *backend) Info() ops.Info {
-	return ops.Info{Name: "cpu", Detail: b.detail, Kernels: b.level, Act: ops.F32, Host: true}
-}
+func (b *backend) Info() ops.Info { return b.info }
 
 func (b *backend) Close() error {
 	b.stop()
@@ -146,20 +150,10 @@ func (b *backend) Zero(buffer ops.Buffer) {
 	b.ranges(len(data), 1<<20, func(_ *worker, from, to int) { clear(data[from:to]) })
 }
 
+// SetPass empties the tables about the pass. The first operation to need one fills it.
 func (b *backend) SetPass(p *ops.Pass) {
 	b.pass, b.levels = p, p.Levels()
-	b.positions, b.poolRows = resized(b.positions, len(p.IDs)), resized(b.poolRows, len(p.IDs))
-	b.angles.freqs = b.angles.freqs[:0]
-	b.sightings = b.sightings[:0]
-	b.positions = b.positions[:0]
-}
-
-// place fills in the rows' positions, which only passes with attention have the spans for.
-func (b *backend) place() {
-	if len(b.positions) == 0 {
-		b.positions = b.positions[:len(b.poolRows)]
-		b.pass.Place(b.positions, b.poolRows)
-	}
+	b.angles.freqs, b.sightings = b.angles.freqs[:0], b.sightings[:0]
 }
 
 func resized[T any](s []T, n int) []T { return slices.Grow(s[:0], n)[:n] }

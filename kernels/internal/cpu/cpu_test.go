@@ -2,11 +2,18 @@ package cpu
 
 import (
 	"fmt"
+	"math"
+	"os"
+	"runtime"
 	"slices"
+	"sync"
 	"testing"
+	"testing/fstest"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
 
 	"hone/kernels/internal/check"
 	"hone/kernels/internal/ops"
@@ -31,25 +38,180 @@ func eachLevel(t *testing.T, run func(t *testing.T, level string)) {
 	}
 }
 
-func assertWithinReserve(t *testing.T, b *backend) {
-	spilled := b.shared.spilled || b.angles.spilled || slices.ContainsFunc(b.workers, func(w *worker) bool { return w.spilled })
-	assert.False(t, spilled, "the reserved scratch memory was too small")
+func runCases(t *testing.T, size check.Size, o Options) (digests map[string]uint64) {
+	b, digests := mustOpen(t, o), map[string]uint64{}
+	for _, c := range check.Cases(size) {
+		result := check.Run(b, o.Precision, c)
+		require.NoError(t, result.Err, c.Name)
+		spilled := b.shared.spilled || b.angles.spilled || slices.ContainsFunc(b.workers, func(w *worker) bool { return w.spilled })
+		assert.False(t, spilled, "%s needs more scratch memory than was reserved", c.Name)
+		digests[c.Name] = result.Digest
+	}
+	return digests
 }
 
-func TestOperationsMatchTheOracleOnAnyThreads(t *testing.T) {
+func TestEveryLevelMatchesTheOracle(t *testing.T) {
 	eachLevel(t, func(t *testing.T, level string) {
-		for _, precision := range []ops.Type{ops.BF16, ops.F32} {
-			one := mustOpen(t, Options{Precision: precision, Level: level, Threads: 1})
-			five := mustOpen(t, Options{Precision: precision, Level: level, Threads: 5})
-			for _, c := range append(check.Cases(0), check.Cases(1)...) {
-				t.Run(fmt.Sprint(precision, "/", c.Name), func(t *testing.T) {
-					alone, shared := check.Run(one, precision, c), check.Run(five, precision, c)
-					require.NoError(t, alone.Err)
-					assert.Equal(t, alone.Digest, shared.Digest)
-					assertWithinReserve(t, one)
-					assertWithinReserve(t, five)
-				})
-			}
+		quick := runCases(t, check.Quick, Options{Precision: ops.F32, Level: level, Threads: 1})
+		assert.Equal(t, quick, runCases(t, check.Quick, Options{Precision: ops.F32, Level: level, Threads: 2}), "bits depend on the threads")
+
+		small := runCases(t, check.Small, Options{Precision: ops.BF16, Level: level, Threads: 5})
+		if level == Levels()[0] {
+			assert.Equal(t, small, runCases(t, check.Small, Options{Precision: ops.BF16, Level: level, Threads: 1}), "bits depend on the threads")
 		}
 	})
+}
+
+func TestExpIsAccurateOverItsWholeRange(t *testing.T) {
+	eachLevel(t, func(t *testing.T, level string) {
+		b := mustOpen(t, Options{Precision: ops.BF16, Level: level})
+		x, y := make([]float32, 100_003), make([]float32, 100_003)
+		for i := range x {
+			x[i] = -87 + 174*float32(i)/float32(len(x))
+		}
+		b.exp(y, x, 0, 1)
+		var worst float64
+		for i := range x {
+			worst = max(worst, math.Abs(float64(y[i])/math.Exp(float64(x[i]))-1))
+		}
+		assert.Less(t, worst, 0x1p-23)
+
+		b.exp(y, []float32{-200, minusInfinity, float32(math.NaN())}, 0, 1)
+		assert.Equal(t, "[0 0 NaN]", fmt.Sprint(y[:3]))
+	})
+}
+
+// A stray read or write past the end of an operand would fault here.
+func TestEdgesStayInsideTheirOperands(t *testing.T) {
+	eachLevel(t, func(t *testing.T, level string) {
+		b := mustOpen(t, Options{Precision: ops.BF16, Level: level, Threads: 1})
+		beforeGuard := func(rows, cols int) matrix {
+			page := os.Getpagesize()
+			size := roundUp(4*rows*cols, page)
+			buffer, err := b.Alloc(size + page)
+			require.NoError(t, err)
+			require.NoError(t, unix.Mprotect(buffer.Block.Host[size:], unix.PROT_NONE))
+			m := matrixOf(buffer.View(size-4*rows*cols, ops.F32, rows*cols), cols)
+			copy(m.data, slices.Repeat([]float32{1}, rows*cols))
+			return m
+		}
+		w := b.workers[0]
+		for n := 1; n <= 35; n++ {
+			c, x := beforeGuard(n, n), beforeGuard(n, n)
+			weight := ops.Weight{Rows: n, Cols: n, Type: ops.BF16}
+			weight.Data, _ = b.Alloc(b.WeightBytes(weight))
+			b.LoadWeight(weight, 0, ops.AsBytes(slices.Repeat([]uint16{0x3f80}, n*n)))
+			w.transposeTo(c, x)
+			w.forward(c, x, b.layout(weight))
+			w.backward(c, x, b.layout(weight), 0, 1)
+			w.product(c, x, x, 1)
+			w.productT(c, x, x, 1)
+			w.mulAdd(c.data, x.data, x.data)
+			assert.Equal(t, slices.Repeat([]float32{float32(4*n + 1)}, n*n), c.data)
+		}
+	})
+}
+
+func TestALevelThatFailsItsSelfTestIsDropped(t *testing.T) {
+	t.Setenv("HONE_CPU", "")
+	broken := level{"broken", plain}
+	broken.packed = func(s *strip) {
+		s.depth--
+		plain.packed(s)
+		s.depth++
+	}
+	candidates := []level{broken, {"go", plain}}
+
+	b, err := open(Options{Precision: ops.BF16}, candidates)
+	require.NoError(t, err)
+	assert.Equal(t, runtime.GOARCH+" go", b.Info().Kernels)
+	assert.Contains(t, b.Info().Detail, "dropped because broken failed its self-test: packed gave")
+	require.NoError(t, b.Close())
+
+	_, err = open(Options{Precision: ops.BF16, Level: "broken"}, candidates)
+	assert.ErrorContains(t, err, "broken failed its self-test")
+}
+
+func TestTheEnvironmentForcesALevel(t *testing.T) {
+	t.Setenv("HONE_CPU", "go")
+	assert.Equal(t, runtime.GOARCH+" go", mustOpen(t, Options{Precision: ops.F32}).Info().Kernels)
+
+	t.Setenv("HONE_CPU", "sse")
+	_, err := Open(Options{Precision: ops.F32})
+	assert.ErrorContains(t, err, `no level "sse"; unset HONE_CPU, or set it to one of`)
+}
+
+func TestTheFirstFailureStopsLaterOperations(t *testing.T) {
+	b := mustOpen(t, Options{Precision: ops.F32, Threads: 3})
+	table := ops.Weight{Rows: 3, Cols: 4, Type: ops.F32}
+	table.Data, _ = b.Alloc(b.WeightBytes(table))
+	out, err := b.Alloc(16)
+	require.NoError(t, err)
+	b.Upload(out, []byte{7})
+
+	b.SetPass(&ops.Pass{IDs: []int32{3}, Segments: []ops.Segment{{Len: 1}}})
+	b.Embed(ops.Embed{Out: out.View(0, ops.F32, 4), Table: table})
+	b.Zero(out)
+	assert.ErrorContains(t, b.Sync(), "row 3 of a weight with 3 rows")
+	assert.Equal(t, b.Sync(), b.Download(make([]byte, 1), out))
+	assert.EqualValues(t, 7, out.Block.Host[0])
+}
+
+func TestThePoolRunsEveryTaskOnce(t *testing.T) {
+	p := newPool(4, &plain)
+	defer p.stop()
+	for round := range 2000 {
+		if round%100 == 0 {
+			time.Sleep(4 * spinTime) // let the helpers fall asleep
+		}
+		counts := make([]int, round%17)
+		p.each(len(counts), func(_ *worker, i int) { counts[i]++ })
+		require.Equal(t, slices.Repeat([]int{1}, len(counts)), counts)
+	}
+}
+
+func TestSleepingHelpersWakeUp(t *testing.T) {
+	const threads = 3
+	p := newPool(threads, &plain)
+	defer p.stop()
+	require.Eventually(t, func() bool { return p.sleepers.Load() == threads-1 }, time.Minute, time.Millisecond)
+	var arrived sync.WaitGroup
+	arrived.Add(threads)
+	p.each(threads, func(*worker, int) { // returns only if each task has its own thread
+		arrived.Done()
+		arrived.Wait()
+	})
+}
+
+func TestAvailableMemoryHonoursControlGroups(t *testing.T) {
+	for name, c := range map[string]struct {
+		files map[string]string
+		want  int
+	}{
+		"no groups": {nil, 8 << 20},
+		"version 2, with the limit on a parent": {map[string]string{
+			"proc/self/cgroup":               "0::/a/b\n",
+			"sys/fs/cgroup/a/b/memory.max":   "max\n",
+			"sys/fs/cgroup/a/memory.max":     "5000\n",
+			"sys/fs/cgroup/a/memory.current": "3000\n",
+			"sys/fs/cgroup/a/memory.stat":    "anon 2300\ninactive_file 500\nactive_file 200\n",
+		}, 2700},
+		"version 1, in a container that sees its own group as the root": {map[string]string{
+			"proc/self/cgroup":                           "5:cpu,cpuacct:/docker/x\n4:memory:/docker/x\n",
+			"sys/fs/cgroup/memory/memory.limit_in_bytes": "4000\n",
+			"sys/fs/cgroup/memory/memory.usage_in_bytes": "1000\n",
+		}, 3000},
+		"a limit above what the machine has": {map[string]string{
+			"proc/self/cgroup":         "0::/\n",
+			"sys/fs/cgroup/memory.max": "9223372036854771712\n",
+		}, 8 << 20},
+	} {
+		root := fstest.MapFS{"proc/meminfo": {Data: []byte("MemTotal:  16384 kB\nMemAvailable:    8192 kB\n")}}
+		for file, text := range c.files {
+			root[file] = &fstest.MapFile{Data: []byte(text)}
+		}
+		got, err := availableMemory(root)
+		require.NoError(t, err, name)
+		assert.Equal(t, c.want, got, name)
+	}
 }

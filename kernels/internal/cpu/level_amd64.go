@@ -29,5 +29,10 @@ func flushDenormals() (mode uint32)
 
 func restoreDenormals(mode uint32)
 
+// prefetch asks for at least one row of memory. The stride and the width are in bytes.
+//
+//go:noescape
+func prefetch(first *float32, rows, stride, width int)
+
 // pause tells the processor that this thread is spinning.
 func pause()

@@ -17,6 +17,25 @@ TEXT ·restoreDenormals(SB), NOSPLIT, $0-4
 	LDMXCSR mode+0(FP)
 	RET
 
+// func prefetch(first *float32, rows, stride, width int)
+TEXT ·prefetch(SB), NOSPLIT, $0-32
+	MOVQ first+0(FP), SI
+	MOVQ rows+8(FP), CX
+	MOVQ width+24(FP), DX
+
+row:
+	XORQ AX, AX
+
+line:
+	PREFETCHT0 (SI)(AX*1)
+	ADDQ $64, AX
+	CMPQ AX, DX
+	JLT line
+	ADDQ stride+16(FP), SI
+	DECQ CX
+	JNE row
+	RET
+
 // func pause()
 TEXT ·pause(SB), NOSPLIT, $0-0
 	PAUSE

@@ -38,6 +38,13 @@ func (m matrix) colRange(from, to int) matrix {
 
 func (m matrix) at(row, col int) unsafe.Pointer { return unsafe.Pointer(&m.data[row*m.stride+col]) }
 
+// prefetch starts to bring m into the cache.
+func (m matrix) prefetch() {
+	if m.rows > 0 {
+		prefetch(&m.data[0], m.rows, 4*m.stride, 4*m.cols)
+	}
+}
+
 // product computes c = beta c + a b.
 func (w *worker) product(c, a, b matrix, beta float32) {
 	if a.rows != c.rows || a.cols != b.rows || b.cols != c.cols {

@@ -1,6 +1,7 @@
 package cpu
 
 import (
+	"errors"
 	"fmt"
 	"runtime"
 	"sync"
@@ -51,7 +52,7 @@ func newPool(threads int, level *primitives) *pool {
 		}
 	}
 	p.stop = sync.OnceFunc(func() {
-		p.fail(fmt.Errorf("cpu: the back end is closed"))
+		p.fail(errors.New("cpu: the back end is closed"))
 		close(p.wake)
 		p.helpers.Wait()
 	})

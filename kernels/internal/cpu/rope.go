@@ -14,12 +14,14 @@ type angles struct {
 	freqs []float32 // that the table was made from; empty in a new pass
 }
 
-func (b *backend) anglesFor(freqs []float32) matrix {
-	b.place()
+// place fills in the rows' positions and pool rows, once in a pass, and returns their angles.
+func (b *backend) place(freqs []float32) matrix {
 	a, r := &b.angles, len(freqs)
 	if r > 0 && slices.Equal(a.freqs, freqs) {
 		return a.table
 	}
+	b.positions, b.poolRows = resized(b.positions, len(b.pass.IDs)), resized(b.poolRows, len(b.pass.IDs))
+	b.pass.Place(b.positions, b.poolRows)
 	a.release(0)
 	a.freqs, a.table = append(a.freqs[:0], freqs...), a.matrix(len(b.positions), 2*r)
 	b.eachRow(a.table.rows, 32*r+1, func(_ *worker, i int) {
@@ -39,7 +41,7 @@ func (p *primitives) turn(head, angles []float32, sign float32) {
 }
 
 func (b *backend) RopeStore(op ops.RopeStore) {
-	s, angles := op.Shape, b.anglesFor(floats(op.Rope.Freqs))
+	s, angles := op.Shape, b.place(floats(op.Rope.Freqs))
 	q, proj := matrixOf(op.Q, s.QWidth()), matrixOf(op.Proj, s.ProjWidth())
 	keys, values := matrixOf(op.Keys, s.KVWidth()), matrixOf(op.Values, s.KVWidth())
 	qNorm, kNorm := floats(op.Rope.QNorm), floats(op.Rope.KNorm)
@@ -64,7 +66,7 @@ func (b *backend) RopeStore(op ops.RopeStore) {
 }
 
 func (b *backend) RopeStoreBackward(op ops.RopeStoreBackward) {
-	s, angles := op.Shape, b.anglesFor(floats(op.Rope.Freqs))
+	s, angles := op.Shape, b.place(floats(op.Rope.Freqs))
 	dq, proj, dProj := matrixOf(op.DQ, s.QWidth()), matrixOf(op.Proj, s.ProjWidth()), matrixOf(op.DProj, s.ProjWidth())
 	dKeys, dValues := matrixOf(op.DKeys, s.KVWidth()), matrixOf(op.DValues, s.KVWidth())
 	qNorm, kNorm := floats(op.Rope.QNorm), floats(op.Rope.KNorm)

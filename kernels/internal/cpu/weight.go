@@ -167,7 +167,7 @@ func (w *worker) flipBlock(dst block, m weight, left, right int) {
 			if m.size == 4 {
 				w.transposeTo(newMatrix(cast[float32](to), m.panel), newMatrix(cast[float32](from), m.panel))
 			} else {
-				w.flip(&to[0], &from[0], &m.data[m.square(min(row+m.panel, m.rows-1), col)])
+				w.flip(&to[0], &from[0], &m.data[m.square(min(row+2*m.panel, m.rows-1), col)])
 			}
 		}
 	}
