@@ -2,9 +2,11 @@ package cli
 
 import (
 	"runtime"
+	"strings"
 
 	"github.com/spf13/cobra"
 
+	"hone/internal/usage"
 	"hone/rl"
 )
 
@@ -30,6 +32,9 @@ func (a *app) checkCommand() *cobra.Command {
 			"files or network, goes on after a failure, and prints a report to paste into a bug report.",
 		Args: arguments(),
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			if kind, _, _ := strings.Cut(o.Device, ":"); o.Device != "auto" && o.Device != "cpu" && kind != "cuda" {
+				return usage.Errorf("--device must be auto, cpu, cuda or cuda:N, not %q", o.Device)
+			}
 			report := checkReport{Version: version(), Platform: runtime.GOOS + "/" + runtime.GOARCH, Checks: []checkResult{}}
 			// The lines come as they happen: they are the report, or with --json its progress.
 			lines := &console{out: a.stdout}

@@ -22,6 +22,7 @@ func TestBadUsageExitsWithTwoAndLeavesNoRun(t *testing.T) {
 	for args, want := range map[string]string{
 		"trian":                      "did you mean train?",
 		"runs":                       "needs a command",
+		"check --device=tpu":         "--device must be",
 		"runs lst":                   "did you mean list?",
 		"train":                      "CONFIG is missing",
 		"train config.toml extra":    `unexpected argument "extra"`,

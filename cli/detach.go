@@ -101,7 +101,7 @@ func (a *app) leaveParent(run *runs.Run, resumed bool) {
 // handOver moves the worker's notes, and the trace of a crash, to a file in the run, and lets the parent go.
 func (a *app) handOver(result *outcome, cause error) {
 	file, err := os.OpenFile(filepath.Join(result.Dir, workerLog), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
-	var notes io.Writer = io.Discard
+	notes := io.Discard
 	if err == nil {
 		notes, err = file, debug.SetCrashOutput(file, debug.CrashOptions{})
 	}

@@ -104,10 +104,18 @@ func TestSignalSavesFirst(t *testing.T) {
 
 func TestSecondSignalExitsAtOnce(t *testing.T) {
 	u := newUser(t).withProject("sft")
-	// Opening a pipe that has no writer blocks the preflight beyond the reach of its context.
+	// Reading a pipe that stays empty blocks the preflight beyond the reach of its context.
 	require.NoError(t, os.Mkdir(filepath.Join(u.dir, "stuck"), 0o700))
-	require.NoError(t, syscall.Mkfifo(filepath.Join(u.dir, "stuck", "adapter_config.json"), 0o600))
+	fifo := filepath.Join(u.dir, "stuck", "adapter_config.json")
+	require.NoError(t, syscall.Mkfifo(fifo, 0o600))
 	p := u.startUntil("device:", "train", "config.toml", "--set", "adapter=stuck")
+	require.Eventually(t, func() bool {
+		writer, err := os.OpenFile(fifo, os.O_WRONLY|syscall.O_NONBLOCK, 0) // fails until hone is reading
+		if err == nil {
+			t.Cleanup(func() { _ = writer.Close() })
+		}
+		return err == nil
+	}, patience, 10*time.Millisecond)
 	p.signal(syscall.SIGINT)
 	time.Sleep(5 * echoTime)
 	p.signal(syscall.SIGINT)
