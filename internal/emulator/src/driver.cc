@@ -361,10 +361,6 @@ int cuModuleUnload(Functions* module) {
   });
 }
 
-int cuFuncGetAttribute(int* value, int attribute, Function* f) {
-  return api(in_context, [&] { return attribute == 1 ? give(value, f->static_shared) : Status{invalid_value, "that attribute is not emulated"}; });
-}
-
 int cuFuncSetAttribute(Function* f, int attribute, int value) {
   return api(in_context, [&]() -> Status {
     if (attribute != 8) return {invalid_value, "that attribute is not emulated"};

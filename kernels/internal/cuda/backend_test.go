@@ -54,18 +54,19 @@ func TestMisuseSurfacesAtSync(t *testing.T) {
 	total := kernel{name: "sum_squares_total", grid: grid{1}}
 	shaped := func(g grid, threads, shared int) kernel { return kernel{total.name, g, threads, shared} }
 	for says, misuse := range map[string]func(b *backend, x ops.Buffer){
-		"no kernel absent":              func(b *backend, _ ops.Buffer) { b.launch(kernel{name: "absent"}) },
-		"2 arguments for 3":             func(b *backend, x ops.Buffer) { b.launch(total, x, x) },
-		"argument 1 is a int":           func(b *backend, x ops.Buffer) { b.launch(total, x, 1, 1) },
-		"argument 2 is a float32":       func(b *backend, x ops.Buffer) { b.launch(total, x, x, float32(1)) },
-		"cannot take a float64":         func(b *backend, x ops.Buffer) { b.launch(total, x, x, 1.0) },
-		"does not fit 32 bits":          func(b *backend, x ops.Buffer) { b.launch(total, x, x, 1<<31) },
-		"beyond CUDA's limits":          func(b *backend, x ops.Buffer) { b.launch(shaped(grid{1, 65536}, 0, 0), x, x, 1) },
-		"not whole warps":               func(b *backend, x ops.Buffer) { b.launch(shaped(grid{1}, 48, 0), x, x, 1) },
-		"128 static and 101376 dynamic": func(b *backend, x ops.Buffer) { b.launch(shaped(grid{1}, 0, maxShared), x, x, 1) },
-		"an upload of 65 bytes":         func(b *backend, x ops.Buffer) { b.Upload(x, make([]byte, 65)) },
-		"its tables has 5 values":       func(b *backend, _ ops.Buffer) { b.SetPass(passOfTokens(5)) },
-		"bytes of scratch memory":       func(b *backend, _ ops.Buffer) { b.scratch().take(ops.Byte, b.reserved.scratch.Len+1) },
+		"no kernel absent":        func(b *backend, _ ops.Buffer) { b.launch(kernel{name: "absent"}) },
+		"2 arguments for 3":       func(b *backend, x ops.Buffer) { b.launch(total, x, x) },
+		"argument 1 is a int":     func(b *backend, x ops.Buffer) { b.launch(total, x, 1, 1) },
+		"argument 2 is a float32": func(b *backend, x ops.Buffer) { b.launch(total, x, x, float32(1)) },
+		"cannot take a float64":   func(b *backend, x ops.Buffer) { b.launch(total, x, x, 1.0) },
+		"does not fit 32 bits":    func(b *backend, x ops.Buffer) { b.launch(total, x, x, 1<<31) },
+		"beyond CUDA's limits":    func(b *backend, x ops.Buffer) { b.launch(shaped(grid{1, 65536}, 0, 0), x, x, 1) },
+		"not whole warps":         func(b *backend, x ops.Buffer) { b.launch(shaped(grid{1}, 48, 0), x, x, 1) },
+		"shared memory exceed":    func(b *backend, x ops.Buffer) { b.launch(shaped(grid{1}, 0, maxShared+1), x, x, 1) },
+		"at most 99 KiB":          func(b *backend, x ops.Buffer) { b.launch(shaped(grid{1}, 0, maxShared), x, x, 1) },
+		"an upload of 65 bytes":   func(b *backend, x ops.Buffer) { b.Upload(x, make([]byte, 65)) },
+		"its tables has 5 values": func(b *backend, _ ops.Buffer) { b.SetPass(passOfTokens(5)) },
+		"bytes of scratch memory": func(b *backend, _ ops.Buffer) { b.scratch().take(ops.Byte, b.reserved.scratch.Len+1) },
 		"sum_squares, sum_squares_total": func(b *backend, x ops.Buffer) {
 			x.Len = 1 << 12 // far more than there is
 			b.SumSquares(ops.SumSquares{Out: x, X: x})

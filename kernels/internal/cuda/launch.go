@@ -73,8 +73,8 @@ func prepare(loaded loadedKernel, k kernel, args []any) (driver.Launch, error) {
 		return l, fmt.Errorf("a grid of %v blocks is beyond CUDA's limits", k.grid)
 	case l.Threads < 0 || l.Threads > loaded.entry.Threads || l.Threads%warpSize != 0:
 		return l, fmt.Errorf("a block of %d threads is not whole warps within its bounds of %d", l.Threads, loaded.entry.Threads)
-	case l.Shared < 0 || loaded.StaticShared+l.Shared > maxShared:
-		return l, fmt.Errorf("%d static and %d dynamic bytes of shared memory exceed %d", loaded.StaticShared, l.Shared, maxShared)
+	case l.Shared < 0 || l.Shared > maxShared: // the driver adds the static part
+		return l, fmt.Errorf("%d bytes of shared memory exceed %d", l.Shared, maxShared)
 	case len(args) != len(loaded.entry.Params):
 		return l, fmt.Errorf("%d arguments for %d parameters", len(args), len(loaded.entry.Params))
 	}

@@ -39,11 +39,15 @@ func Open(o Options) (ops.Backend, error) {
 	if o.Precision != ops.BF16 && o.Precision != ops.F32 {
 		return nil, fmt.Errorf("precision is %v; it must be bf16 or f32", o.Precision)
 	}
-	library, version, err := loadDriver()
+	library, err := loadDriver()
 	if err != nil {
 		return nil, err
 	}
-	device, err := findDevice(library, o.Ordinal)
+	count, version, err := startDriver(library)
+	if err != nil {
+		return nil, err
+	}
+	device, err := findDevice(library, o.Ordinal, count)
 	if err != nil {
 		return nil, err
 	}
@@ -69,41 +73,44 @@ func Open(o Options) (ops.Backend, error) {
 	return b, nil
 }
 
-func loadDriver() (library *driver.Library, version int, err error) {
+func loadDriver() (*driver.Library, error) {
 	if visible, set := os.LookupEnv("CUDA_VISIBLE_DEVICES"); set && (visible == "" || visible == "-1") {
-		return nil, 0, fmt.Errorf("%w: CUDA_VISIBLE_DEVICES=%q hides them all", ErrNoGPU, visible)
+		return nil, fmt.Errorf("%w: CUDA_VISIBLE_DEVICES=%q hides them all", ErrNoGPU, visible)
 	}
 	chosen := os.Getenv(driverVariable)
-	library, err = driver.Load(cmp.Or(chosen, systemDriver))
+	library, err := driver.Load(cmp.Or(chosen, systemDriver))
 	var absent *driver.LoadError
 	switch {
 	case err == nil:
+		return library, nil
 	case chosen != "":
-		return nil, 0, fmt.Errorf("%s names no usable CUDA driver: %w; correct it or unset it", driverVariable, err)
+		return nil, fmt.Errorf("%s names no usable CUDA driver: %w; correct it or unset it", driverVariable, err)
 	case !errors.As(err, &absent):
-		return nil, 0, fmt.Errorf("the NVIDIA driver is too old: %w; "+updateDriver+orUseCPU, err)
+		return nil, fmt.Errorf("the NVIDIA driver is too old: %w; "+updateDriver+orUseCPU, err)
 	case hasNVIDIADevice():
-		return nil, 0, fmt.Errorf("this machine has an NVIDIA GPU, but its driver does not load: %w; "+
+		return nil, fmt.Errorf("this machine has an NVIDIA GPU, but its driver does not load: %w; "+
 			updateDriver+" (a container needs --gpus all)"+orUseCPU, err)
 	default:
-		return nil, 0, fmt.Errorf("%w: found neither a device nor the driver's %s", ErrNoGPU, systemDriver)
+		return nil, fmt.Errorf("%w: found neither a device nor the driver's %s", ErrNoGPU, systemDriver)
 	}
-	version, err = library.Version()
-	if err != nil {
-		return nil, 0, explainStart(err)
-	}
-	return library, version, nil
 }
 
-func findDevice(library *driver.Library, ordinal int) (driver.Device, error) {
-	count, err := library.Init()
-	if err != nil || count == 0 {
-		return driver.Device{}, explainStart(err)
+// startDriver returns the number of devices, and the newest CUDA that the driver supports.
+func startDriver(library *driver.Library) (count, version int, err error) {
+	if count, err = library.Init(); err != nil || count == 0 {
+		return 0, 0, explainStart(err)
 	}
-	if version, _ := library.Version(); version < oldestCUDA {
-		return driver.Device{}, fmt.Errorf("the NVIDIA driver is too old: it supports CUDA %s, and hone needs %s; "+updateDriver+orUseCPU,
+	if version, err = library.Version(); err != nil {
+		return 0, 0, explainStart(err)
+	}
+	if version < oldestCUDA {
+		return 0, 0, fmt.Errorf("the NVIDIA driver is too old: it supports CUDA %s, and hone needs %s; "+updateDriver+orUseCPU,
 			versionText(version), versionText(oldestCUDA))
 	}
+	return count, version, nil
+}
+
+func findDevice(library *driver.Library, ordinal, count int) (driver.Device, error) {
 	if ordinal < 0 || ordinal >= count {
 		return driver.Device{}, fmt.Errorf("there is no cuda:%d: the last GPU that the driver offers is cuda:%d; see nvidia-smi and CUDA_VISIBLE_DEVICES", ordinal, count-1)
 	}

@@ -43,7 +43,6 @@ const (
 	cuModuleLoadDataEx
 	cuModuleGetFunction
 	cuModuleUnload
-	cuFuncGetAttribute
 	cuFuncSetAttribute
 	cuLaunchKernel
 	functionCount
@@ -81,7 +80,6 @@ var symbols = [functionCount]string{
 	cuModuleLoadDataEx:        "cuModuleLoadDataEx",
 	cuModuleGetFunction:       "cuModuleGetFunction",
 	cuModuleUnload:            "cuModuleUnload",
-	cuFuncGetAttribute:        "cuFuncGetAttribute",
 	cuFuncSetAttribute:        "cuFuncSetAttribute",
 	cuLaunchKernel:            "cuLaunchKernel",
 }
@@ -91,7 +89,6 @@ const (
 	deviceMultiprocessors = 16
 	deviceMajor           = 75
 	deviceMinor           = 76
-	functionStaticShared  = 1
 	functionDynamicShared = 8
 	jitErrorLog           = 5
 	jitErrorLogSize       = 6
@@ -163,7 +160,7 @@ func (l *Library) describe(f function, code Code) string {
 	return unix.BytePtrToString(text)
 }
 
-// Version returns the newest CUDA that the driver supports, as 1000 major + 10 minor. It needs no Init.
+// Version returns the newest CUDA that the driver supports, as 1000 major + 10 minor.
 func (l *Library) Version() (int, error) {
 	var version int32
 	err := l.call(cuDriverGetVersion, uintptr(unsafe.Pointer(&version)))

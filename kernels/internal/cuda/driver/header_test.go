@@ -34,7 +34,6 @@ var enumerators = map[string]Code{
 	"CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT":        deviceMultiprocessors,
 	"CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR":    deviceMajor,
 	"CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR":    deviceMinor,
-	"CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES":             functionStaticShared,
 	"CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES": functionDynamicShared,
 	"CU_JIT_ERROR_LOG_BUFFER":                         jitErrorLog,
 	"CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES":              jitErrorLogSize,

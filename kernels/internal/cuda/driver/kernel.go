@@ -10,9 +10,6 @@ import (
 
 // Kernel is an entry of a loaded module.
 type Kernel struct {
-	// StaticShared is the shared memory that the kernel itself declares.
-	StaticShared int
-
 	name    string
 	handle  uintptr
 	allowed int // dynamic shared memory opted in to so far
@@ -28,9 +25,11 @@ func (s *Stream) LoadModule(ptx string, entries []string) ([]*Kernel, error) {
 		}
 		s.modules = append(s.modules, module)
 		for i, name := range entries {
-			if kernels[i], err = s.lookUp(module, name); err != nil {
+			k := &Kernel{name: name}
+			if err := s.call(cuModuleGetFunction, uintptr(unsafe.Pointer(&k.handle)), module, uintptr(unsafe.Pointer(cString(name)))); err != nil {
 				return fmt.Errorf("kernel %s: %w", name, err)
 			}
+			kernels[i] = k
 		}
 		return nil
 	})
@@ -49,17 +48,6 @@ func (s *Stream) compile(ptx string) (module uintptr, err error) {
 		return 0, fmt.Errorf("%w; the driver's compiler says:\n%s", err, text)
 	}
 	return module, err
-}
-
-func (s *Stream) lookUp(module uintptr, name string) (*Kernel, error) {
-	k := &Kernel{name: name}
-	if err := s.call(cuModuleGetFunction, uintptr(unsafe.Pointer(&k.handle)), module, uintptr(unsafe.Pointer(cString(name)))); err != nil {
-		return nil, err
-	}
-	var static int32
-	err := s.call(cuFuncGetAttribute, uintptr(unsafe.Pointer(&static)), functionStaticShared, k.handle)
-	k.StaticShared = int(static)
-	return k, err
 }
 
 func cString(s string) *byte { return &append([]byte(s), 0)[0] }
