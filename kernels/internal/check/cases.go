@@ -55,6 +55,8 @@ var (
 	group = trees(seg(70, seg(1), seg(64), seg(65)))
 	// deep has four levels, and parents shorter than the convolution.
 	deep = trees(seg(2, seg(1, seg(3, seg(33), seg(2)), seg(1)), seg(17)), seg(1, seg(1, seg(1, seg(5)))), seg(40))
+	// brood has more siblings than a back end may take at once.
+	brood = trees(seg(5, slices.Repeat([]node{seg(2), seg(7), seg(4)}, 6)...), seg(3, seg(6)))
 	// resumed continues segments of an earlier pass.
 	resumed = trees(past(100, seg(37), seg(2, seg(20))), past(2, seg(66)), past(64, seg(1)))
 	// fragments has short spans all over the pool.
@@ -159,6 +161,7 @@ func smallDeltaNetCases() [][]Case {
 	return [][]Case{
 		both("the 4B's heads", group, conv{shape: qwen}),
 		both("short parents", deep, conv{shape: delta(2, 6, 16, 24)}),
+		both("many siblings", brood, conv{shape: delta(1, 2, 16, 8)}),
 		both("earlier parents", resumed, conv{shape: delta(2, 2, 80, 48)}),
 		both("odd sizes, packed", packed, conv{shape: delta(1, 7, 9, 5)}),
 		both("extreme inputs", group, conv{shape: delta(2, 4, 32, 32), extreme: true}),
@@ -173,6 +176,8 @@ func smallDeltaNetCases() [][]Case {
 		both("heads of 16 by 24, groups of 3, four levels", deep, deltaNet{shape: delta(2, 6, 16, 24)}),
 		both("heads of 24 by 128", trees(seg(70)), deltaNet{shape: delta(1, 1, 24, 128)}),
 		both("odd sizes, groups of 7, packed", packed, deltaNet{shape: delta(1, 7, 9, 5)}),
+		both("many siblings", brood, deltaNet{shape: delta(1, 1, 16, 8)}),
+		both("whole chunks", trees(seg(128, seg(64)), seg(32), seg(128)), deltaNet{shape: delta(1, 1, 16, 16)}),
 		both("extreme decay", group, deltaNet{shape: delta(1, 3, 32, 32), wipes: true}),
 		both("no decay, many chunks", rows(400), deltaNet{shape: delta(1, 1, 32, 32), noDecay: true}),
 		both("repeated keys", group, deltaNet{shape: delta(1, 3, 32, 32), repeatedKeys: true}),
