@@ -5,6 +5,7 @@ import (
 
 	"hone/kernels/internal/check"
 	"hone/kernels/internal/cpu"
+	"hone/kernels/internal/cuda"
 )
 
 // Check is one test of a device. Run says what it measured.
@@ -15,9 +16,8 @@ type Check struct {
 
 // Suite compares each of a device's kernels with a float64 oracle.
 type Suite struct {
-	Device      string // such as "cuda:0", whatever it was asked for as
-	Description string
-	Checks      []Check
+	Device string // such as "cuda:0", whatever it was asked for as
+	Checks []Check
 
 	current variant
 	open    *Device
@@ -32,10 +32,14 @@ func NewSuite(device string, quick bool) (*Suite, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Suite{Device: d.Info().Name, Description: d.String(), open: d, current: variant{precision: "bf16"}}
+	s := &Suite{Device: d.Info().Name, open: d, current: variant{precision: "bf16"}}
+	description := d.String()
+	s.Checks = []Check{{"device", func() (string, error) { return description, nil }}}
 	levels := []string{""}
 	if d.Info().Host {
 		levels = cpu.Levels()
+	} else {
+		s.addWrappers()
 	}
 	for _, level := range levels {
 		for _, precision := range []string{"bf16", "f32"} {
@@ -49,6 +53,24 @@ func NewSuite(device string, quick bool) (*Suite, error) {
 		s.add(variant{precision: "bf16"}, check.Real)
 	}
 	return s, nil
+}
+
+// addWrappers comes first on a GPU: the emulator cannot see a fault in the PTX that the wrappers hold.
+func (s *Suite) addWrappers() {
+	s.Checks = append(s.Checks, Check{"PTX wrappers", func() (string, error) {
+		d, err := s.device(variant{precision: "bf16"})
+		if err != nil {
+			return "", err
+		}
+		results := cuda.CheckWrappers(d.backend)
+		for _, r := range results {
+			if r.Err != nil {
+				s.Close()
+				return "", fmt.Errorf("%s: %w", r.Name, r.Err)
+			}
+		}
+		return fmt.Sprintf("%d match the documented layouts", len(results)), nil
+	}})
 }
 
 func (s *Suite) add(v variant, size check.Size) {

@@ -14,51 +14,20 @@ import (
 	"hone/model/chat"
 )
 
-// CheckOptions says what Check tests.
-type CheckOptions struct {
-	Device string
-	Quick  bool // only the smallest shapes
-	// From skips the lines before it. A GPU fault lasts as long as its process,
-	// so a caller goes on after one in a new process.
-	From int
-}
-
-// CheckLine is a line of Check's report.
-type CheckLine struct {
-	Name   string `json:"name"`
-	OK     bool   `json:"ok"`
-	Detail string `json:"detail"`
-}
-
-// Check compares each kernel of a device with an oracle, then trains a tiny
-// model. It needs no file or network, goes on after a failure, and reports whether all passed.
-func Check(ctx context.Context, o CheckOptions, report func(CheckLine)) (ok bool) {
-	suite, err := kernels.NewSuite(o.Device, o.Quick)
+// NewCheckSuite returns the checks of a device's kernels, followed by a few
+// training steps on a tiny model. They need no file or network.
+func NewCheckSuite(ctx context.Context, device string, quick bool) (*kernels.Suite, error) {
+	suite, err := kernels.NewSuite(device, quick)
 	if err != nil {
-		report(CheckLine{Name: "device", Detail: err.Error()})
-		return false
+		return nil, err
 	}
-	defer suite.Close()
-	checks := []kernels.Check{{Name: "device", Run: func() (string, error) { return suite.Description, nil }}}
-	checks = append(checks, suite.Checks...)
 	for _, precision := range []string{"f32", "bf16"} {
-		checks = append(checks, kernels.Check{Name: precision + " training", Run: func() (string, error) {
+		suite.Checks = append(suite.Checks, kernels.Check{Name: precision + " training", Run: func() (string, error) {
 			suite.Close()
 			return checkTraining(ctx, suite.Device, precision)
 		}})
 	}
-	ok = true
-	for _, c := range checks[min(o.From, len(checks)):] {
-		if ctx.Err() != nil {
-			return false
-		}
-		detail, err := c.Run()
-		if err != nil {
-			detail, ok = err.Error(), false
-		}
-		report(CheckLine{Name: c.Name, OK: err == nil, Detail: detail})
-	}
-	return ok
+	return suite, nil
 }
 
 // checkModel has both kinds of layer, with the heads of Qwen3.5-4B.

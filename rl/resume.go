@@ -18,7 +18,8 @@ type loopState struct {
 	Skipped   int   `json:"skipped"`   // non-finite updates in a row
 	Evaluated bool  `json:"evaluated"` // this step's evaluation is recorded
 
-	// These two decide how sums are rounded.
+	// A resume is exact only if these stay the same. A hub model's folder names its revision.
+	ModelDir   string `json:"model_dir"`
 	Kernels    string `json:"kernels"`
 	PassTokens int    `json:"pass_tokens"`
 }
@@ -41,7 +42,7 @@ func (t *trainer) restore() error {
 		return err
 	}
 	t.adapter = nil
-	t.state.Kernels, t.state.PassTokens = t.device.Kernels(), t.engine.Plan().PassTokens
+	t.state.ModelDir, t.state.Kernels, t.state.PassTokens = t.dir, t.device.Kernels(), t.engine.Plan().PassTokens
 	return t.writer.Begin(runs.Start{TotalSteps: t.total, Device: t.device.Info().Name, Step: t.step, Tokens: t.state.Tokens})
 }
 
@@ -63,6 +64,9 @@ func (t *trainer) restoreFrom(c *runs.Checkpoint) error {
 		t.state.Skipped = 0 // that ended the run, and the user has asked for another try
 	}
 	t.logf("resuming from step %d", t.step)
+	if t.dir != t.state.ModelDir {
+		t.logf("the model may have changed: the run read it from %s, and now reads it from %s", t.state.ModelDir, t.dir)
+	}
 	if now := t.device.Kernels(); now != t.state.Kernels {
 		t.logf("the resume is not bit-exact: the run used %s, and now uses %s", t.state.Kernels, now)
 	}

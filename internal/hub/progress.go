@@ -2,6 +2,7 @@ package hub
 
 import (
 	"fmt"
+	"io"
 	"os"
 	"time"
 
@@ -27,8 +28,19 @@ type meter interface {
 	close()
 }
 
+// terminal returns the terminal that w is or writes to, or nil.
+func terminal(w io.Writer) *os.File {
+	if console, ok := w.(interface{ Terminal() *os.File }); ok {
+		return console.Terminal()
+	}
+	if file, ok := w.(*os.File); ok && term.IsTerminal(int(file.Fd())) {
+		return file
+	}
+	return nil
+}
+
 func (r *repo) newMeter(file remoteFile) meter {
-	if out, ok := r.progress.(*os.File); ok && file.size > smallFile && term.IsTerminal(int(out.Fd())) {
+	if out := terminal(r.progress); out != nil && file.size > smallFile {
 		screen := mpb.New(mpb.WithOutput(out))
 		return &barMeter{screen: screen, bar: screen.AddBar(file.size,
 			mpb.PrependDecorators(decor.Name(file.name+" "), decor.CountersKibiByte("% .1f / % .1f")),

@@ -11,7 +11,8 @@
 // of threads. And among passes with the same Decode flag, the bits that a
 // forward operation gives a token depend only on its own segment (rows, spans'
 // lengths and contents, starting state), never on the other segments, on the
-// number of rows, or on which rows, pool rows and slots it occupies.
+// number of rows, on the reserved limits, or on which rows, pool rows and slots
+// it occupies. Linear may choose its method by the Decode flag of the current pass.
 package ops
 
 // Info describes an open device.
@@ -33,7 +34,7 @@ type Limits struct {
 	Segments   int // in a pass
 	Spans      int // summed over the segments of a pass
 	Context    int // keys that one token sees
-	SampleRows int // rows of Sample, and segments of a Decode pass
+	SampleRows int // rows of Sample, and segments of a Decode pass; 0 if there is neither
 	Backward   bool
 
 	Hidden, Vocab int

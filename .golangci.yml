@@ -1,0 +1,7 @@
+version: "2"
+linters:
+  default: standard
+formatters:
+  enable: [gofmt]
+run:
+  timeout: 15m

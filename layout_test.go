@@ -1,0 +1,34 @@
+package main
+
+import (
+	"os/exec"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+func TestAFolderImportsOnlyThoseAboveIt(t *testing.T) {
+	order := []string{"kernels", "lora", "model", "engine", "data", "rollout", "runs", "rl", "examples", "cli"}
+	out, err := exec.Command("go", "list", "-f", `{{.ImportPath}} {{join .Deps " "}}`, "./...").Output()
+	require.NoError(t, err)
+	folder := func(path string) string {
+		rest, ours := strings.CutPrefix(path, "hone/")
+		if name, _, _ := strings.Cut(rest, "/"); ours && name != "internal" {
+			return name
+		}
+		return ""
+	}
+	for line := range strings.Lines(string(out)) {
+		paths := strings.Fields(line)
+		from := folder(paths[0])
+		if from == "" {
+			continue
+		}
+		require.Contains(t, order, from)
+		for _, path := range paths[1:] {
+			require.LessOrEqual(t, slices.Index(order, folder(path)), slices.Index(order, from), "%s depends on %s", paths[0], path)
+		}
+	}
+}
