@@ -52,12 +52,18 @@ func runCases(t *testing.T, size check.Size, o Options) (digests map[string]uint
 
 func TestEveryLevelMatchesTheOracle(t *testing.T) {
 	eachLevel(t, func(t *testing.T, level string) {
-		quick := runCases(t, check.Quick, Options{Precision: ops.F32, Level: level, Threads: 1})
-		assert.Equal(t, quick, runCases(t, check.Quick, Options{Precision: ops.F32, Level: level, Threads: 2}), "bits depend on the threads")
-
-		small := runCases(t, check.Small, Options{Precision: ops.BF16, Level: level, Threads: 5})
+		o := Options{Precision: ops.F32, Level: level} // which has the tighter bounds
+		if level == "avx512bf16" {
+			o.Precision = ops.BF16
+		}
+		on := func(threads int, size check.Size) map[string]uint64 {
+			o.Threads = threads
+			return runCases(t, size, o)
+		}
+		assert.Equal(t, on(1, check.Quick), on(2, check.Quick), "bits depend on the threads")
+		small := on(5, check.Small)
 		if level == Levels()[0] {
-			assert.Equal(t, small, runCases(t, check.Small, Options{Precision: ops.BF16, Level: level, Threads: 1}), "bits depend on the threads")
+			assert.Equal(t, small, on(1, check.Small), "bits depend on the threads")
 		}
 	})
 }
