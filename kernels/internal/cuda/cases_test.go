@@ -67,7 +67,7 @@ func checkWrappers(t *testing.T) {
 
 func TestWrappers(t *testing.T) { checkWrappers(t) }
 
-// The probes and the quick cases are a GPU's start-up self-test, so no entry may escape them.
+// The quick cases are a GPU's start-up self-test, so no entry but a probe may escape them.
 func TestQuickCasesLaunchEveryEntry(t *testing.T) {
 	emulator.Use(t)
 	emulator.TakeLaunched(t)

@@ -44,22 +44,24 @@ type Limits struct {
 	Delta         DeltaShape // zero without DeltaNet layers
 }
 
-// Backend runs operations in the order they are queued. The first failure makes
-// the later operations do nothing, and surfaces at Sync or Download. One
-// goroutine at a time may use a Backend.
+// Backend runs operations in the order they are queued. A failure is permanent:
+// later operations do nothing, every later Sync and Download returns it, and the
+// only remedy is Close. One goroutine at a time may use a Backend.
 type Backend interface {
 	Info() Info
 	// Available returns the bytes that could still be allocated.
 	Available() (int, error)
-	// Alloc returns that many uninitialised Bytes.
+	// Alloc returns that many uninitialised Bytes. Running out of memory here, or
+	// in Reserve, is not permanent: the back end stays usable.
 	Alloc(bytes int) (Buffer, error)
 	// Free releases a buffer from Alloc, once the queued work is done.
 	Free(Buffer)
 	// ScratchBytes returns the memory that Reserve takes for these limits. It
 	// allocates nothing, and never grows with Tokens x Vocab or Context squared.
 	ScratchBytes(Limits) int
-	// Reserve replaces the scratch memory. Within the limits, operations then
-	// allocate no buffers; beyond them they may fail, but never corrupt memory.
+	// Reserve replaces the scratch memory and clears the pass; if it fails, nothing
+	// is reserved. Within the limits, operations then allocate no buffers; beyond
+	// them they may fail, but never corrupt memory.
 	Reserve(Limits) error
 	// Close frees everything.
 	Close() error
@@ -82,8 +84,8 @@ type Backend interface {
 	// a is [parts x rank, in] and b is [out, rank].
 	LoadLoRA(l LoRA, a, b Buffer)
 
-	// SetPass describes the rows of the operations that follow. The caller
-	// leaves p unchanged until the next SetPass.
+	// SetPass describes the rows of the operations that follow. It needs a Reserve
+	// first. The caller leaves p unchanged until the next SetPass.
 	SetPass(p *Pass)
 
 	Embed(Embed)

@@ -1,7 +1,7 @@
 package ops
 
 // SumSquares sums X*X, accurately enough for hundreds of millions of elements.
-// The result is not finite if an element is not.
+// The result is not finite if an element is not. It needs a Reserve first, with any limits.
 type SumSquares struct {
 	Out Buffer // F32 [1]
 	X   Buffer // F32
