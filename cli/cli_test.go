@@ -168,7 +168,7 @@ func TestSFTRun(t *testing.T) {
 	assert.InEpsilon(t, *eval["eval/loss"][2].Value, loss/count, 0.01)
 
 	for command, want := range map[string]string{
-		"runs list": `my-sft +completed +4/4 +sft`, "runs status my-sft": `saved steps +3 4\n`,
+		"runs list": `my-sft +completed +4/4 +sft`, "runs status my-sft": `saved steps +2 3 4\n`,
 		"runs scalars my-sft": `train/lr +1-4 +0.01 +0.01`, "runs logs my-sft": `  completed\n`,
 		"score --adapter my-sft --device cpu eval.jsonl": `row 2: \d+ tokens, log-probability -[\d.]+; loss`,
 	} {

@@ -18,6 +18,8 @@ type Example struct {
 	// do not enter it, so equal rows share one.
 	ID       string
 	Messages []chat.Message
+	// Tools are the function definitions in the row's "tools", which the prompt offers.
+	Tools []json.RawMessage
 	// Answer is the answer column as text. A number keeps its spelling.
 	Answer    string
 	HasAnswer bool
@@ -38,6 +40,9 @@ type PromptOptions struct {
 	// Template builds the user message in place of the prompt column. {name}
 	// stands for a column, and {{ and }} for braces.
 	Template string
+	// Accept, unless nil, is called in order with each row that reads well. Its
+	// error becomes a problem of that row, so that one report names every bad row.
+	Accept func(Example) error
 }
 
 // ReadExamples returns every row of a JSON lines, JSON array, CSV or TSV file,
@@ -49,7 +54,7 @@ func ReadExamples(path string, o PromptOptions) ([]Example, error) {
 	}
 	s := open(path)
 	r := exampleReader{chatReader: chatReader{report: &s.report}, options: o, template: template}
-	examples, err := collect(s, r.lacks, r.example)
+	examples, err := collect(s, r.lacks, r.example, o.Accept)
 	// A wrong setting fails every row alike, and needs saying once.
 	if p := s.problems; len(p) > 1 && len(p) == r.rows && len(p) == r.lacking &&
 		!slices.ContainsFunc(p, func(q Problem) bool { return q.Message != p[0].Message }) {
@@ -99,7 +104,12 @@ func (r *exampleReader) example(row value) Example {
 		return Example{}
 	}
 	answer := row.column(r.answerColumns()...)
+	var tools []json.RawMessage
+	if list := unquoteList(row.get("tools")); list.kind == kindList && len(list.items) > 0 && list.items[0].kind == kindObject {
+		tools, _ = r.tools(list)
+	}
 	return Example{
+		Tools:        tools,
 		Line:         r.line,
 		ID:           exampleID(row),
 		Messages:     withSystem(r.options.System, r.opening(row)),

@@ -82,7 +82,8 @@ func (s *source) extension() string { return strings.ToLower(filepath.Ext(s.path
 
 // collect converts every row of s, or returns every problem. lacks says what is
 // missing from a table with the given header; where it is nil, tables are not read.
-func collect[T any](s *source, lacks func(header []string) string, convert func(row value) T) ([]T, error) {
+// accept, unless nil, sees each row that has no problem, and may find one.
+func collect[T any](s *source, lacks func(header []string) string, convert func(row value) T, accept func(T) error) ([]T, error) {
 	var rows []T
 	visit := func(line int, row value) {
 		s.line = line
@@ -90,7 +91,13 @@ func collect[T any](s *source, lacks func(header []string) string, convert func(
 			s.addf("a row must be a JSON object, not %s", row.kind)
 			return
 		}
+		before := len(s.problems)
 		rows = append(rows, convert(row))
+		if accept != nil && len(s.problems) == before {
+			if err := accept(rows[len(rows)-1]); err != nil {
+				s.addf("%v", err)
+			}
+		}
 	}
 	switch layout := s.layout(); {
 	case layout == table && lacks != nil:

@@ -24,7 +24,7 @@ func ReadInputs(path string) ([]Input, error) {
 	} else {
 		s = open(path)
 	}
-	return collect(s, nil, chatReader{report: &s.report}.input)
+	return collect(s, nil, chatReader{report: &s.report}.input, nil)
 }
 
 func (c chatReader) input(row value) Input {

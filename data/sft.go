@@ -29,6 +29,9 @@ type SFTOptions struct {
 	Format string
 	// Prompt and Answer name the columns of a table or of flat JSON rows.
 	Prompt, Answer string
+	// Accept, unless nil, is called in order with each row that reads well. Its
+	// error becomes a problem of that row, so that one report names every bad row.
+	Accept func(SFTRow) error
 }
 
 // ReadSFT returns every row of a file, or an *Error that lists every problem.
@@ -47,7 +50,7 @@ func ReadSFT(path string, o SFTOptions) ([]SFTRow, error) {
 		s.addAt(1+bytes.Count(blank, []byte("\n")), `this is %s, and the format "strict" takes one JSON object a line; use the format "auto"`, found)
 		return nil, s.err()
 	}
-	return collect(s, o.lacks, func(row value) SFTRow { return SFTRow{s.line, c.sftRow(row, o)} })
+	return collect(s, o.lacks, func(row value) SFTRow { return SFTRow{s.line, c.sftRow(row, o)} }, o.Accept)
 }
 
 func (c chatReader) sftRow(row value, o SFTOptions) (conversation chat.Conversation) {

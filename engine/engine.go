@@ -32,6 +32,7 @@ type Options struct {
 	Freeze bool
 
 	Context     int // tokens in the longest sequence, sampled ones included
+	NewTokens   int // tokens in the longest sample, or 0 for Context
 	BatchTokens int // tokens in the largest batch, or 0 if unknown
 	Lanes       int // sequences worth sampling at once, or 0 for no sampling
 
@@ -111,7 +112,7 @@ func (e *Engine) layResident(a *kernels.Arena) {
 
 func (e *Engine) load(ctx context.Context, adapter *lora.Adapter) error {
 	var err error
-	if e.resident, err = e.device.Alloc(e.plan.ResidentBytes); err != nil {
+	if e.resident, err = e.device.Alloc(e.plan.residentBytes); err != nil {
 		return err
 	}
 	e.layResident(kernels.NewArena(e.resident))
@@ -129,6 +130,9 @@ func (e *Engine) load(ctx context.Context, adapter *lora.Adapter) error {
 	}
 	return e.model.Load(ctx)
 }
+
+// Checksum identifies the base weights.
+func (e *Engine) Checksum() uint32 { return e.model.Checksum() }
 
 // Close frees the engine's memory.
 func (e *Engine) Close() {

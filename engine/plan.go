@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"sort"
 
 	"github.com/dustin/go-humanize"
@@ -17,15 +18,16 @@ type Plan struct {
 	PassTokens int
 	KeptLayers int // layers that backward does not recompute
 	Lanes      int // sequences decoded at once
-	Pages      int // of keys and values, for sampling
+	pages      int // of keys and values, for sampling
 
-	ResidentBytes int // weights, adapters and optimizer
-	ArenaBytes    int // activations and caches
-	ScratchBytes  int // the back end's own
+	residentBytes int // weights, adapters and optimizer
+	arenaBytes    int // activations and caches
+	scratchBytes  int // the back end's own
+	stateBytes    int // State's copies, where they take the device's memory
 }
 
 // Bytes returns all the memory that the plan takes.
-func (p Plan) Bytes() int { return p.ResidentBytes + p.ArenaBytes + p.ScratchBytes }
+func (p Plan) Bytes() int { return p.residentBytes + p.arenaBytes + p.scratchBytes + p.stateBytes }
 
 // capacity is what one pass can take. Segments and parents cost state, so they grow with the tokens.
 func (p Plan) capacity() load {
@@ -60,9 +62,6 @@ func (e *Engine) findBudget() (int, error) {
 		return 0, err
 	}
 	free -= free / 20 // for the driver, the Go heap and other programs
-	if e.device.Info().Host && e.options.Train {
-		free -= 3 * 4 * lora.Size(e.shape.Modules, e.shape.Rank) // State's copies
-	}
 	if e.options.MemoryLimit > 0 {
 		free = min(free, e.options.MemoryLimit)
 	}
@@ -87,7 +86,7 @@ func (e *Engine) Replan(passTokens int) error {
 	if err := e.device.Reserve(e.limits(p)); err != nil {
 		return err
 	}
-	if e.arena, err = e.device.Alloc(p.ArenaBytes); err != nil {
+	if e.arena, err = e.device.Alloc(p.arenaBytes); err != nil {
 		return err
 	}
 	e.plan = p
@@ -105,15 +104,18 @@ func (e *Engine) choosePlan(passTokens int) (Plan, error) {
 	if passTokens == 0 {
 		sizes = e.passSizes(want)
 	}
-	least := Plan{ResidentBytes: e.plan.ResidentBytes}
+	least := Plan{residentBytes: e.plan.residentBytes}
 	if !e.resident.Present() {
-		least.ResidentBytes = kernels.Measure(e.layResident)
+		least.residentBytes = kernels.Measure(e.layResident)
 	}
 	if e.options.Train {
 		least.KeptLayers = 1
 	}
+	if e.options.Train && e.device.Info().Host {
+		least.stateBytes = 3 * kernels.F32.Size() * lora.Size(e.shape.Modules, e.shape.Rank)
+	}
 	if e.options.Lanes > 0 {
-		least.Lanes, least.Pages = 1, e.pagesPerLane()
+		least.Lanes, least.pages = 1, e.pagesPerLane()
 	}
 	// Within a budget, prefer the largest pass that recomputes nothing, then the largest that fits.
 	search := func(budget, smallest int) (Plan, bool) {
@@ -131,7 +133,7 @@ func (e *Engine) choosePlan(passTokens int) (Plan, error) {
 		return Plan{}, false
 	}
 	if e.options.MemoryLimit == 0 {
-		if p, ok := search(min(e.budget, least.ResidentBytes+want.working), want.efficient); ok {
+		if p, ok := search(min(e.budget, least.residentBytes+least.stateBytes+want.working), want.efficient); ok {
 			return p, nil
 		}
 	}
@@ -178,21 +180,22 @@ func (e *Engine) grow(p Plan, want appetite, budget int) (Plan, bool) {
 		raise(func(n int) { p.KeptLayers = n }, 1, len(e.config.Recurrent))
 	}
 	if e.options.Lanes > 0 {
-		// Lanes share prompts and few reach the longest context, so lanes come first, at half their pages.
-		pages := e.pagesPerLane()
-		raise(func(n int) { p.Lanes, p.Pages = n, max(pages, n*pages/2) }, 1, min(e.options.Lanes, want.lanes))
-		raise(func(n int) { p.Pages = n }, p.Pages, p.Lanes*pages)
+		// Lanes come first, each with the pages of a sample, and with a prompt's for every eight.
+		sample := min(pagesFor(cmp.Or(e.options.NewTokens, e.options.Context)), pagesFor(e.options.Context))
+		prompt := e.pagesPerLane() - sample
+		raise(func(n int) { p.Lanes, p.pages = n, n*sample+(n+7)/8*prompt }, 1, min(e.options.Lanes, want.lanes))
+		raise(func(n int) { p.pages = n }, p.pages, p.Lanes*e.pagesPerLane())
 	}
 	return e.measure(p), true
 }
 
 // measure fills in the plan's sizes.
 func (e *Engine) measure(p Plan) Plan {
-	p.ArenaBytes = max(
+	p.arenaBytes = max(
 		kernels.Measure(func(a *kernels.Arena) { e.layBatch(a, p) }),
 		kernels.Measure(func(a *kernels.Arena) { e.laySampling(a, p) }),
 	)
-	p.ScratchBytes = e.device.ScratchBytes(e.limits(p))
+	p.scratchBytes = e.device.ScratchBytes(e.limits(p))
 	return p
 }
 
@@ -240,7 +243,7 @@ func (e *Engine) laySampling(a *kernels.Arena, p Plan) sampleSpace {
 	}
 	return sampleSpace{
 		workspace: e.model.NewWorkspace(a, model.WorkspaceSize{Tokens: max(p.PassTokens, p.Lanes), Rank: e.shape.Rank}),
-		cache:     e.model.NewCache(a, model.CacheSize{Rows: p.Pages * pageRows, Slots: p.slots()}),
+		cache:     e.model.NewCache(a, model.CacheSize{Rows: p.pages * pageRows, Slots: p.slots()}),
 		draws:     a.Take(kernels.F32, p.Lanes*kernels.DrawLen),
 		results:   a.Take(kernels.I32, 2*p.Lanes),
 	}
@@ -253,14 +256,14 @@ func (e *Engine) tooLittleMemory(least Plan) error {
 		have, remedy = "is allowed", "Raise train.memory_limit"
 	}
 	switch {
-	case least.ResidentBytes > e.budget:
+	case least.residentBytes+least.stateBytes > e.budget:
 		remedy += ", or use a smaller model or train.lora_rank"
 	case e.options.PassTokens > 0:
 		remedy += ", or lower train.pass_tokens"
 	default:
 		remedy += ", or shorten the longest sequence (train.max_context_tokens, train.max_new_tokens)"
 	}
-	return usage.Errorf("too little memory on %s: %s is needed (%s for weights, adapter and optimizer, and %s for one sequence of %d tokens) and %s %s. %s",
-		e.device.Info().Name, size(least.Bytes()), size(least.ResidentBytes), size(least.ArenaBytes+least.ScratchBytes),
+	return usage.Errorf("too little memory on %s: %s is needed (%s for weights, adapter and optimizer state, and %s for one sequence of %d tokens) and %s %s. %s",
+		e.device.Info().Name, size(least.Bytes()), size(least.residentBytes+least.stateBytes), size(least.arenaBytes+least.scratchBytes),
 		e.options.Context, size(e.budget), have, remedy)
 }

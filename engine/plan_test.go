@@ -21,13 +21,25 @@ func TestRecomputationChangesNoBit(t *testing.T) {
 		for _, kept := range []int{1, 3} {
 			plan := roomy.plan
 			plan.KeptLayers = kept
-			plan.ArenaBytes = kernels.Measure(func(a *kernels.Arena) { roomy.layBatch(a, plan) })
+			plan.arenaBytes = kernels.Measure(func(a *kernels.Arena) { roomy.layBatch(a, plan) })
 			e := r.start(t, b, Options{PassTokens: 48, MemoryLimit: plan.Bytes()})
 			require.Equal(t, kept, e.plan.KeptLayers)
 			meanLoss(t, e, batch)
 			require.Equal(t, want, e.gradient(t))
 		}
 	})
+}
+
+func TestEveryPlannedLaneCanRun(t *testing.T) {
+	e := openFamily(t, "llama").start(t, cpuF32, Options{Context: 1044, NewTokens: 1024, Lanes: 64, MemoryLimit: 30 << 20})
+	require.Less(t, e.plan.Lanes, 64)
+	s := e.newSampler(Live)
+	for range 8 {
+		_, err := s.add(Request{Prompt: make([]int32, 20), Seeds: make([]uint64, 8), MaxTokens: 1024})
+		require.NoError(t, err)
+	}
+	s.admit()
+	require.Len(t, s.running, e.plan.Lanes)
 }
 
 func TestLessMemoryChangesThePlanUntilNothingFits(t *testing.T) {

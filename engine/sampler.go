@@ -30,7 +30,7 @@ type Request struct {
 
 // Sample is a finished continuation.
 type Sample struct {
-	Request, Index int // the number that Add returned, and the place in Seeds
+	Request, Index int // the place among the requests, and in Seeds
 	IDs            []int32
 	// LogProbs are those of the softmax at the request's temperature, before top-k and top-p.
 	LogProbs []float32
@@ -45,10 +45,10 @@ func (s Sample) Content() []int32 {
 	return s.IDs
 }
 
-// Sampler decodes many sequences at once, and admits waiting ones as others
+// sampler decodes many sequences at once, and admits waiting ones as others
 // finish. It borrows the engine's arena, so it ends with the engine's next
 // batch, update or sampler.
-type Sampler struct {
+type sampler struct {
 	engine  *Engine
 	adapter *model.Adapter
 	turn    int
@@ -89,17 +89,17 @@ type sequence struct {
 
 // Generate samples every request, and hands each sample over as it finishes.
 func (e *Engine) Generate(ctx context.Context, policy Policy, requests []Request, finished func(Sample) error) error {
-	s := e.NewSampler(policy)
+	s := e.newSampler(policy)
 	for _, r := range requests {
-		if _, err := s.Add(r); err != nil {
+		if _, err := s.add(r); err != nil {
 			return err
 		}
 	}
-	for !s.Idle() {
+	for !s.idle() {
 		if err := ctx.Err(); err != nil {
 			return err
 		}
-		samples, err := s.Step()
+		samples, err := s.step()
 		if err != nil {
 			return err
 		}
@@ -112,14 +112,14 @@ func (e *Engine) Generate(ctx context.Context, policy Policy, requests []Request
 	return nil
 }
 
-// NewSampler returns an idle sampler.
-func (e *Engine) NewSampler(policy Policy) *Sampler {
+// newSampler returns an idle sampler.
+func (e *Engine) newSampler(policy Policy) *sampler {
 	e.turn++
-	return &Sampler{engine: e, adapter: e.adapters[policy], turn: e.turn, pages: newFreeList(e.plan.Pages), slots: newFreeList(e.plan.slots())}
+	return &sampler{engine: e, adapter: e.adapters[policy], turn: e.turn, pages: newFreeList(e.plan.pages), slots: newFreeList(e.plan.slots())}
 }
 
-// Add queues a request, and returns its number, counted from 0.
-func (s *Sampler) Add(r Request) (int, error) {
+// add queues a request, and returns its number, counted from 0.
+func (s *sampler) add(r Request) (int, error) {
 	if s.engine.plan.Lanes == 0 {
 		return 0, errors.New("engine: sampling needs Options.Lanes")
 	}
@@ -137,15 +137,15 @@ func (s *Sampler) Add(r Request) (int, error) {
 	return s.added - 1, nil
 }
 
-// Idle reports whether every sample has been returned.
-func (s *Sampler) Idle() bool { return len(s.waiting) == 0 && len(s.running) == 0 }
+// idle reports whether every sample has been returned.
+func (s *sampler) idle() bool { return len(s.waiting) == 0 && len(s.running) == 0 }
 
-// Step admits what fits, gives each running sequence one more token, and returns those that finished.
-func (s *Sampler) Step() ([]Sample, error) {
+// step admits what fits, gives each running sequence one more token, and returns those that finished.
+func (s *sampler) step() ([]Sample, error) {
 	if s.turn != s.engine.turn {
 		return nil, errors.New("engine: this sampler's cache has been given to other work")
 	}
-	if s.Idle() {
+	if s.idle() {
 		return nil, nil
 	}
 	s.prefill(s.admit())
@@ -171,7 +171,7 @@ func (s *Sampler) Step() ([]Sample, error) {
 
 // admit starts waiting samples in order, and returns the groups whose prompts
 // are new. A sample takes every page that it could need, so it always finishes.
-func (s *Sampler) admit() []*group {
+func (s *sampler) admit() []*group {
 	var fresh []*group
 	for len(s.waiting) > 0 && len(s.running) < s.engine.plan.Lanes {
 		g := s.waiting[0]
@@ -200,7 +200,7 @@ func (s *Sampler) admit() []*group {
 
 // prefill caches the groups' prompts. A long prompt is cut at multiples of the
 // pass size, counted from its own start, so its neighbours cannot change its bits.
-func (s *Sampler) prefill(groups []*group) {
+func (s *sampler) prefill(groups []*group) {
 	capacity := s.engine.plan.capacity()
 	for len(groups) > 0 {
 		p := new(kernels.Pass)
@@ -224,7 +224,7 @@ func (s *Sampler) prefill(groups []*group) {
 }
 
 // decode feeds each running sequence its last token, and draws the next.
-func (s *Sampler) decode() (tokens []int32, logProbs []float32, err error) {
+func (s *sampler) decode() (tokens []int32, logProbs []float32, err error) {
 	n := len(s.running)
 	p := &kernels.Pass{Decode: true, IDs: make([]int32, n), Segments: make([]kernels.Segment, n)}
 	draws := make([]float32, 0, n*kernels.DrawLen)
@@ -256,13 +256,13 @@ func (s *Sampler) decode() (tokens []int32, logProbs []float32, err error) {
 	return both[:n], logProbs, err
 }
 
-func (s *Sampler) forward(p *kernels.Pass) kernels.Buffer {
+func (s *sampler) forward(p *kernels.Pass) kernels.Buffer {
 	space := &s.engine.sampleSpace
 	return s.engine.model.Forward(model.Run{Pass: p, Workspace: space.workspace, Cache: space.cache, Adapter: s.adapter})
 }
 
 // extend appends a token, frees what is no longer needed, and reports whether the sequence is finished.
-func (s *Sampler) extend(q *sequence, token int32, logProb float32) bool {
+func (s *sampler) extend(q *sequence, token int32, logProb float32) bool {
 	g := q.group
 	if len(q.IDs) == 0 {
 		if g.started++; g.started == len(g.Seeds) && g.slot != kernels.NoSlot {

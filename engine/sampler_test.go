@@ -56,22 +56,22 @@ func TestASampleIsBitEqualAloneAmongManyAndAdmittedLate(t *testing.T) {
 		e := model.start(t, b, Options{PassTokens: 48, Lanes: 3})
 		require.Equal(t, many, generate(t, e, Live, crowd), "in waves")
 
-		s := e.NewSampler(Live)
-		_, err := s.Add(other(9, 2, 5))
+		s := e.newSampler(Live)
+		_, err := s.add(other(9, 2, 5))
 		require.NoError(t, err)
 		var finished []Sample
-		for step := 0; !s.Idle(); step++ {
+		for step := 0; !s.idle(); step++ {
 			if step == 3 {
-				_, err := s.Add(mine)
+				_, err := s.add(mine)
 				require.NoError(t, err)
 			}
-			samples, err := s.Step()
+			samples, err := s.step()
 			require.NoError(t, err)
 			finished = append(finished, samples...)
 		}
 		alone.Request = 1
 		require.Equal(t, alone, finished[2], "added while others run")
-		require.Len(t, s.pages, e.plan.Pages)
+		require.Len(t, s.pages, e.plan.pages)
 		require.Len(t, s.slots, e.plan.slots())
 	})
 }
@@ -111,11 +111,11 @@ func TestAnUpdateMovesOnlyTheLivePolicy(t *testing.T) {
 	before := generate(t, e, Live, requests)
 	require.NotEqual(t, before, generate(t, e, Base, requests))
 
-	stale := e.NewSampler(Live)
+	stale := e.newSampler(Live)
 	meanLoss(t, e, []chat.Sequence{reply([]int32{5, 6}, []int32{7, 8})})
 	_, err := e.Update(AdamW{Rate: 1e-2, Beta1: 0.9, Beta2: 0.9, Eps: 1e-8})
 	require.NoError(t, err)
-	_, err = stale.Step()
+	_, err = stale.step()
 	require.Error(t, err)
 	after := generate(t, e, Live, requests)
 	require.NotEqual(t, before, after)
@@ -128,7 +128,7 @@ func TestAnUpdateMovesOnlyTheLivePolicy(t *testing.T) {
 }
 
 func TestBadRequestsAreRefused(t *testing.T) {
-	s := openFamily(t, "llama").start(t, cpuF32, Options{Lanes: 1, Context: 10}).NewSampler(Live)
+	s := openFamily(t, "llama").start(t, cpuF32, Options{Lanes: 1, Context: 10}).newSampler(Live)
 	for name, r := range map[string]Request{
 		"no prompt":       {Seeds: []uint64{1}, MaxTokens: 1},
 		"no seed":         {Prompt: []int32{1}, MaxTokens: 1},
@@ -136,7 +136,7 @@ func TestBadRequestsAreRefused(t *testing.T) {
 		"id past the end": {Prompt: []int32{896}, Seeds: []uint64{1}, MaxTokens: 1},
 		"negative id":     {Prompt: []int32{-1}, Seeds: []uint64{1}, MaxTokens: 1},
 	} {
-		_, err := s.Add(r)
+		_, err := s.add(r)
 		require.Error(t, err, name)
 	}
 }

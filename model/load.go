@@ -2,6 +2,7 @@ package model
 
 import (
 	"context"
+	"hash/crc32"
 
 	"hone/kernels"
 	"hone/model/weights"
@@ -13,6 +14,7 @@ type loader struct {
 	device     *kernels.Device
 	checkpoint *weights.Checkpoint
 	tensors    []tensor
+	checksum   uint32 // of the matrices loaded so far
 }
 
 type tensor struct {
@@ -42,6 +44,11 @@ func (m *Model) Load(ctx context.Context) error {
 	return m.device.Sync()
 }
 
+// Checksum identifies the loaded matrices, at the device's precision. It shows an accident, not a forgery.
+func (m *Model) Checksum() uint32 { return m.loader.checksum }
+
+func (l *loader) sum(data []byte) { l.checksum = crc32.Update(l.checksum, crc32.IEEETable, data) }
+
 // matrix stacks the weights of the named modules. It is float32 only where
 // bfloat16 would lose bits that f32 precision promises to keep.
 func (l *loader) matrix(modules ...string) *kernels.Weight {
@@ -57,6 +64,7 @@ func (l *loader) matrix(modules ...string) *kernels.Weight {
 		top := 0
 		for _, module := range modules {
 			err := l.checkpoint.Rows(module+".weight", w.Type == kernels.BF16, func(firstRow int, rows []byte) error {
+				l.sum(rows)
 				l.device.LoadWeight(*w, top+firstRow, rows)
 				return nil
 			})

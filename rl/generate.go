@@ -34,6 +34,10 @@ func Generate(ctx context.Context, o ModelOptions, s GenerateOptions, path strin
 	if !(s.MaxNewTokens >= 1 && s.Temperature >= 0 && s.TopK >= 0 && s.TopP >= 0 && s.TopP <= 1) {
 		return usage.Errorf("max-new-tokens must be at least 1, temperature and top-k at least 0, and top-p from 0 to 1")
 	}
+	// Either setting leaves only the likeliest token, and may be too small for float32.
+	if s.Temperature < 1e-6 || (s.TopP > 0 && s.TopP < 1e-9) {
+		s.Temperature = 0
+	}
 	inputs, err := data.ReadInputs(path)
 	if err != nil {
 		return err
@@ -77,7 +81,7 @@ func Generate(ctx context.Context, o ModelOptions, s GenerateOptions, path strin
 		}
 		longest = max(longest, len(prompt)+requests[i].MaxTokens)
 	}
-	if err := b.start(ctx, engine.Options{Context: longest, Lanes: len(requests)}); err != nil {
+	if err := b.start(ctx, engine.Options{Context: longest, NewTokens: s.MaxNewTokens, Lanes: len(requests)}); err != nil {
 		return err
 	}
 

@@ -2,6 +2,7 @@ package rl
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -37,26 +38,20 @@ func newGRPO(ctx context.Context, b *base, format *chat.Format, c runs.Config) (
 	if c.Adapter != "" {
 		g.reference = engine.Frozen
 	}
-	render := func(e data.Example) (int, rollout.Task, error) {
-		prompt, err := format.Prompt(chat.Conversation{Messages: e.Messages}, c.Thinking)
+	render := func(e data.Example) (rollout.Task, error) {
+		prompt, err := g.render(e)
 		if err == nil {
 			err = b.checkIDs(prompt)
-		}
-		if err == nil && len(prompt) >= g.env.MaxContext {
-			err = fmt.Errorf("the prompt has %d tokens, which leaves no room for a reply within %d; shorten it, or raise train.max_context_tokens",
-				len(prompt), g.env.MaxContext)
 		}
 		if err == nil {
 			err = rewards.CheckExample(e)
 		}
-		return e.Line, rollout.Task{Example: e, Prompt: prompt}, err
+		return rollout.Task{Example: e, Prompt: prompt}, err
 	}
-	g.train, g.eval, err = loadSplits(c.Data.Train, c.Data.Eval, func(path string) ([]rollout.Task, error) {
-		examples, err := data.ReadExamples(path, data.PromptOptions{Prompt: c.Data.Prompt, Answer: c.Data.Answer, System: c.Env.System, Template: c.Env.Template})
-		if err != nil {
-			return nil, err
-		}
-		return convertAll(ctx, path, examples, render)
+	g.train, g.eval, err = preflight(ctx, c.Data, render, func(path string, accept func(data.Example) error) ([]data.Example, error) {
+		return data.ReadExamples(path, data.PromptOptions{
+			Prompt: c.Data.Prompt, Answer: c.Data.Answer, System: c.Env.System, Template: c.Env.Template, Accept: accept,
+		})
 	})
 	if err != nil {
 		g.close()
@@ -64,6 +59,23 @@ func newGRPO(ctx context.Context, b *base, format *chat.Format, c runs.Config) (
 	}
 	g.eval = evalRows(g.eval, c.Eval.MaxRows)
 	return g, nil
+}
+
+func (g *grpo) render(e data.Example) ([]int32, error) {
+	prompt, err := g.env.Format.Prompt(chat.Conversation{Messages: e.Messages, Tools: e.Tools}, g.config.Thinking)
+	if err != nil {
+		return nil, err
+	}
+	if len(prompt) >= g.env.MaxContext {
+		return nil, fmt.Errorf("the prompt has %d tokens, which leaves no room for a reply within %d; shorten it, or raise train.max_context_tokens",
+			len(prompt), g.env.MaxContext)
+	}
+	if len(e.Tools) > 0 {
+		if bare, _ := g.env.Format.Prompt(chat.Conversation{Messages: e.Messages}, g.config.Thinking); slices.Equal(bare, prompt) {
+			return nil, errors.New("the model's chat template ignores the row's tools; use a model that supports tools, or rename the column")
+		}
+	}
+	return prompt, nil
 }
 
 func (g *grpo) rows() (train, eval int) { return len(g.train), len(g.eval) }
@@ -77,7 +89,7 @@ func (g *grpo) needs() engine.Options {
 	}
 	longest := min(prompt+c.MaxNewTokens, g.env.MaxContext)
 	return engine.Options{
-		Context: longest, BatchTokens: c.GlobalBatchSize * c.GroupSize * longest,
+		Context: longest, NewTokens: c.MaxNewTokens, BatchTokens: c.GlobalBatchSize * c.GroupSize * longest,
 		Lanes:  max(c.GlobalBatchSize*c.GroupSize, len(g.eval)*g.evalSamples()),
 		Freeze: c.KLCoef > 0 && g.reference == engine.Frozen,
 	}
@@ -112,6 +124,11 @@ func (g *grpo) step(ctx context.Context, t *trainer, batch []int) (outcome, erro
 		return outcome{}, err
 	}
 	out := g.summarise(tasks, groups)
+	if !slices.ContainsFunc(groups, func(group []rollout.Rollout) bool { return len(scored(group)) > 0 }) {
+		t.skip(out.failure)
+		out.failure = nil
+		return out, nil
+	}
 	t.report("training", false)
 	return out, g.learn(ctx, t, g.newLesson(tasks, groups), out.scalars)
 }

@@ -5,6 +5,7 @@ package rl
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"io"
 	"time"
 
@@ -56,6 +57,7 @@ type outcome struct {
 	scalars  map[string]float64
 	rollouts []runs.Rollout
 	tokens   int
+	failure  error // describes the rollouts that got no reward, if any
 }
 
 // Job is a config that has passed every check, with its model loaded.
@@ -91,6 +93,9 @@ func (j *Job) prepare(ctx context.Context) error {
 		return err
 	}
 	format, err := chat.Load(j.dir)
+	if err == nil {
+		err = format.CheckTemplate()
+	}
 	if err != nil {
 		return err
 	}
@@ -112,10 +117,18 @@ func (j *Job) prepare(ctx context.Context) error {
 	if c.Adapter == "" {
 		j.adapter = nil // the seed gives it again, and it is as large as the gradient
 	}
-	plan := j.engine.Plan()
-	j.notef("memory: %s planned; passes of %d tokens, %d layers recomputed, %d sequences sampled at once",
-		humanize.IBytes(uint64(plan.Bytes())), plan.PassTokens, len(j.checkpoint.Config.Recurrent)-plan.KeptLayers, plan.Lanes)
+	j.notef("%s", j.describePlan())
 	return nil
+}
+
+func (j *Job) describePlan() string {
+	plan := j.engine.Plan()
+	text := fmt.Sprintf("memory: %s planned; passes of %d tokens, %d layers recomputed",
+		humanize.IBytes(uint64(plan.Bytes())), plan.PassTokens, len(j.checkpoint.Config.Recurrent)-plan.KeptLayers)
+	if plan.Lanes > 0 {
+		text += fmt.Sprintf(", up to %d sequences sampled at once", plan.Lanes)
+	}
+	return text
 }
 
 // chooseAdapter makes a fresh adapter, or checks the starting one against the config.

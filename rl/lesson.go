@@ -65,7 +65,8 @@ func (g *grpo) learn(ctx context.Context, t *trainer, l *lesson, scalars map[str
 	scalars["zero_variance"] = l.flatness
 	if !l.signal {
 		// Even a zero gradient would let Adam's momentum move the adapter.
-		t.writer.Logf("step %d: no group has rewards that differ, so the adapter was left unchanged", t.step+1)
+		t.state.Skipped = 0
+		t.logf("step %d: no group has rewards that differ, so the adapter was left unchanged", t.step+1)
 		scores, err := t.engine.Score(ctx, l.batch, engine.Live)
 		if err == nil {
 			l.measure(scores, 0, scalars)

@@ -7,6 +7,7 @@ import (
 	"runtime/debug"
 
 	"hone/engine"
+	"hone/internal/usage"
 	"hone/runs"
 )
 
@@ -15,11 +16,13 @@ import (
 type loopState struct {
 	Updates   int   `json:"updates"`
 	Tokens    int64 `json:"tokens"`
-	Skipped   int   `json:"skipped"`   // non-finite updates in a row
+	Skipped   int   `json:"skipped"`   // updates in a row
 	Evaluated bool  `json:"evaluated"` // this step's evaluation is recorded
 
-	// A resume is exact only if these stay the same. A hub model's folder names its revision.
-	ModelDir   string `json:"model_dir"`
+	Best *float64 `json:"best"` // the highest eval reward, or negated eval loss, after step 0
+
+	Weights uint32 `json:"weights"` // the base model's checksum
+	// These two decide how sums are rounded.
 	Kernels    string `json:"kernels"`
 	PassTokens int    `json:"pass_tokens"`
 }
@@ -42,7 +45,7 @@ func (t *trainer) restore() error {
 		return err
 	}
 	t.adapter = nil
-	t.state.ModelDir, t.state.Kernels, t.state.PassTokens = t.dir, t.device.Kernels(), t.engine.Plan().PassTokens
+	t.state.Weights, t.state.Kernels, t.state.PassTokens = t.engine.Checksum(), t.device.Kernels(), t.engine.Plan().PassTokens
 	return t.writer.Begin(runs.Start{TotalSteps: t.total, Device: t.device.Info().Name, Step: t.step, Tokens: t.state.Tokens})
 }
 
@@ -59,14 +62,15 @@ func (t *trainer) restoreFrom(c *runs.Checkpoint) error {
 	if err := json.Unmarshal(c.State, &t.state); err != nil {
 		return fmt.Errorf("reading the checkpoint of step %d: %w", c.Step, err)
 	}
+	if t.state.Weights != t.engine.Checksum() {
+		return usage.Errorf("the weights of %s are not those that the run was training on; put the original ones back, "+
+			"or start a new run with this one as its adapter", t.config.Model)
+	}
 	t.step, t.saved = c.Step, c.Step
-	if t.state.Skipped >= maxSkipped {
+	if t.state.Skipped >= min(maxSkipped, t.total) {
 		t.state.Skipped = 0 // that ended the run, and the user has asked for another try
 	}
 	t.logf("resuming from step %d", t.step)
-	if t.dir != t.state.ModelDir {
-		t.logf("the model may have changed: the run read it from %s, and now reads it from %s", t.state.ModelDir, t.dir)
-	}
 	if now := t.device.Kernels(); now != t.state.Kernels {
 		t.logf("the resume is not bit-exact: the run used %s, and now uses %s", t.state.Kernels, now)
 	}
@@ -75,6 +79,7 @@ func (t *trainer) restoreFrom(c *runs.Checkpoint) error {
 			if err := t.engine.Replan(tokens); err != nil {
 				return err
 			}
+			t.logf("keeping the run's size of pass; %s", t.describePlan())
 		} else {
 			t.logf("the resume is not bit-exact: the run had passes of %d tokens, and now has %d", tokens, t.engine.Plan().PassTokens)
 		}

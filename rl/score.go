@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"slices"
 	"sync"
 
@@ -105,7 +104,7 @@ func (b *base) scoreRows(ctx context.Context, rows [][]chat.Sequence, emit func(
 		for i, s := range row {
 			branches[i] = Scored{IDs: s.IDs, LogProbs: scores[i].LogProbs, Mask: make([]int, len(s.IDs)-1)}
 			for j, logProb := range scores[i].LogProbs {
-				if math.IsNaN(float64(logProb)) || math.IsInf(float64(logProb), 0) {
+				if !finite(float64(logProb)) {
 					return engine.ErrBrokenModel
 				}
 				branches[i].Mask[j] = int(indicator(s.Trained[j+1]))

@@ -22,31 +22,27 @@ type sft struct {
 }
 
 func newSFT(ctx context.Context, b *base, format *chat.Format, c runs.Config) (method, error) {
-	render := func(row data.SFTRow) (int, []chat.Sequence, error) {
+	render := func(row data.SFTRow) ([]chat.Sequence, error) {
 		sequences, err := format.Sequences(row.Conversation)
-		if err != nil {
-			return row.Line, nil, err
-		}
-		for _, s := range sequences {
-			if len(s.IDs) > c.Train.MaxContextTokens {
-				return row.Line, nil, fmt.Errorf("the row has %d tokens, above the limit of %d; shorten it, or raise train.max_context_tokens",
-					len(s.IDs), c.Train.MaxContextTokens)
-			}
-			if err := b.checkIDs(s.IDs); err != nil {
-				return row.Line, nil, err
-			}
-		}
-		if trainedTokens(sequences) == 0 {
-			return row.Line, nil, errors.New("the row has no token to train on; give it an assistant turn of weight 1")
-		}
-		return row.Line, sequences, nil
-	}
-	train, eval, err := loadSplits(c.Data.Train, c.Data.Eval, func(path string) ([][]chat.Sequence, error) {
-		rows, err := data.ReadSFT(path, data.SFTOptions{Format: c.Data.Format, Prompt: c.Data.Prompt, Answer: c.Data.Answer})
 		if err != nil {
 			return nil, err
 		}
-		return convertAll(ctx, path, rows, render)
+		for _, s := range sequences {
+			if len(s.IDs) > c.Train.MaxContextTokens {
+				return nil, fmt.Errorf("the row has %d tokens, above the limit of %d; shorten it, or raise train.max_context_tokens",
+					len(s.IDs), c.Train.MaxContextTokens)
+			}
+			if err := b.checkIDs(s.IDs); err != nil {
+				return nil, err
+			}
+		}
+		if trainedTokens(sequences) == 0 {
+			return nil, errors.New("the row has no token to train on; give it an assistant turn of weight 1")
+		}
+		return sequences, nil
+	}
+	train, eval, err := preflight(ctx, c.Data, render, func(path string, accept func(data.SFTRow) error) ([]data.SFTRow, error) {
+		return data.ReadSFT(path, data.SFTOptions{Format: c.Data.Format, Prompt: c.Data.Prompt, Answer: c.Data.Answer, Accept: accept})
 	})
 	if err != nil {
 		return nil, err

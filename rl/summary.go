@@ -1,6 +1,7 @@
 package rl
 
 import (
+	"fmt"
 	"slices"
 
 	"hone/rollout"
@@ -23,6 +24,7 @@ func totals(group []rollout.Rollout) []float64 {
 // summarise gives the scalars and stored rollouts of a step or an evaluation.
 func (g *grpo) summarise(tasks []rollout.Task, groups [][]rollout.Rollout) outcome {
 	var out outcome
+	var failures []error
 	series, c := map[string][]float64{}, g.config.Eval
 	note := func(name string, value float64) { series[name] = append(series[name], value) }
 	for i, group := range groups {
@@ -35,6 +37,7 @@ func (g *grpo) summarise(tasks []rollout.Task, groups [][]rollout.Rollout) outco
 			note("failed", indicator(r.Score == nil))
 			note("truncated", indicator(r.Reason == rollout.OutputExceeded || r.Reason == rollout.ContextExceeded))
 			if r.Score == nil {
+				failures = append(failures, r.Err)
 				continue
 			}
 			note("reward", r.Score.Total)
@@ -47,6 +50,9 @@ func (g *grpo) summarise(tasks []rollout.Task, groups [][]rollout.Rollout) outco
 			note("pass_at_k", maxAtK(passes, c.K))
 			note("max_at_k", maxAtK(totals(scored(group)), c.K))
 		}
+	}
+	if len(failures) > 0 {
+		out.failure = fmt.Errorf("%d of %d rollouts got no reward, the first because: %w", len(failures), len(out.rollouts), failures[0])
 	}
 	out.scalars = make(map[string]float64, len(series))
 	for name, values := range series {

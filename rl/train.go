@@ -11,7 +11,7 @@ import (
 	"hone/runs"
 )
 
-// maxSkipped is the number of non-finite updates in a row that ends a run.
+// maxSkipped is the number of skipped updates in a row that ends a run.
 const maxSkipped = 3
 
 // trainer is a run under way.
@@ -27,9 +27,10 @@ type trainer struct {
 	// torn is set while the weights belong to no finished step.
 	torn bool
 
-	gradNorm float64 // of the step's last update
-	last     map[string]float64
-	clock    clock
+	skipCause error
+	gradNorm  float64 // of the step's last update
+	last      map[string]float64
+	clock     clock
 }
 
 // Train runs the job in run, from its latest checkpoint, whose step it returns.
@@ -89,9 +90,9 @@ func (t *trainer) loop(ctx context.Context) error {
 		if err := t.advance(ctx); err != nil {
 			return fmt.Errorf("step %d: %w", t.step+1, err)
 		}
-		if t.state.Skipped >= maxSkipped {
-			return fmt.Errorf("the loss or gradient was not finite %d times in a row, up to step %d, and none of those updates was applied; "+
-				"lower train.learning_rate, or check the model's weights with `hone score`", t.state.Skipped, t.step)
+		// A run too short for maxSkipped must not pass for trained either.
+		if t.state.Skipped >= min(maxSkipped, t.total) {
+			return fmt.Errorf("%d updates in a row were skipped, up to step %d: %w", t.state.Skipped, t.step, t.skipCause)
 		}
 	}
 }
@@ -113,6 +114,9 @@ func (t *trainer) advance(ctx context.Context) error {
 		return err
 	}
 	elapsed := time.Since(started)
+	if out.failure != nil {
+		t.logf("step %d: %v", t.step+1, out.failure)
+	}
 	out.scalars["lr"], out.scalars["grad_norm"] = t.rate(), t.gradNorm
 	t.last = prefixed("train/", out.scalars)
 	t.last["perf/step_seconds"], t.last["perf/tokens_per_second"] = elapsed.Seconds(), float64(out.tokens)/elapsed.Seconds()
@@ -134,18 +138,24 @@ func (t *trainer) rate() float64 { return learningRate(t.config.Train, t.step+1,
 func (t *trainer) update(loss float64) error {
 	c, err := t.config.Train, engine.ErrNonFinite
 	t.torn, t.gradNorm = true, math.NaN()
-	if !math.IsNaN(loss) && !math.IsInf(loss, 0) {
+	if finite(loss) {
 		t.gradNorm, err = t.engine.Update(engine.AdamW{
 			Rate: t.rate(), WeightDecay: c.WeightDecay, Beta1: 0.9, Beta2: c.AdamBeta2, Eps: c.AdamEps, MaxNorm: c.GradClip,
 		})
 	}
 	if errors.Is(err, engine.ErrNonFinite) {
-		t.state.Skipped++
-		t.logf("step %d: the loss (%g) or its gradient is not finite; the adapter was left unchanged", t.step+1, loss)
+		t.skip(fmt.Errorf("the loss (%g) or its gradient is not finite; lower train.learning_rate, or check the rewards' scale", loss))
 		return nil
 	}
 	t.state.Skipped = 0
 	return err
+}
+
+// skip counts an update that a fault prevented.
+func (t *trainer) skip(cause error) {
+	t.state.Skipped++
+	t.skipCause = cause
+	t.logf("step %d: the adapter was left unchanged: %v", t.step+1, cause)
 }
 
 func (t *trainer) evaluate(ctx context.Context) error {
@@ -155,6 +165,9 @@ func (t *trainer) evaluate(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("evaluation at step %d: %w", t.step, err)
 	}
+	if out.failure != nil {
+		t.logf("evaluation at step %d: %v", t.step, out.failure)
+	}
 	t.last = prefixed("eval/", out.scalars)
 	if err := t.writer.Record(runs.Step{Step: t.step, Mode: "eval", Scalars: t.last, Rollouts: out.rollouts}); err != nil {
 		return err
@@ -162,7 +175,17 @@ func (t *trainer) evaluate(ctx context.Context) error {
 	t.state.Evaluated = true
 	t.clock.eval = time.Since(started)
 	t.report("evaluating", true)
-	return nil
+
+	// RUN@best can pick only a saved step.
+	merit, ok := out.scalars["reward"]
+	if loss, isSFT := out.scalars["loss"]; isSFT {
+		merit, ok = -loss, true
+	}
+	if !ok || t.step == 0 || !finite(merit) || (t.state.Best != nil && merit <= *t.state.Best) {
+		return nil
+	}
+	t.state.Best = &merit
+	return t.save()
 }
 
 func (t *trainer) report(phase string, done bool) {
@@ -182,6 +205,8 @@ func (t *trainer) logf(format string, args ...any) {
 	t.writer.Logf(format, args...)
 	_, _ = fmt.Fprintf(t.log, format+"\n", args...)
 }
+
+func finite(x float64) bool { return !math.IsNaN(x) && !math.IsInf(x, 0) }
 
 func prefixed(prefix string, scalars map[string]float64) map[string]float64 {
 	named := make(map[string]float64, len(scalars))

@@ -1,6 +1,7 @@
 package rl
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"os"
@@ -219,6 +220,54 @@ func TestAFailedRolloutIsNoZero(t *testing.T) {
 	require.NotEmpty(t, failed.Error)
 }
 
+func TestARunWhoseRewardsAllFailSaysWhyAndFails(t *testing.T) {
+	r := train(t, grpoProject(t, withPython, "import os\ndef score(messages, example): os._exit(1)", "train.global_batch_size=1", "train.group_size=2"))
+	require.ErrorContains(t, r.err, "2 of 2 rollouts got no reward")
+	require.Equal(t, runs.Failed, r.summary.Status)
+}
+
+func TestAResumeRefusesOtherWeights(t *testing.T) {
+	dir := filepath.Join(t.TempDir(), "model")
+	require.NoError(t, os.CopyFS(dir, os.DirFS(fixture.Path("qwen3_5", "model"))))
+	first := train(t, sftProject(t, turn("Hi", "Yes"), "model="+dir))
+	require.NoError(t, first.Amend([]string{"train.max_steps=2"}))
+	shard := filepath.Join(dir, "model.safetensors-00001-of-00002.safetensors")
+	weights, err := os.ReadFile(shard)
+	require.NoError(t, err)
+	for i := len(weights) / 4 * 2; i < len(weights)/2+20000; i += 2 {
+		weights[i] ^= 1
+	}
+	require.NoError(t, os.WriteFile(shard, weights, 0o600))
+	require.ErrorContains(t, resume(t, first.Run).err, "are not those that the run was training on")
+}
+
+func TestTheBestEvaluationIsSaved(t *testing.T) {
+	r := train(t, project(t, map[string]string{
+		"config.toml": "method = 'sft'\n[data]\ntrain = 'train.jsonl'\neval = 'eval.jsonl'\n[train]\nmax_steps = 8\neval_interval = 1\nlearning_rate = 1e-2",
+		"train.jsonl": turn("Hi", "Yes"), "eval.jsonl": turn("Hi", "No"),
+	}))
+	series, err := r.Scalars("eval")
+	require.NoError(t, err)
+	best := slices.MinFunc(series["eval/loss"][1:], func(a, b runs.Point) int { return cmp.Compare(a.Value, b.Value) })
+	require.Less(t, best.Step, 8)
+	require.Equal(t, best.Step, *r.summary.BestStep)
+}
+
+func TestAPromptOffersItsRowsTools(t *testing.T) {
+	files := map[string]string{
+		"config.toml": "method = 'grpo'\n[data]\ntrain = 'train.jsonl'\n[[reward]]\n" + byLetters,
+		"train.jsonl": `{"prompt": "Hi", "tools": [{"type": "function", "function": {"name": "get_weather"}}]}`,
+	}
+	_, text := refusedLines(t, project(t, files))
+	require.Contains(t, text, "ignores the row's tools")
+
+	job, err := Prepare(t.Context(), project(t, files, "model="+fixture.Shared(t, "fixtures", "qwen3_5", "model")), Options{})
+	require.NoError(t, err)
+	defer job.Close()
+	g := job.method.(*grpo)
+	require.Contains(t, g.env.Format.Tokenizer().Decode(g.train[0].Prompt), "get_weather")
+}
+
 func TestNonFiniteStepsChangeNothingAndEndTheRun(t *testing.T) {
 	var start []float32
 	r := train(t, sftProject(t, turn("Hi", "Yes"), "train.max_steps=10"), func(j *Job) {
@@ -230,7 +279,7 @@ func TestNonFiniteStepsChangeNothingAndEndTheRun(t *testing.T) {
 		start = state.Adapter.Values
 		require.NoError(t, j.engine.Restore(engine.State{Adapter: state.Adapter, M: state.M, V: state.V}))
 	})
-	require.ErrorContains(t, r.err, "not finite 3 times in a row, up to step 3")
+	require.ErrorContains(t, r.err, "3 updates in a row were skipped, up to step 3: the loss (NaN)")
 	require.Equal(t, runs.Failed, r.summary.Status)
 	require.True(t, math.IsNaN(r.scalars["train/loss"][0]))
 	require.Equal(t, start, r.adapter)
@@ -252,11 +301,11 @@ func TestPreflightNamesEveryRow(t *testing.T) {
 	noUser := `{"messages": [{"role": "system", "content": "Be kind."}, {"role": "assistant", "content": "Yes"}]}` + "\n"
 	c := project(t, map[string]string{
 		"config.toml": "method = 'sft'\n[data]\ntrain = 'train.jsonl'\neval = 'eval.jsonl'\n[train]\nmax_context_tokens = 64\n[eval]\nmax_rows = 1",
-		"train.jsonl": turn("Hi", "Yes") + long + turn("Hi", "No") + noUser,
+		"train.jsonl": turn("Hi", "Yes") + long + "{broken\n" + turn("Hi", "No") + noUser,
 		"eval.jsonl":  turn("Hi", "Yes") + turn("Hi", "No") + long,
 	}, "model="+fixture.Shared(t, "fixtures", "qwen3_5", "model"))
 	lines, text := refusedLines(t, c)
-	require.Equal(t, []int{2, 4}, lines)
+	require.Equal(t, []int{2, 3, 5}, lines)
 	require.Contains(t, text, "No user query")
 	require.Contains(t, text, "eval.jsonl:3: the row has")
 }

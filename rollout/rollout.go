@@ -15,12 +15,12 @@ import (
 	"hone/rollout/reward"
 )
 
-// Why a rollout ended. All but RewardError are scored and trained.
+// Why a rollout ended. All but a reward_error are scored and trained.
 const (
-	Finished        = "finished"
+	completed       = "finished"
 	OutputExceeded  = "output_exceeded"
 	ContextExceeded = "context_exceeded"
-	RewardError     = "reward_error"
+	rewardError     = "reward_error"
 )
 
 // Task asks for a group of rollouts of one example.
@@ -85,7 +85,7 @@ func (env Environment) Collect(ctx context.Context, e *engine.Engine, tasks []Ta
 
 // score fails only where the run must end. A scorer's outage leaves the rollout without a score.
 func (env Environment) score(ctx context.Context, t Task, s engine.Sample) (Rollout, error) {
-	r := Rollout{IDs: s.IDs, LogProbs: s.LogProbs, Reason: Finished}
+	r := Rollout{IDs: s.IDs, LogProbs: s.LogProbs, Reason: completed}
 	switch {
 	case s.Stopped:
 	case len(s.IDs) == env.MaxNewTokens:
@@ -106,7 +106,7 @@ func (env Environment) score(ctx context.Context, t Task, s engine.Sample) (Roll
 	case errors.Is(err, reward.ErrMalformed):
 		return r, fmt.Errorf("scoring the example on line %d: %w", t.Example.Line, err)
 	case err != nil:
-		r.Reason, r.Err = RewardError, err
+		r.Reason, r.Err = rewardError, err
 	default:
 		r.Score = &score
 	}

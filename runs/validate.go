@@ -15,6 +15,9 @@ var devicePattern = regexp.MustCompile(`^(auto|cpu|cuda|cuda:\d{1,4})$`)
 // maxCount bounds every count, so that the product of two cannot overflow.
 const maxCount = 1 << 30
 
+// maxBatch bounds the rows or rollouts of a step, which the host holds all at once.
+const maxBatch = 1 << 20
+
 // checkValues checks the keys that the user set. The defaults need no check.
 func (d *document) checkValues(c *Config) {
 	t, e := c.Train, c.Eval
@@ -45,6 +48,21 @@ func (d *document) checkValues(c *Config) {
 	d.positive("train.grad_clip", t.GradClip)
 	d.positive("train.lora_alpha", t.LoRAAlpha)
 	d.positive("env.timeout_seconds", c.Env.TimeoutSeconds)
+	d.require("train.temperature", t.Temperature, t.Temperature > 0, "above 0, so that the rollouts of a group differ")
+
+	// Beyond these, float32 arithmetic would put infinity or NaN in the adapter.
+	d.within("train.learning_rate", t.LearningRate, 0, 1)
+	d.within("train.adam_eps", t.AdamEps, 1e-18, 1)
+	d.within("train.weight_decay", t.WeightDecay, 0, 1/t.LearningRate)
+	d.within("train.lora_alpha", t.LoRAAlpha, 0, 1e6)
+	d.within("train.temperature", t.Temperature, 1e-3, 1e3)
+	if e.Temperature != 0 {
+		d.within("eval.temperature", e.Temperature, 1e-3, 1e3)
+	}
+	rollouts := fmt.Sprint("such that a step has at most ", maxBatch, " rows or rollouts")
+	d.require("train.global_batch_size", t.GlobalBatchSize, t.GlobalBatchSize*max(t.GroupSize, 1) <= maxBatch, rollouts)
+	d.require("train.group_size", t.GroupSize, t.GlobalBatchSize*t.GroupSize <= maxBatch, rollouts)
+	d.require("eval.samples", e.Samples, e.Samples <= 1024, "at most 1024")
 
 	d.require("train.lora_rank", t.LoRARank, t.LoRARank >= 1 && t.LoRARank <= 256, "from 1 to 256")
 	d.require("train.min_lr", t.MinLR, t.MinLR >= 0 && t.MinLR < t.LearningRate, fmt.Sprintf("at least 0 and below learning_rate (%v)", t.LearningRate))
@@ -53,7 +71,6 @@ func (d *document) checkValues(c *Config) {
 	d.require("train.weight_decay", t.WeightDecay, t.WeightDecay >= 0, "at least 0")
 	d.require("train.seed", t.Seed, t.Seed >= 0, "at least 0")
 	d.require("train.memory_limit", t.MemoryLimit, t.MemoryLimit == 0 || t.MemoryLimit >= 1000, `a size with its unit, such as "14GB"`)
-	d.require("train.temperature", t.Temperature, t.Temperature > 0, "above 0, so that the rollouts of a group differ")
 	d.require("train.clip_low", t.ClipLow, t.ClipLow >= 0 && t.ClipLow <= 1, "from 0 to 1")
 	d.require("train.clip_high", t.ClipHigh, t.ClipHigh >= 0, "at least 0")
 	d.require("train.kl_coef", t.KLCoef, t.KLCoef >= 0, "at least 0")
@@ -75,6 +92,10 @@ func (d *document) require(key string, value any, ok bool, want string) {
 }
 
 func (d *document) positive(key string, x float64) { d.require(key, x, x > 0, "above 0") }
+
+func (d *document) within(key string, x, least, most float64) {
+	d.require(key, x, x >= least && x <= most, fmt.Sprintf("from %g to %g", least, most))
+}
 
 func (d *document) count(key string, n, least int) {
 	d.require(key, n, n >= least, fmt.Sprint("at least ", least))

@@ -75,6 +75,9 @@ func Load(dir string) (*Format, error) {
 	return f, nil
 }
 
+// CheckTemplate returns an error if the model has no template that compiles.
+func (f *Format) CheckTemplate() error { return usage.Wrap(f.plain.err) }
+
 // Tokenizer returns the model's tokenizer.
 func (f *Format) Tokenizer() *tokenizer.Tokenizer { return f.tokenizer }
 
