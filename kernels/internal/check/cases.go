@@ -159,6 +159,8 @@ func smallAttentionCases() [][]Case {
 
 func smallDeltaNetCases() [][]Case {
 	qwen := delta(1, 2, 128, 128)
+	// The terms of its dg nearly cancel, by an amount that varies with the seed, which is the name.
+	stiff := deltaNet{shape: delta(1, 1, 48, 16), repeatedKeys: true, noDecay: true}
 	return [][]Case{
 		both("the 4B's heads", group, conv{shape: qwen}),
 		both("short parents", deep, conv{shape: delta(2, 6, 16, 24)}),
@@ -182,7 +184,11 @@ func smallDeltaNetCases() [][]Case {
 		both("extreme decay", group, deltaNet{shape: delta(1, 3, 32, 32), wipes: true}),
 		both("no decay, many chunks", rows(400), deltaNet{shape: delta(1, 1, 32, 32), noDecay: true}),
 		both("repeated keys", group, deltaNet{shape: delta(1, 3, 32, 32), repeatedKeys: true}),
-		both("repeated keys, no decay", rows(150), deltaNet{shape: delta(1, 1, 48, 16), repeatedKeys: true, noDecay: true}),
+		both("repeated keys, no decay", rows(150), stiff),
+		backward("repeated keys, no decay, seed 1", rows(150), stiff),
+		backward("repeated keys, no decay, seed 2", rows(150), stiff),
+		backward("repeated keys, no decay, seed 3", rows(150), stiff),
+		backward("repeated keys, no decay, seed 4", rows(150), stiff),
 		forward("decode, the 4B's heads", forks, deltaNet{shape: delta(2, 4, 128, 128)}),
 		forward("decode, heads of 80 by 48", forks, deltaNet{shape: delta(1, 3, 80, 48), wipes: true}),
 		forward("decode, odd sizes", forks, deltaNet{shape: delta(1, 7, 9, 5)}),

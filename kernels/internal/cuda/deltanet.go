@@ -10,8 +10,9 @@ import (
 const (
 	deltaMaxDim         = 128
 	deltaSlice          = 32
+	deltaStepTerms      = 8
 	deltaSolveShared    = 51 << 10
-	deltaScanShared     = 88 << 10
+	deltaScanShared     = 90 << 10
 	deltaGradientShared = 98 << 10
 )
 
@@ -32,8 +33,8 @@ var deltaChunkTable = declarePieces(deltaChunk(ops.F32))
 // deltaLayer is Layer of deltanet.cuh.
 type deltaLayer struct {
 	qkv, gates      ops.Buffer
-	sums, n, p      ops.Buffer
-	e, x            ops.Buffer
+	sums, own, n, p ops.Buffer
+	e, x, steps     ops.Buffer
 	states, dStates ops.Buffer
 	shape           ops.DeltaShape
 }
@@ -42,13 +43,16 @@ type deltaLayer struct {
 func takeDeltaScratch(a *arena, l ops.Limits, act ops.Type) (layer deltaLayer, wave ops.Buffer) {
 	s, chunk := l.Delta, deltaChunk(act)
 	heads := l.Tokens * s.ValueHeads
-	layer = deltaLayer{sums: a.take(ops.F32, heads), n: a.take(act, heads*chunk), p: a.take(act, heads*chunk), shape: s}
+	layer.shape = s
+	layer.sums, layer.own = a.take(ops.F32, heads), a.take(ops.F32, heads)
+	layer.n, layer.p = a.take(ops.F32, heads*chunk), a.take(ops.F32, heads*chunk)
 	if !l.Backward {
 		return layer, wave
 	}
 	between := l.Tokens / chunk * s.StateLen()
 	layer.e, layer.x = a.take(act, heads*s.ValueDim), a.take(act, heads*s.ValueDim)
-	layer.states, layer.dStates = a.take(act, between), a.take(act, between)
+	layer.steps = a.take(ops.F32, heads*deltaStepTerms)
+	layer.states, layer.dStates = a.take(ops.F32, between), a.take(act, between)
 	return layer, a.take(ops.F32, min(l.Segments, deltaWave)*s.StateLen())
 }
 
@@ -90,7 +94,7 @@ func (b *backend) DeltaNet(op ops.DeltaNet) {
 	layer, _, _ := b.solveChunks(op.QKV, op.Gates, s, false)
 	for _, level := range b.levelStretches(deltaChunk(b.act)) {
 		b.launch(b.scanKernel("delta_scan", level.segments.count, s),
-			op.Out, op.State, layer, level.segments.of(b.pass.segments, segmentFields))
+			op.Out, op.State, ops.Buffer{}, layer, level.segments.of(b.pass.segments, segmentFields))
 	}
 }
 
@@ -98,12 +102,12 @@ func (b *backend) DeltaNetBackward(op ops.DeltaNetBackward) {
 	s := op.Shape
 	layer, dRead, chunks := b.solveChunks(op.QKV, op.Gates, s, true)
 	// Every starting state is already in the pool, so the replay takes all levels at once.
-	b.launch(b.scanKernel("delta_scan", len(b.pass.Segments), s), ops.Buffer{}, op.State, layer, b.pass.segments)
+	b.launch(b.scanKernel("delta_scan", len(b.pass.Segments), s), ops.Buffer{}, op.State, op.DOut, layer, b.pass.segments)
 	for _, level := range slices.Backward(b.levelStretches(deltaChunk(b.act))) {
 		for done := 0; done < level.segments.count; done += deltaWave {
 			wave := stretch{level.segments.first + done, min(deltaWave, level.segments.count-done)}
 			b.launch(b.scanKernel("delta_scan_backward", wave.count, s),
-				op.DQKV, dRead, op.DState, op.DOut, layer, wave.of(b.pass.segments, segmentFields))
+				op.DQKV, dRead, op.State, op.DState, op.DOut, layer, wave.of(b.pass.segments, segmentFields))
 			b.addToParents(op.DState, dRead, wave, s.StateLen())
 		}
 	}

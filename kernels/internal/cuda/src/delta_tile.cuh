@@ -53,8 +53,16 @@ struct Fragment {
     each([&](int i, int, int) { (*this)[i] += sign * other[i]; });
   }
 
-  DEVICE void read(Window<const float> w) {
-    each([&](int i, int r, int c) { (*this)[i] = w.holds(r, c) ? *w.at(r, c) : 0.0f; });
+  // Returns what rounding to bf16 loses.
+  DEVICE Fragment lost() const {
+    Fragment out(row, col);
+    each([&](int i, int, int) { out[i] = (*this)[i] - round_to<bf16>((*this)[i]); });
+    return out;
+  }
+
+  template <class T>
+  DEVICE void read(Window<T> w) {
+    each([&](int i, int r, int c) { (*this)[i] = w.holds(r, c) ? to_float(*w.at(r, c)) : 0.0f; });
   }
 
   template <class T>
@@ -144,28 +152,43 @@ DEVICE void await_tiles() {
   __syncthreads();
 }
 
+// Adds x b to c on the tensor cores, for a square x that meets b's rows from k on.
+template <int Pitch, bool Transposed>
+DEVICE void multiply_square(Fragment& c, const u32 (&x)[4], Factor<bf16, Pitch, Transposed> b, int k) {
+  // Lanes 8r to 8r + 7 point at quarter r of a square: down first, then across.
+  int line = lane_id() % 8, down = lane_id() / 8 % 2 * 8, across = lane_id() / 16 * 8;
+  u32 y[4];
+  if constexpr (Transposed) {
+    ldmatrix(y, b.at(k + down, c.col + across + line));
+  } else {
+    ldmatrix_trans(y, b.at(k + down + line, c.col + across));
+  }
+  mma(c.sum[0], x, y[0], y[1]);
+  mma(c.sum[1], x, y[2], y[3]);
+}
+
+// A Fragment already has the layout of a first factor, and only needs rounding.
+template <int Pitch, bool Transposed>
+DEVICE void multiply_square(Fragment& c, const Fragment& a, Factor<bf16, Pitch, Transposed> b, int k) {
+  u32 x[4] = {pack_bf16(a[0], a[1]), pack_bf16(a[2], a[3]), pack_bf16(a[4], a[5]), pack_bf16(a[6], a[7])};
+  multiply_square(c, x, b, k);
+}
+
 // Adds to c its part of a b, summed from `from`, a multiple of SIDE, to `to`. Both factors hold
 // zeros from there to the next multiple.
 template <class T, int PitchA, bool TransposedA, int PitchB, bool TransposedB>
 DEVICE void multiply(Fragment& c, Factor<T, PitchA, TransposedA> a, Factor<T, PitchB, TransposedB> b, int from, int to) {
   if constexpr (is_bf16<T>) {
-    // Lanes 8r to 8r + 7 point at quarter r of a square: down first, then across.
     int line = lane_id() % 8, down = lane_id() / 8 % 2 * 8, across = lane_id() / 16 * 8;
 #pragma unroll 2
     for (int k = from; k < to; k += SIDE) {
-      u32 x[4], y[4];
+      u32 x[4];
       if constexpr (TransposedA) {
         ldmatrix_trans(x, a.at(c.row + down, k + across + line));
       } else {
         ldmatrix(x, a.at(c.row + down + line, k + across));
       }
-      if constexpr (TransposedB) {
-        ldmatrix(y, b.at(k + down, c.col + across + line));
-      } else {
-        ldmatrix_trans(y, b.at(k + down + line, c.col + across));
-      }
-      mma(c.sum[0], x, y[0], y[1]);
-      mma(c.sum[1], x, y[2], y[3]);
+      multiply_square(c, x, b, k);
     }
   } else {
 #pragma unroll 1
@@ -178,17 +201,70 @@ DEVICE void multiply(Fragment& c, Factor<T, PitchA, TransposedA> a, Factor<T, Pi
 // A second factor that keeps about 16 bits, as a bf16 matrix and what its rounding lost.
 template <class T, int Rows, int Cols>
 struct FineTile {
-  Tile<T, Rows, Cols> rounded, lost;
+  Tile<T, Rows, Cols> rounded;
+  Tile<T, is_bf16<T> ? Rows : 1, Cols> lost;
 
-  DEVICE void put(Fragment f) {
+  DEVICE void put(const Fragment& f, bool fine = true) {
     rounded.put(f);
-    f.each([&](int i, int, int) { f[i] -= round_to<T>(f[i]); });
-    lost.put(f);
+    if (is_bf16<T> && fine) lost.put(f.lost());
   }
 };
 
-template <class First, class T, int Rows, int Cols>
-DEVICE void multiply(Fragment& c, First a, const FineTile<T, Rows, Cols>& b, int from, int to) {
-  if constexpr (is_bf16<T>) multiply(c, a, b.lost.plain(), from, to);
+// Unless `fine`, this takes the rounded part alone.
+template <class T, int Pitch, bool Transposed, int Rows, int Cols>
+DEVICE void multiply(Fragment& c, Factor<T, Pitch, Transposed> a, const FineTile<T, Rows, Cols>& b, int from, int to, bool fine = true) {
+  if (is_bf16<T> && fine) multiply(c, a, b.lost.plain(), from, to);
   multiply(c, a, b.rounded.plain(), from, to);
+}
+
+// A first factor that keeps about 16 bits: SIDE rows of a lower triangular float matrix in global
+// memory, or of its transpose. At bf16 they wait in registers, for shared memory has no room.
+template <class T, int Size, bool Transposed>
+struct Stripe {
+  Window<float> matrix;
+  int from, to;  // the columns that hold more than zeros
+  Fragment squares[Size / SIDE];
+
+  DEVICE Stripe(Window<float> matrix, int row)
+      : matrix(matrix), from(Transposed ? row : 0), to(Transposed ? matrix.rows : min(row + SIDE, matrix.rows)) {
+    if constexpr (is_bf16<T>) {
+#pragma unroll
+      for (int k = 0; k < Size; k += SIDE) {
+        if (k < from || k >= to) continue;
+        Fragment(row, k).each([&](int i, int r, int c) { squares[k / SIDE][i] = at(r, c); });
+      }
+    }
+  }
+
+  DEVICE float at(int row, int col) const {
+    int r = Transposed ? col : row, c = Transposed ? row : col;
+    return r < matrix.rows ? *matrix.at(r, c) : 0.0f;
+  }
+};
+
+// Adds a b to c, which has a's rows. Unless `fine`, a is rounded.
+template <class T, int Size, bool Transposed, int Cols>
+DEVICE void multiply(Fragment& c, const Stripe<T, Size, Transposed>& a, const Tile<T, Size, Cols>& b, bool fine = true) {
+  if constexpr (is_bf16<T>) {
+#pragma unroll
+    for (int k = 0; k < Size; k += SIDE) {
+      if (k < a.from || k >= a.to) continue;
+      if (fine) multiply_square(c, a.squares[k / SIDE].lost(), b.plain(), k);
+      multiply_square(c, a.squares[k / SIDE], b.plain(), k);
+    }
+  } else {
+#pragma unroll 1
+    for (int k = a.from; k < a.to; k++) {
+      c.each([&](int i, int row, int col) { c[i] += a.at(row, k) * b(k, col); });
+    }
+  }
+}
+
+// The product of the two lost parts is too small to matter.
+template <class T, int Size, bool Transposed, int Cols>
+DEVICE void multiply(Fragment& c, const Stripe<T, Size, Transposed>& a, const FineTile<T, Size, Cols>& b, bool fine = true) {
+  if constexpr (is_bf16<T>) {
+    if (fine) multiply(c, a, b.lost, false);
+  }
+  multiply(c, a, b.rounded, fine);
 }

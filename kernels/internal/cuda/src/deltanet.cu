@@ -11,7 +11,7 @@ struct SolveTiles {
 // Solves N = A - A beta N by forward substitution, in float. Four lanes share a column, and each
 // keeps every fourth row.
 template <class T>
-DEVICE void substitute(Window<T> out, const SolveTiles<T>& tiles) {
+DEVICE void substitute(Window<float> out, const SolveTiles<T>& tiles) {
   constexpr int C = CHUNK<T>;
   int col = threadIdx.x / 4, phase = threadIdx.x % 4;
   float n[C / 4];
@@ -26,11 +26,11 @@ DEVICE void substitute(Window<T> out, const SolveTiles<T>& tiles) {
 #pragma unroll
       for (int m = known; m < C / 4; m++) n[m] -= tiles.a(4 * m + phase, row) * written;
     }
-    if (out.holds(4 * known + phase, col)) *out.at(4 * known + phase, col) = from_float<T>(n[known]);
+    if (out.holds(4 * known + phase, col)) *out.at(4 * known + phase, col) = n[known];
   }
 }
 
-// Finds c, N and P. The grid is chunks by value heads.
+// Finds c, own, N and P. The grid is chunks by value heads.
 ACT_KERNEL(delta_solve, THREADS<T>, (Layer<T> layer, const Piece* chunks), (layer, chunks)) {
   auto& tiles = shared_memory<SolveTiles<T>, SOLVE_SHARED>();
   Gates<T>& gates = tiles.gates;
@@ -56,9 +56,10 @@ ACT_KERNEL(delta_solve, THREADS<T>, (Layer<T> layer, const Piece* chunks), (laye
       multiply(p, tiles.q.plain(), tiles.k.transposed(), 0, layer.s.key_dim);
       multiply(a, tiles.k.plain(), tiles.k.transposed(), 0, layer.s.key_dim);
       p.each([&](int i, int row, int col) {
-        float decay = gates.between(row, col);
+        if (col == row && row < chunk.len) layer.own[chunk.sum_at(row)] = p[i];
+        float decay = col < row ? gates.between(row, col) : 0.0f;
         p[i] *= decay;
-        a[i] *= col < row ? decay : 0.0f;
+        a[i] *= decay;
       });
     }
     p.write(chunk.square(layer.p));
@@ -70,63 +71,72 @@ ACT_KERNEL(delta_solve, THREADS<T>, (Layer<T> layer, const Piece* chunks), (laye
 
 // Carries the state through a segment. The grid is segments by value heads by slices.
 //
-// Without `out` it replays the forward for a backward: it leaves the pool alone, and keeps E and
-// the states between chunks.
-ACT_KERNEL(delta_scan, THREADS<T>, (T* out, float* pool, Layer<T> layer, const Segment* segments), (out, pool, layer, segments)) {
+// Given d_out in place of out, it replays the forward for a backward: it leaves the pool alone, and
+// keeps E, the states between chunks, and its half of the steps of dg.
+ACT_KERNEL(delta_scan, ONE_BLOCK, (T* out, float* pool, const T* d_out, Layer<T> layer, const Segment* segments),
+           (out, pool, d_out, layer, segments)) {
   auto& tiles = shared_memory<ScanTiles<T>, SCAN_SHARED>();
   const Gates<T>& gates = tiles.gates;
   Segment segment = segments[blockIdx.x];
   int slice = blockIdx.z * SLICE, end = segment.start + segment.len, key_dim = layer.s.key_dim;
   Chunk<T> chunk{layer.s, segment.start, 0, (int)blockIdx.y};
   StateSlice<T> state(chunk.slot((const float*)pool, segment.from).from(0, slice));
+  const Fragment zero = warp_fragment<T>();
+  bool replay = !out;  // only dg needs every product to be fine
 
   for (; chunk.start < end; chunk.start += CHUNK<T>) {
     chunk.len = min(CHUNK<T>, end - chunk.start);
+    tiles.q.fetch(chunk.q(layer.qkv));
     tiles.k.fetch(chunk.k(layer.qkv));
-    tiles.n.fetch(chunk.square(layer.n));
     tiles.input.fetch(chunk.v(layer.qkv).from(0, slice));
-    if (out) {
-      tiles.q.fetch(chunk.q(layer.qkv));
-      tiles.p.fetch(chunk.square(layer.p));
-    } else if (chunk.start > segment.start) {
-      state.write(chunk.boundary(layer.states, chunk.start).from(0, slice));
-    }
     tiles.gates.fetch(layer, chunk);
-    state.each([&](Fragment& part) { tiles.state.put(part); });
+    Stripe<T, CHUNK<T>, false> n(chunk.square(layer.n), zero.row), p(chunk.square(layer.p), zero.row);
+    Fragment d_o = zero;
+    if (replay) {
+      d_o.read(chunk.values(d_out).from(0, slice));
+      if (chunk.start > segment.start) state.write(chunk.boundary(layer.states, chunk.start).from(0, slice));
+    }
+    state.each([&](Fragment& part) { tiles.state.put(part, replay); });
     await_tiles();
 
-    const Fragment zero = warp_fragment<T>();
-    int seen = min(zero.row + SIDE, chunk.len);  // N and P are lower triangular
     Fragment recalled = zero, e = tiles.input.get(zero.row, zero.col);
-    multiply(recalled, tiles.k.plain(), tiles.state.plain(), 0, key_dim);
-    e.add(recalled.scaled([&](int i) { return gates.since(i); }), -1.0f);
+    multiply(recalled, tiles.k.plain(), tiles.state, 0, key_dim, replay);
+    recalled = recalled.scaled([&](int i) { return gates.since(i); });
+    e.add(recalled, -1.0f);
     tiles.for_n.put(e.scaled([&](int i) { return gates.beta[i]; }));
     __syncthreads();
 
+    // Always fine: where keys repeat, this takes back most of R, and would leave its rounding error.
     Fragment mended = zero;
-    multiply(mended, tiles.n.plain(), tiles.for_n, 0, seen);
+    multiply(mended, n, tiles.for_n);
     e.add(mended, -1.0f);
-    tiles.for_output.put(e.scaled([&](int i) { return gates.beta[i]; }));
-    tiles.for_k.put(e.scaled([&](int i) { return gates.beta[i] * gates.until(i); }));
+    recalled.add(mended);
+    tiles.for_output.put(e.scaled([&](int i) { return gates.beta[i]; }), replay);
+    tiles.for_k.put(e.scaled([&](int i) { return gates.beta[i] * gates.until(i); }), replay);
     __syncthreads();
 
-    if (out) {
-      Fragment o = zero;
-      multiply(o, tiles.q.plain(), tiles.state.plain(), 0, key_dim);
-      o = o.scaled([&](int i) { return gates.since(i); });
-      multiply(o, tiles.p.plain(), tiles.for_output.plain(), 0, seen);
-      o.write(chunk.values(out).from(0, slice));
-    } else {
+    Fragment o = zero;
+    multiply(o, tiles.q.plain(), tiles.state, 0, key_dim, replay);
+    o = o.scaled([&](int i) { return gates.since(i); });
+    multiply(o, p, tiles.for_output, replay);
+    auto own_write = [&](int i) { return gates.own[i] * gates.beta[i]; };
+    if (replay) {
       e.write(chunk.values(layer.e).from(0, slice));
+      o.add(recalled.scaled(own_write), -1.0f);
+      o.each([&](int i, int, int) { o[i] *= d_o[i]; });
+      each_step(chunk.steps(layer.steps), slice, o, [](float& term, float sum) { term = -sum; });
+    } else {
+      o.add(e.scaled(own_write));
+      o.write(chunk.values(out).from(0, slice));
     }
     state.each([&](Fragment& part) {
       if (part.row >= key_dim) return;
       part = part.scaled([&](int) { return gates.whole(); });
-      multiply(part, tiles.k.transposed(), tiles.for_k.plain(), 0, chunk.len);
+      multiply(part, tiles.k.transposed(), tiles.for_k, 0, chunk.len, replay);
     });
     __syncthreads();
   }
-  if (out) state.write(chunk.slot(pool, segment.to).from(0, slice));
+  if (!replay) state.write(chunk.slot(pool, segment.to).from(0, slice));
 }
 
 constexpr int STEP_THREADS = 256;

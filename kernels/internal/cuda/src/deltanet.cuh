@@ -2,11 +2,12 @@
 // in each row, S be the state that enters the chunk, and c the running sum of g. Vectors scale rows:
 //
 //   since = exp(c)    until = exp(c_last - c)    L[i][j] = exp(c[i] - c[j]) for j <= i, else 0
-//   P = (Q K') * L    A = (K K') * L below the diagonal    N = inverse(I + A beta) A
+//   P = (Q K') * L and A = (K K') * L, both below the diagonal
+//   N = inverse(I + A beta) A    own = rowsum(Q * K)
 //
 //   R = V - since K S             what the entering state fails to recall
 //   E = R - N (beta R)            the same after the chunk's earlier writes
-//   Out = since Q S + P (beta E)
+//   Out = since Q S + P (beta E) + own beta E
 //   next S = exp(c_last) S + K' (until beta E)
 //
 // N and P do not depend on S, so delta_solve finds them for all chunks at once. The rest treats each
@@ -24,9 +25,11 @@ constexpr int CHUNK = is_bf16<T> ? 64 : 32;
 constexpr int SLICE = 2 * SIDE;
 template <class T>
 constexpr int THREADS = 4 * CHUNK<T>;
+// Launch bounds that keep the assembler from spilling to fit more blocks than shared memory allows.
+#define ONE_BLOCK THREADS<T>, 1
 
 // The dynamic shared memory of each launch.
-constexpr int SOLVE_SHARED = 51 << 10, SCAN_SHARED = 88 << 10, GRADIENT_SHARED = 98 << 10;
+constexpr int SOLVE_SHARED = 51 << 10, SCAN_SHARED = 90 << 10, GRADIENT_SHARED = 98 << 10;
 
 template <class Shared, int Bytes>
 DEVICE Shared& shared_memory() {
@@ -47,16 +50,22 @@ constexpr int SQUARE_FRAGMENTS = CHUNK<T> / SLICE;
 template <class T>
 constexpr int STATE_FRAGMENTS = MAX_DIM / CHUNK<T>;
 
+// A step of dg is a sum over the value dims, stored as a term for each Fragment across them.
+constexpr int STEP_TERMS = MAX_DIM / SIDE;
+
 // The layer's inputs, and the scratch memory that its kernels pass on.
 template <class T>
 struct Layer {
   const T* qkv;
   const float* gates;
-  float* sums;  // c: [rows, value_heads]
-  T *n, *p;     // [rows, value_heads, CHUNK]
+  float *sums, *own;  // c and own: [rows, value_heads]
+  float *n, *p;       // [rows, value_heads, CHUNK]
   // Only for a backward:
-  T *e, *x;              // [rows, value_width]
-  T *states, *d_states;  // between the chunks of a segment; see Chunk::boundary
+  T *e, *x;      // [rows, value_width]
+  float* steps;  // [rows, value_heads, STEP_TERMS]; see deltanet_backward.cu
+  // Between the chunks of a segment; see Chunk::boundary.
+  float* states;
+  T* d_states;
   DeltaShape s;
 };
 
@@ -78,7 +87,11 @@ struct Chunk {
   DEVICE Window<U> v(U* qkv) const { return columns(qkv, s.channels(), s.v_at(head), s.value_dim); }
   template <class U>
   DEVICE Window<U> values(U* matrix) const { return columns(matrix, s.value_width(), head * s.value_dim, s.value_dim); }
-  DEVICE Window<T> square(T* matrix) const { return columns(matrix, s.value_heads * CHUNK<T>, head * CHUNK<T>, CHUNK<T>); }
+  DEVICE Window<float> square(float* matrix) const { return columns(matrix, s.value_heads * CHUNK<T>, head * CHUNK<T>, CHUNK<T>); }
+  // Only the terms of the slices that exist.
+  DEVICE Window<float> steps(float* matrix) const {
+    return columns(matrix, s.value_heads * STEP_TERMS, head * STEP_TERMS, ceil_div(s.value_dim, SLICE) * (SLICE / SIDE));
+  }
 
   // Whether a Fragment of a lower triangular [CHUNK, CHUNK] holds more than zeros.
   DEVICE bool is_causal(const Fragment& f) const { return f.col <= f.row && f.row < len; }
@@ -94,19 +107,26 @@ struct Chunk {
   }
   // The state between a whole chunk and the one that starts at `row`. Such rows are at least a
   // chunk apart, so they need no table, and short segments need no memory.
-  DEVICE Window<T> boundary(T* pool, int row) const { return slot(pool, row / CHUNK<T> - 1); }
+  template <class U>
+  DEVICE Window<U> boundary(U* pool, int row) const { return slot(pool, row / CHUNK<T> - 1); }
+
+  // The state that enters the chunk, once a replay has run.
+  DEVICE Window<const float> entering(const float* pool, const float* states, const Segment& segment) const {
+    return start == segment.start ? slot(pool, segment.from) : boundary(states, start);
+  }
 };
 
-// A chunk's c and beta. Past its end nothing decays and nothing is written.
+// A chunk's c, beta and own. Past its end nothing decays and nothing is written.
 template <class T>
 struct Gates {
-  float c[CHUNK<T>], beta[CHUNK<T>];
+  float c[CHUNK<T>], beta[CHUNK<T>], own[CHUNK<T>];
 
   // Needs a barrier before use.
   DEVICE void fetch(const Layer<T>& layer, const Chunk<T>& chunk) {
     if (int i = threadIdx.x; i < CHUNK<T>) {
       c[i] = layer.sums[chunk.sum_at(min(i, chunk.len - 1))];
       beta[i] = i < chunk.len ? layer.gates[chunk.beta_at(i)] : 0.0f;
+      own[i] = i < chunk.len ? layer.own[chunk.sum_at(i)] : 0.0f;
     }
   }
 
@@ -121,12 +141,10 @@ struct Gates {
 template <class T>
 struct ScanTiles {
   Tile<T, CHUNK<T>, MAX_DIM> q, k;
-  Tile<T, CHUNK<T>, CHUNK<T>> n, p;
-  Tile<T, MAX_DIM, SLICE> state;
+  Tile<T, CHUNK<T>, SLICE> input;
+  FineTile<T, MAX_DIM, SLICE> state;
   // Each step of a chunk writes a tile of its own, and so needs only one barrier.
-  Tile<T, CHUNK<T>, SLICE> input, for_k, for_output;
-  // Where keys repeat, the product with N takes back most of R, and would leave its rounding error.
-  FineTile<T, CHUNK<T>, SLICE> for_n;
+  FineTile<T, CHUNK<T>, SLICE> for_n, for_k, for_output;
   Gates<T> gates;
 };
 
@@ -151,4 +169,24 @@ struct StateSlice {
   DEVICE void write(Window<U> w) {
     each([&](Fragment& part) { part.write(w); });
   }
+
+  // Returns the thread's share of the inner product.
+  DEVICE float dot(const StateSlice& other) const {
+    float sum = 0.0f;
+#pragma unroll
+    for (int n = 0; n < STATE_FRAGMENTS<T>; n++) parts[n].each([&](int i, int, int) { sum += parts[n][i] * other.parts[n][i]; });
+    return sum;
+  }
 };
+
+// Calls visit(term, sum) with each row sum of a warp's Fragment of a slice, and that sum's place in
+// the next token's step. The chunk's last token has no next.
+template <class Visit>
+DEVICE void each_step(Window<float> steps, int slice, const Fragment& f, Visit visit) {
+#pragma unroll
+  for (int half = 0; half < 2; half++) {
+    float sum = warp_sum<4>(f[2 * half] + f[2 * half + 1] + f[2 * half + 4] + f[2 * half + 5]);
+    int next = f.lane_row(half) + 1;
+    if (lane_id() % 4 == 0 && next < steps.rows) visit(*steps.at(next, (slice + f.col) / SIDE), sum);
+  }
+}

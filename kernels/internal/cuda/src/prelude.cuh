@@ -27,20 +27,20 @@ typedef unsigned long long u64;
 #define KERNEL(name, ...) extern "C" __global__ void __launch_bounds__(__VA_ARGS__) name
 
 // ACT_KERNEL(name, threads, (T* y, int n), (y, n)) { ... } defines the entries name_bf16 and
-// name_f32, with T as the type of activations.
+// name_f32, with T as the type of activations. A macro as `threads` may give both bounds.
 #define ACT_KERNEL(name, threads, parameters, arguments)             \
   template <class T>                                                 \
   DEVICE void name parameters;                                       \
-  ACT_ENTRY(name, name##_bf16, bf16, threads, parameters, arguments) \
-  ACT_ENTRY(name, name##_f32, float, threads, parameters, arguments) \
+  ACT_ENTRY(name, name##_bf16, bf16, parameters, arguments, threads) \
+  ACT_ENTRY(name, name##_f32, float, parameters, arguments, threads) \
   template <class T>                                                 \
   DEVICE void name parameters
 
-#define ACT_ENTRY(body, entry, type, threads, parameters, arguments) \
-  namespace entry##_scope {                                          \
-  typedef type T;                                                    \
-  KERNEL(entry, threads) parameters { body<T> arguments; }           \
-  }                                                                  \
+#define ACT_ENTRY(body, entry, type, parameters, arguments, ...) \
+  namespace entry##_scope {                                      \
+  typedef type T;                                                \
+  KERNEL(entry, __VA_ARGS__) parameters { body<T> arguments; }   \
+  }                                                              \
   using entry##_scope::entry;
 
 #define INF __uint_as_float(0x7f800000u)
