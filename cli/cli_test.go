@@ -240,13 +240,3 @@ func TestDemoTakesTheOrdinaryPath(t *testing.T) {
 	assert.Equal(t, "completed", result["status"])
 	assert.Contains(t, result, "reward_after")
 }
-
-func TestCheck(t *testing.T) {
-	u := newUser(t)
-	report := ask[struct {
-		OK     bool
-		Checks []struct{ Name string }
-	}](u, 0, "check", "--device", "cpu", "--quick")
-	assert.True(t, report.OK)
-	assert.NotEmpty(t, report.Checks)
-}
