@@ -2,6 +2,7 @@
 package randmodel
 
 import (
+	"context"
 	"encoding/binary"
 	"hash/fnv"
 	"io"
@@ -33,6 +34,11 @@ var normal = func() (quantiles [levels]float64) {
 // creates. It writes no tokenizer. The weights are streamed, and scaled so that
 // activations stay near 1. A config and a seed always give the same bytes.
 func Write(dir string, configJSON []byte, seed uint64) error {
+	return WriteContext(context.Background(), dir, configJSON, seed)
+}
+
+// WriteContext is Write, but gives up as soon as ctx ends.
+func WriteContext(ctx context.Context, dir string, configJSON []byte, seed uint64) error {
 	if err := os.MkdirAll(dir, 0o777); err != nil {
 		return err
 	}
@@ -56,12 +62,12 @@ func Write(dir string, configJSON []byte, seed uint64) error {
 	}
 	metadata := map[string]string{"format": "pt"}
 	return safetensors.Write(filepath.Join(dir, "model.safetensors"), tensors, metadata, func(t safetensors.Info, w io.Writer) error {
-		return fill(w, t, config, seed)
+		return fill(ctx, w, t, config, seed)
 	})
 }
 
 // fill writes a tensor's values from a random stream of its own.
-func fill(w io.Writer, t safetensors.Info, config weights.Config, seed uint64) error {
+func fill(ctx context.Context, w io.Writer, t safetensors.Info, config weights.Config, seed uint64) error {
 	mean, deviation := distribution(t, config)
 	var table [levels]uint64
 	for i, z := range normal {
@@ -77,6 +83,9 @@ func fill(w io.Writer, t safetensors.Info, config weights.Config, seed uint64) e
 	}
 	buffer := make([]byte, min((left+7)&^7, 1<<18))
 	for ; left > 0; left -= len(buffer) {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
 		for i := 0; i < len(buffer); i += 8 {
 			r := random.Uint64()
 			four := table[r%levels] | table[r>>16%levels]<<16 | table[r>>32%levels]<<32 | table[r>>48%levels]<<48

@@ -1,0 +1,7 @@
+//go:build !amd64
+
+package bench
+
+func arithmeticLoops(bool) []arithmeticLoop { return nil }
+
+func readLoops() []readLoop { return []readLoop{plainRead} }

@@ -1,0 +1,162 @@
+package cli
+
+import (
+	"fmt"
+	"runtime"
+	"strconv"
+
+	"github.com/dustin/go-humanize"
+	"github.com/spf13/cobra"
+
+	"hone/bench"
+	"hone/internal/usage"
+)
+
+type benchReport struct {
+	Version  string `json:"version"`
+	Platform string `json:"platform"`
+	*bench.Report
+}
+
+func (a *app) benchCommand() *cobra.Command {
+	var (
+		o           bench.Options
+		memoryLimit string
+	)
+	sizes := []struct {
+		value      *int
+		name, help string
+	}{
+		{&o.Rank, "rank", "the adapter's rank (32)"},
+		{&o.Steps, "steps", "timed steps of SFT and GRPO (3)"},
+		{&o.Rows, "rows", "SFT: rows (CPU 4, GPU 8)"},
+		{&o.Tokens, "tokens", "SFT: tokens in a row (CPU 256, GPU 2048)"},
+		{&o.Trained, "trained", "SFT: tokens with a loss, at the end of a row (half)"},
+		{&o.Sequences, "sequences", "decode: sequences at once (CPU 32, GPU 128)"},
+		{&o.Context, "context", "decode: mean context (CPU 64, GPU 512)"},
+		{&o.DecodeSteps, "decode-steps", "decode: timed steps (CPU 15, GPU 63)"},
+		{&o.Prompts, "prompts", "GRPO: prompts (CPU 2, GPU 16)"},
+		{&o.Samples, "samples", "GRPO: samples of a prompt (8)"},
+		{&o.PromptTokens, "prompt-tokens", "GRPO: tokens in a prompt (256)"},
+		{&o.NewTokens, "new-tokens", "GRPO: tokens in the longest samples (CPU 32, GPU 2048)"},
+		{&o.MinNewTokens, "min-new-tokens", "GRPO: tokens in the shortest (CPU the same, GPU a sixteenth)"},
+		{&o.PassTokens, "pass-tokens", "tokens in a pass (planned)"},
+	}
+	limits := []struct {
+		value      *float64
+		name, help string
+	}{
+		{&o.MatmulPeak, "matmul-peak", "the machine's matmul peak in GFLOP/s (measured)"},
+		{&o.Bandwidth, "bandwidth", "the machine's memory bandwidth in GB/s (measured)"},
+	}
+	cmd := &cobra.Command{
+		Use:   "bench",
+		Short: "Measure this machine's speed and memory on a random model",
+		Long: "Time SFT, decoding and GRPO on a random model of a real shape, and set them against the\n" +
+			"machine's matmul peak and memory bandwidth. It needs no files or network.",
+		Args: arguments(),
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			for _, s := range sizes {
+				if cmd.Flags().Changed(s.name) && *s.value < 1 {
+					return usage.Errorf("--%s is %d; it must be at least 1", s.name, *s.value)
+				}
+			}
+			for _, l := range limits {
+				if sane := *l.value >= 1e-3 && *l.value <= 1e9; cmd.Flags().Changed(l.name) && !sane {
+					return usage.Errorf("--%s is %g; it must be from 0.001 to 1e9", l.name, *l.value)
+				}
+				*l.value *= 1e9
+			}
+			if memoryLimit != "" {
+				bytes, err := humanize.ParseBytes(memoryLimit)
+				if o.MemoryLimit = int(bytes); err != nil || o.MemoryLimit < 1 {
+					return usage.Errorf("--memory-limit is %q; give a size such as 11GiB", memoryLimit)
+				}
+			}
+			ctx, release := a.interruptible(cmd.Context())
+			defer release()
+			report, err := bench.Run(ctx, o, func(doing string) { a.console.notef("%s", doing) })
+			if err != nil {
+				return err
+			}
+			r := benchReport{version(), runtime.GOOS + "/" + runtime.GOARCH, report}
+			return a.print(r, r.describe)
+		},
+	}
+	flags := cmd.Flags()
+	flags.SortFlags = false
+	flags.StringVar(&o.Shape, "shape", "", "Qwen3.5-0.8B, Qwen3.5-4B or SmolLM2-135M (CPU the first, GPU the second)")
+	flags.StringVar(&o.Model, "model", "", "a model's folder, in place of a shape")
+	flags.StringSliceVar(&o.Work, "work", nil, "some of sft, sft-shared, decode, decode-one and grpo, with commas (all)")
+	flags.StringVar(&o.Device, "device", "auto", "auto, cpu, cuda or cuda:N")
+	flags.StringVar(&o.Precision, "precision", "bf16", "bf16 or f32")
+	for _, s := range sizes {
+		flags.IntVar(s.value, s.name, 0, s.help)
+	}
+	flags.StringVar(&memoryLimit, "memory-limit", "", "bounds the plan, as in 11GiB")
+	for _, l := range limits {
+		flags.Float64Var(l.value, l.name, 0, l.help)
+	}
+	return cmd
+}
+
+func (r benchReport) describe(t *text) {
+	limit := func(name, unit string, l bench.Limit) {
+		if !l.Independent {
+			l.Method += "; the machine may do more, so shares of this are upper bounds"
+		}
+		t.row(name, number(l.PerSecond/1e9)+" "+unit+": "+l.Method)
+	}
+	t.row("hone", r.Version+", "+r.Platform)
+	t.row("device", r.Device)
+	t.row("model", fmt.Sprintf("%s, with an adapter of rank %d", r.Model, r.Rank))
+	limit("matmul peak", "GFLOP/s", r.MatmulPeak)
+	limit("bandwidth", "GB/s", r.Bandwidth)
+	for _, w := range r.Results {
+		describeWork(t, w)
+	}
+	t.linef("")
+	t.row("work", "seconds", "range", "tokens/s", "of matmul peak", "of bandwidth", "planned", "peak")
+	for _, w := range r.Results {
+		t.row(w.Work, number(w.Seconds), number(w.MinSeconds)+" to "+number(w.MaxSeconds), number(w.TokensPerSecond),
+			share(w.MatmulShare), share(w.BandwidthShare), memorySize(w.PlannedBytes), memorySize(w.PeakBytes))
+	}
+}
+
+func describeWork(t *text, w bench.Result) {
+	t.linef("\n%s: %s", w.Work, w.Description)
+	needs := number(w.FLOPs/1e9) + " GFLOP"
+	if w.Bytes > 0 {
+		needs += ", and " + number(w.Bytes/1e9) + " GB to decode"
+	}
+	t.linef("A step needs %s. Passes of %d tokens, %s recomputed. %s timed; one more, profiled, took %s s:",
+		needs, w.PassTokens, plural(w.RecomputedLayers, "layer"), plural(len(w.StepSeconds), "step"), number(w.ProfiledSeconds))
+	t.row("", "phase", "operation", "calls", "ms", "share")
+	row := func(phase, name, calls string, seconds float64) {
+		t.row("", phase, name, calls, fmt.Sprintf("%.2f", 1000*seconds), share(seconds/w.ProfiledSeconds))
+	}
+	var small, all float64
+	for _, k := range w.Kernels {
+		if all += k.Seconds; k.Seconds < w.ProfiledSeconds/200 {
+			small += k.Seconds
+		} else {
+			row(k.Phase, k.Name, strconv.Itoa(k.Calls), k.Seconds)
+		}
+	}
+	row("", "others, under 0.5% each", "", small)
+	row("", "between operations", "", w.ProfiledSeconds-all)
+}
+
+func share(x float64) string {
+	if x == 0 {
+		return "-"
+	}
+	return fmt.Sprintf("%.1f%%", 100*x)
+}
+
+func memorySize(bytes int) string {
+	if bytes == 0 {
+		return "-"
+	}
+	return number(float64(bytes)/(1<<20)) + " MiB"
+}
