@@ -116,7 +116,7 @@ func TestSFTLossIsOneMeanOverTheBatchHoweverItIsCut(t *testing.T) {
 	rows := turn("Hi", "Yes") + turn("Tell me a story", strings.Repeat("Once upon a time. ", 12)) + turn("Why?", "Because it is so.")
 	c := sftProject(t, rows, fromAdapter, "precision=f32", "train.global_batch_size=3")
 	var sum, tokens float64
-	require.NoError(t, Score(t.Context(), ModelOptions{Model: c.Model, Adapter: c.Adapter, Device: "cpu"}, c.Data.Train, func(s Scored) error {
+	require.NoError(t, Score(t.Context(), ModelOptions{Model: c.Model, Adapter: c.Adapter, Device: "cpu", Precision: "f32"}, c.Data.Train, func(s Scored) error {
 		for i, mask := range s.Mask {
 			sum, tokens = sum-float64(mask)*float64(s.LogProbs[i]), tokens+float64(mask)
 		}
