@@ -43,7 +43,7 @@ func (a *app) detach(ctx context.Context, command, argument string, sets []strin
 		args = append(args, "--set="+set)
 	}
 	worker := exec.Command(self, append(args, "--", argument)...)
-	worker.SysProcAttr = ownSession()
+	worker.SysProcAttr = &syscall.SysProcAttr{Setsid: true} // to outlive the terminal
 	pipe, err := worker.StderrPipe()
 	if err != nil {
 		return err

@@ -60,11 +60,8 @@ func Home() (string, error) {
 	if err != nil {
 		return "", fmt.Errorf("%w; set HONE_HOME to a folder for the runs", err)
 	}
-	switch runtime.GOOS {
-	case "darwin":
+	if runtime.GOOS == "darwin" {
 		return filepath.Join(home, "Library", "Application Support", "hone"), nil
-	case "windows":
-		return filepath.Join(home, "AppData", "Local", "hone"), nil
 	}
 	return filepath.Join(home, ".local", "share", "hone"), nil
 }

@@ -13,7 +13,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"runtime"
 	"syscall"
 )
 
@@ -127,18 +126,14 @@ func syncTree(root string) error {
 // syncDir makes a folder's entries durable, where the file system can.
 func syncDir(path string) error {
 	err := syncPath(path)
-	if runtime.GOOS == "windows" || errors.Is(err, syscall.EINVAL) || errors.Is(err, errors.ErrUnsupported) {
+	if errors.Is(err, syscall.EINVAL) || errors.Is(err, errors.ErrUnsupported) {
 		return nil
 	}
 	return err
 }
 
 func syncPath(path string) error {
-	mode := os.O_RDONLY
-	if runtime.GOOS == "windows" { // flushing there needs write access
-		mode = os.O_RDWR
-	}
-	f, err := os.OpenFile(path, mode, 0)
+	f, err := os.Open(path)
 	if err != nil {
 		return err
 	}

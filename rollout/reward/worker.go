@@ -10,6 +10,7 @@ import (
 	"os/exec"
 	"strings"
 	"sync"
+	"syscall"
 	"time"
 )
 
@@ -48,9 +49,8 @@ func startWorker(o Options, path, function string) (*worker, error) {
 	if os.Getenv("PYTHONHASHSEED") == "" {
 		w.cmd.Env = append(w.cmd.Environ(), "PYTHONHASHSEED=0") // the order of sets must repeat on resume
 	}
-	if err := detach(w.cmd); err != nil {
-		return nil, err
-	}
+	// In its own session the worker misses the terminal's Ctrl-C, so that we can save first.
+	w.cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	defer func() { closeAll(w.cmd.ExtraFiles...) }()
 	for _, ours := range []**os.File{&w.requests, &w.replies, &w.lifeline} {
 		theirs, other, err := os.Pipe()
@@ -128,7 +128,7 @@ func (w *worker) finish() {
 // stop kills the worker and whatever it started.
 func (w *worker) stop() {
 	if !w.hasExited() {
-		killGroup(w.cmd.Process)
+		_ = syscall.Kill(-w.cmd.Process.Pid, syscall.SIGKILL) // fails only if the group has gone
 	}
 	w.closePipes()
 	<-w.exited
