@@ -35,6 +35,8 @@ const (
 	OldDriver  Fault = "old-driver"  // it supports CUDA 11.8
 	OldGPU     Fault = "old-gpu"     // compute capability 7.5
 	BadPTX     Fault = "bad-ptx"     // it refuses every module
+
+	NoGraphMemory Fault = "no-graph-memory" // it has no room to instantiate a graph
 )
 
 // ErrUnavailable means that this machine cannot build the emulator.
@@ -86,18 +88,45 @@ func SetMemory(t testing.TB, mebibytes int) { t.Setenv(MemoryVariable, strconv.I
 // call, each with the most dynamic shared memory that it was given.
 func TakeLaunched(t testing.TB) map[string]int {
 	t.Helper()
+	var take func() string
+	bind(t, &take, "emulator_take_launched")
+	launched := map[string]int{}
+	for line := range strings.Lines(take()) {
+		name, shared, _ := strings.Cut(strings.TrimSpace(line), " ")
+		bytes, err := strconv.Atoi(shared)
+		if err != nil {
+			t.Fatal(err)
+		}
+		launched[name] = bytes
+	}
+	return launched
+}
+
+// Counts is what the host has asked of the driver.
+type Counts struct {
+	Kernels  int // launched directly or by a graph
+	Replayed int // those launched by a graph
+	Replays  int // launches of graphs
+	Captures int
+	Waits    int // for a stream or an event
+	Graphs   int // that exist now, instantiated or not
+}
+
+// TakeCounts returns the counts of this process since the last call.
+func TakeCounts(t testing.TB) (counts Counts) {
+	t.Helper()
+	var take func(*Counts)
+	bind(t, &take, "emulator_take_counts")
+	take(&counts)
+	return counts
+}
+
+// bind points a function variable at a symbol of the emulator in use.
+func bind(t testing.TB, function any, symbol string) {
+	t.Helper()
 	library, err := purego.Dlopen(os.Getenv(DriverVariable), purego.RTLD_NOW)
 	if err != nil {
 		t.Fatal(err)
 	}
-	var take func() string
-	purego.RegisterLibFunc(&take, library, "emulator_take_launched")
-	launched := map[string]int{}
-	for line := range strings.Lines(take()) {
-		name, shared, _ := strings.Cut(strings.TrimSpace(line), " ")
-		if launched[name], err = strconv.Atoi(shared); err != nil {
-			t.Fatal(err)
-		}
-	}
-	return launched
+	purego.RegisterLibFunc(function, library, symbol)
 }

@@ -20,11 +20,15 @@ enum Code {
   invalid_context = 201,
   invalid_ptx = 218,
   invalid_handle = 400,
+  illegal_state = 401,
   not_found = 500,
   illegal_address = 700,
   misaligned_address = 716,
   launch_failed = 719,
   driver_mismatch = 803,
+  capture_unsupported = 900,
+  capture_invalidated = 901,
+  capture_wrong_thread = 908,
 };
 
 struct Status {

@@ -9,6 +9,8 @@
 #include <functional>
 #include <memory>
 #include <mutex>
+#include <set>
+#include <utility>
 #include <vector>
 
 #include "module.h"
@@ -26,10 +28,30 @@ std::string format(const char* pattern, ...) {
 
 namespace {
 
-struct Stream {
-  std::deque<std::function<Status()>> queue;
-  uint64_t queued = 0, done = 0, seed = 0;
+// Work takes the seed of its order of threads, which differs between replays of a graph.
+using Work = std::function<Status(uint64_t seed)>;
+
+// Each node has its own copy of its arguments, from the time of the capture.
+struct Graph {
+  std::vector<Work> nodes;
+  uint64_t kernels = 0;
+  bool invalidated = false;
 };
+
+struct Executable {
+  Graph graph;
+};
+
+struct Stream {
+  std::deque<Work> queue;
+  uint64_t queued = 0, done = 0, seed = 0;
+  Graph* capture = nullptr;
+};
+
+// Counts of emulator.go.
+struct Counts {
+  int64_t kernels, replayed, replays, captures, waits, graphs;
+} counts;
 
 struct Event {
   Stream* stream = nullptr;
@@ -43,6 +65,8 @@ struct Primary {
   int users = 0;
   Status fault;
   Blocks device, pinned;
+  std::set<Graph*> graphs;
+  std::set<Executable*> executables;
   size_t used = 0;
   uint64_t allocations = 0;
 } primary;
@@ -51,6 +75,7 @@ std::mutex lock;
 bool initialized;
 std::map<std::string, size_t> launched;  // the most dynamic shared memory that each entry was given
 thread_local Primary* current_context;
+thread_local Stream* capturing;
 Status last_failure;
 
 std::string setting(const char* name) {
@@ -69,7 +94,8 @@ size_t total_memory() {
 
 size_t free_memory() { return total_memory() - std::min(total_memory(), primary.used); }
 
-enum Needs { any_time, after_init, in_context };
+// A thread that captures may make only the calls that can be part of a capture.
+enum Needs { any_time, after_init, capturable, in_context };
 
 // Runs the body of an API call.
 template <class Body>
@@ -78,20 +104,30 @@ int api(Needs needs, Body body) {
   Status status;
   if (needs >= after_init && !initialized) {
     status = {not_initialized, "cuInit has not been called"};
-  } else if (needs >= in_context && (!current_context || !primary.users)) {
+  } else if (needs >= capturable && (!current_context || !primary.users)) {
     status = {invalid_context, "this thread has no current context"};
-  } else if (needs >= in_context && primary.fault.code) {
+  } else if (needs >= capturable && primary.fault.code) {
     status = primary.fault;
+  } else if (needs >= in_context && capturing) {
+    status = {capture_unsupported, "that call is not permitted during a capture"};
   } else {
     status = body();
   }
   if (status.code) last_failure = status;
+  if (status.code && capturing) capturing->capture->invalidated = true;
   return status.code;
 }
 
 template <class T, class Value>
 Status give(T* out, Value value) {
   *out = T(value);
+  return {};
+}
+
+template <class T>
+Status destroy(std::set<T*>& live, T* graph) {
+  if (!live.erase(graph)) return {invalid_value, "that graph was destroyed twice, or is of the other kind"};
+  delete graph;
   return {};
 }
 
@@ -115,14 +151,19 @@ Status allocate(Blocks& blocks, T* out, size_t bytes) {
 
 Status drain(Stream* stream, uint64_t position) {
   for (; stream->done < position; stream->done++) {
-    if (!primary.fault.code) primary.fault = stream->queue.front()();
+    if (!primary.fault.code) primary.fault = stream->queue.front()(stream->seed << 32 | stream->done);
     stream->queue.pop_front();
   }
   return primary.fault;
 }
 
-Status enqueue(Stream* stream, std::function<Status()> work) {
+Status enqueue(Stream* stream, Work work) {
   if (!stream) return {invalid_handle, "the default stream is not emulated"};
+  if (stream->capture) {
+    if (stream->capture->invalidated) return {capture_invalidated, "an earlier error spoiled the capture"};
+    stream->capture->nodes.push_back(std::move(work));
+    return {};
+  }
   stream->queue.push_back(std::move(work));
   stream->queued++;
   return setting("CUDA_LAUNCH_BLOCKING") == "1" ? drain(stream, stream->queued) : Status{};
@@ -131,7 +172,7 @@ Status enqueue(Stream* stream, std::function<Status()> work) {
 // Queues work on a range of device memory, which must exist both now and when its turn comes.
 Status enqueue_access(Stream* stream, uintptr_t device, size_t bytes, std::function<void(void*)> access) {
   if (!block_holding(primary.device, device, bytes)) return {invalid_value, "the range is out of bounds of device memory"};
-  return enqueue(stream, [=]() -> Status {
+  return enqueue(stream, [=](uint64_t) -> Status {
     if (!block_holding(primary.device, device, bytes)) return {illegal_address, "memory was freed under queued work"};
     access(reinterpret_cast<void*>(device));
     return {};
@@ -155,7 +196,8 @@ Status check_launch(const Function& f, Dim3 blocks, Dim3 threads, size_t shared)
 }
 
 // Runs a kernel on a copy of its arguments, each of which starts at a word.
-Status run_launch(Grid grid, std::vector<uint64_t>& words) {
+Status run_launch(Grid grid, std::vector<uint64_t>& words, uint64_t seed) {
+  grid.seed = seed;
   std::vector<void*> arguments;
   uint64_t* next = words.data();
   for (const int* size = grid.entry->sizes; *size; next += (*size++ + 7) / 8) arguments.push_back(next);
@@ -284,21 +326,21 @@ int cuMemFreeHost(uintptr_t memory) {
 }
 
 int cuMemcpyHtoDAsync_v2(uint64_t to, const void* from, size_t bytes, Stream* stream) {
-  return api(in_context, [&] {
+  return api(capturable, [&] {
     Status status = require_pinned(from, bytes);
     return status.code ? status : enqueue_access(stream, to, bytes, [=](void* device) { memcpy(device, from, bytes); });
   });
 }
 
 int cuMemcpyDtoHAsync_v2(void* to, uint64_t from, size_t bytes, Stream* stream) {
-  return api(in_context, [&] {
+  return api(capturable, [&] {
     Status status = require_pinned(to, bytes);
     return status.code ? status : enqueue_access(stream, from, bytes, [=](void* device) { memcpy(to, device, bytes); });
   });
 }
 
 int cuMemsetD8Async(uint64_t to, unsigned char value, size_t bytes, Stream* stream) {
-  return api(in_context, [&] { return enqueue_access(stream, to, bytes, [=](void* device) { memset(device, value, bytes); }); });
+  return api(capturable, [&] { return enqueue_access(stream, to, bytes, [=](void* device) { memset(device, value, bytes); }); });
 }
 
 int cuStreamCreate(Stream** stream, unsigned) {
@@ -306,7 +348,11 @@ int cuStreamCreate(Stream** stream, unsigned) {
 }
 
 int cuStreamSynchronize(Stream* stream) {
-  return api(in_context, [&] { return drain(stream, stream->queued); });
+  return api(in_context, [&]() -> Status {
+    if (stream->capture) return {capture_unsupported, "the stream is being captured"};
+    counts.waits++;
+    return drain(stream, stream->queued);
+  });
 }
 
 int cuStreamDestroy_v2(Stream* stream) {
@@ -326,7 +372,10 @@ int cuEventRecord(Event* event, Stream* stream) {
 }
 
 int cuEventSynchronize(Event* event) {
-  return api(in_context, [&] { return event->stream ? drain(event->stream, event->position) : Status{}; });
+  return api(in_context, [&] {
+    counts.waits++;
+    return event->stream ? drain(event->stream, event->position) : Status{};
+  });
 }
 
 int cuEventDestroy_v2(Event* event) {
@@ -371,18 +420,84 @@ int cuFuncSetAttribute(Function* f, int attribute, int value) {
 
 int cuLaunchKernel(Function* f, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x, unsigned block_y,
                    unsigned block_z, unsigned shared, Stream* stream, void** arguments, void**) {
-  return api(in_context, [&] {
+  return api(capturable, [&] {
     Grid grid = {f->module, f->entry, nullptr, {grid_x, grid_y, grid_z}, {block_x, block_y, block_z}, shared, 0};
     if (Status status = check_launch(*f, grid.blocks, grid.threads, shared); status.code) return status;
-    if (stream) grid.seed = stream->seed << 32 | stream->queued;
     std::vector<uint64_t> words;
     for (const int* size = f->entry->sizes; *size; size++) {
       size_t start = words.size();
       words.resize(start + (*size + 7) / 8);
       memcpy(&words[start], *arguments++, *size);
     }
-    return enqueue(stream, [=]() mutable { return run_launch(grid, words); });
+    if (stream && stream->capture) {
+      stream->capture->kernels++;
+    } else {
+      counts.kernels++;
+    }
+    return enqueue(stream, [=](uint64_t seed) mutable { return run_launch(grid, words, seed); });
   });
+}
+
+int cuStreamBeginCapture_v2(Stream* stream, int mode) {
+  return api(in_context, [&]() -> Status {
+    if (!stream) return {capture_unsupported, "the default stream cannot be captured"};
+    if (mode != 1) return {invalid_value, "only thread-local capture is emulated"};
+    if (stream->capture) return {illegal_state, "the stream is already being captured"};
+    stream->capture = new Graph;
+    return give(&capturing, stream);
+  });
+}
+
+int cuStreamEndCapture(Stream* stream, Graph** out) {
+  return api(capturable, [&]() -> Status {
+    *out = nullptr;
+    if (!stream || !stream->capture) return {illegal_state, "the stream is not being captured"};
+    if (stream != capturing) return {capture_wrong_thread, "another thread began the capture"};
+    std::unique_ptr<Graph> graph(std::exchange(stream->capture, nullptr));
+    capturing = nullptr;
+    if (graph->invalidated) return {capture_invalidated, "an earlier error spoiled the capture"};
+    counts.captures++;
+    primary.graphs.insert(graph.get());
+    return give(out, graph.release());
+  });
+}
+
+int cuGraphInstantiateWithFlags(Executable** out, Graph* graph, unsigned long long flags) {
+  return api(in_context, [&]() -> Status {
+    if (!primary.graphs.count(graph) || flags) return {invalid_value, "that is not a graph, or its flags are not emulated"};
+    if (planted("no-graph-memory")) return {out_of_memory, "out of memory"};
+    *out = new Executable{*graph};
+    primary.executables.insert(*out);
+    return {};
+  });
+}
+
+int cuGraphDestroy(Graph* graph) {
+  return api(in_context, [&] { return destroy(primary.graphs, graph); });
+}
+
+int cuGraphLaunch(Executable* executable, Stream* stream) {
+  return api(in_context, [&]() -> Status {
+    if (!primary.executables.count(executable)) return {invalid_value, "that is not an instantiated graph"};
+    counts.replays++;
+    counts.kernels += executable->graph.kernels;
+    counts.replayed += executable->graph.kernels;
+    for (const Work& node : executable->graph.nodes) {
+      if (Status status = enqueue(stream, node); status.code) return status;
+    }
+    return {};
+  });
+}
+
+// A launch that is in flight still finishes.
+int cuGraphExecDestroy(Executable* executable) {
+  return api(in_context, [&] { return destroy(primary.executables, executable); });
+}
+
+void emulator_take_counts(Counts* out) {
+  std::lock_guard<std::mutex> guard(lock);
+  *out = std::exchange(counts, {});
+  out->graphs = primary.graphs.size() + primary.executables.size();
 }
 
 // Lists the entries run since the last call, a line each: the name, and the most dynamic shared memory.

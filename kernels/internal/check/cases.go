@@ -45,6 +45,7 @@ func quickCases() [][]Case {
 		forward("tiny", decodeRows(16), sample{vocab: 200, hidden: 64, filters: anyFilter}),
 		forward("tiny, several warps to a row", decodeRows(8), sample{vocab: 2100, hidden: 8, filters: anyFilter}),
 		forward("tiny, after a prompt", rows(4), sample{vocab: 101, hidden: 21, filters: anyFilter, f32Weight: true}),
+		forward("tiny", decodeRows(3), replay{vocab: 50, hidden: 512, out: 16, rank: 8}),
 		forward("tiny", rows(1), sumSquares{n: 1001}),
 		forward("tiny", rows(1), adamW{n: 1001, step: 3, gradient: 1e-3, decay: 0.1}),
 	}

@@ -89,11 +89,7 @@ func (c linear) run(t *trial) {
 	}
 	if c.rank > 0 {
 		op.Low = t.output("Low", act, t.rows, low).splitColumns(lowParts...)
-		op.LoRA = ops.LoRA{In: c.in, Parts: c.out, Rank: c.rank, Scale: 0.75}
-		op.LoRA.Data = t.alloc(t.LoRABytes(op.LoRA))
-		t.LoadLoRA(op.LoRA,
-			t.input("A", parameter, numbered(low), c.in, t.rounded(fanIn(1, c.in))),
-			t.input("B", parameter, numbered(out), c.rank, t.rounded(fanIn(1, c.rank))))
+		op.LoRA = t.adapter(c.in, c.out, c.rank)
 	}
 	t.Linear(op)
 	if !t.backward {
@@ -109,6 +105,19 @@ func (c linear) run(t *trial) {
 		back.DX = t.output("DX", act, t.rows, c.in).Buffer
 	}
 	t.LinearBackward(back)
+}
+
+// adapter loads a LoRA whose B is not zero.
+func (t *trial) adapter(in int, parts []int, rank int) ops.LoRA {
+	l, out := ops.LoRA{In: in, Parts: parts, Rank: rank, Scale: 0.75}, 0
+	for _, rows := range parts {
+		out += rows
+	}
+	l.Data = t.alloc(t.LoRABytes(l))
+	t.LoadLoRA(l,
+		t.input("A", parameter, numbered(len(parts)*rank), in, t.rounded(fanIn(1, in))),
+		t.input("B", parameter, numbered(out), rank, t.rounded(fanIn(1, rank))))
+	return l
 }
 
 type swiGLU struct {

@@ -17,6 +17,8 @@ type backend struct {
 	act ops.Type
 	// multiprocessors may size a grid, but no result may depend on it.
 	multiprocessors int
+	// graphs is whether Decode passes replay as CUDA graphs.
+	graphs bool
 
 	stream  *driver.Stream
 	kernels map[string]loadedKernel

@@ -71,10 +71,12 @@ func TestWrappers(t *testing.T) { checkWrappers(t) }
 func TestQuickCasesLaunchEveryEntry(t *testing.T) {
 	emulator.Use(t)
 	emulator.TakeLaunched(t)
+	emulator.TakeCounts(t)
 	checkWrappers(t)
 	if !runCases(t, check.Quick) {
 		return
 	}
+	assert.Positive(t, emulator.TakeCounts(t).Replays, "no quick case replays a graph")
 	launched := emulator.TakeLaunched(t)
 	var missed []string
 	for _, module := range modules(t) {

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync"
 
+	"hone/internal/usage"
 	"hone/kernels/internal/cuda/driver"
 	"hone/kernels/internal/cuda/ptx"
 	"hone/kernels/internal/ops"
@@ -39,6 +40,10 @@ func Open(o Options) (ops.Backend, error) {
 	if o.Precision != ops.BF16 && o.Precision != ops.F32 {
 		return nil, fmt.Errorf("precision is %v; it must be bf16 or f32", o.Precision)
 	}
+	graphs, err := wantsGraphs()
+	if err != nil {
+		return nil, err
+	}
 	library, err := loadDriver()
 	if err != nil {
 		return nil, err
@@ -55,6 +60,7 @@ func Open(o Options) (ops.Backend, error) {
 		info:            ops.Info{Name: fmt.Sprintf("cuda:%d", o.Ordinal), Kernels: "cuda on " + device.Name, Act: o.Precision},
 		act:             o.Precision,
 		multiprocessors: device.Multiprocessors,
+		graphs:          graphs,
 		pass:            noPass,
 	}
 	if b.stream, err = device.Open(); err != nil {
@@ -71,6 +77,18 @@ func Open(o Options) (ops.Backend, error) {
 	b.info.Detail = fmt.Sprintf("%s, %.1f GiB, compute capability %d.%d, driver for CUDA %s",
 		device.Name, float64(total)/(1<<30), device.Major, device.Minor, versionText(version))
 	return b, nil
+}
+
+func wantsGraphs() (bool, error) {
+	switch value := os.Getenv(driver.GraphsVariable); value {
+	case "", "1":
+		// Blocking is for finding the kernel at fault, which a graph would hide.
+		return os.Getenv("CUDA_LAUNCH_BLOCKING") != "1", nil
+	case "0":
+		return false, nil
+	default:
+		return false, usage.Errorf("%s is %q; it must be 0 or 1", driver.GraphsVariable, value)
+	}
 }
 
 func loadDriver() (*driver.Library, error) {

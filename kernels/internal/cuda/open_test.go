@@ -66,6 +66,7 @@ func TestOnlyAMachineWithoutAGPUGivesErrNoGPU(t *testing.T) {
 		{name: "a GPU that the driver misses", machine: machine{fault: emulator.NoDevice, files: gpu}, says: "offers none"},
 		{name: "a library without the functions", machine: machine{library: "libm.so.6"}, says: "lacks cuInit"},
 		{name: "a wrong variable", machine: machine{env: map[string]string{driverVariable: absent}}, says: driverVariable},
+		{name: "graphs neither on nor off", machine: machine{env: map[string]string{"HONE_CUDA_GRAPHS": "no"}}, says: "must be 0 or 1"},
 		{name: "a half-updated driver", machine: machine{fault: emulator.BrokenInit}, says: "reboot"},
 		{name: "an old driver", machine: machine{fault: emulator.OldDriver}, says: "supports CUDA 11.8"},
 		{name: "an old GPU", machine: machine{fault: emulator.OldGPU}, says: "capability 7.5"},

@@ -108,13 +108,13 @@ func TestOnlyTheWrappersDifferBetweenCompilers(t *testing.T) {
 	}
 }
 
-// usage is what ptxas reports of an entry.
-type usage struct {
+// footprint is what ptxas reports of an entry.
+type footprint struct {
 	registers, shared, spilled int
 }
 
-func readUsage(report string) map[string]usage {
-	usages := map[string]usage{}
+func readUsage(report string) map[string]footprint {
+	usages := map[string]footprint{}
 	for _, section := range strings.Split(report, "Compiling entry function '")[1:] {
 		sum := func(pattern string) (total int) {
 			for _, match := range regexp.MustCompile(pattern).FindAllStringSubmatch(section, -1) {
@@ -124,7 +124,7 @@ func readUsage(report string) map[string]usage {
 			return total
 		}
 		name, _, _ := strings.Cut(section, "'")
-		usages[name] = usage{registers: sum(`Used (\d+) registers`), shared: sum(`(\d+) bytes smem`), spilled: sum(`(\d+) bytes spill`)}
+		usages[name] = footprint{registers: sum(`Used (\d+) registers`), shared: sum(`(\d+) bytes smem`), spilled: sum(`(\d+) bytes spill`)}
 	}
 	return usages
 }

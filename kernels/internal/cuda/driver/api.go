@@ -45,43 +45,55 @@ const (
 	cuModuleUnload
 	cuFuncSetAttribute
 	cuLaunchKernel
+	cuStreamBeginCapture
+	cuStreamEndCapture
+	cuGraphInstantiateWithFlags
+	cuGraphDestroy
+	cuGraphLaunch
+	cuGraphExecDestroy
 	functionCount
 )
 
 // symbols are the names that cuda.h's macros lead to. Where there is a _v2, the
 // bare name is an older function with 32-bit sizes.
 var symbols = [functionCount]string{
-	cuInit:                    "cuInit",
-	cuDriverGetVersion:        "cuDriverGetVersion",
-	cuGetErrorName:            "cuGetErrorName",
-	cuGetErrorString:          "cuGetErrorString",
-	cuDeviceGetCount:          "cuDeviceGetCount",
-	cuDeviceGet:               "cuDeviceGet",
-	cuDeviceGetName:           "cuDeviceGetName",
-	cuDeviceGetAttribute:      "cuDeviceGetAttribute",
-	cuDevicePrimaryCtxRetain:  "cuDevicePrimaryCtxRetain",
-	cuDevicePrimaryCtxRelease: "cuDevicePrimaryCtxRelease_v2",
-	cuCtxSetCurrent:           "cuCtxSetCurrent",
-	cuMemGetInfo:              "cuMemGetInfo_v2",
-	cuMemAlloc:                "cuMemAlloc_v2",
-	cuMemFree:                 "cuMemFree_v2",
-	cuMemHostAlloc:            "cuMemHostAlloc",
-	cuMemFreeHost:             "cuMemFreeHost",
-	cuMemcpyHtoDAsync:         "cuMemcpyHtoDAsync_v2",
-	cuMemcpyDtoHAsync:         "cuMemcpyDtoHAsync_v2",
-	cuMemsetD8Async:           "cuMemsetD8Async",
-	cuStreamCreate:            "cuStreamCreate",
-	cuStreamSynchronize:       "cuStreamSynchronize",
-	cuStreamDestroy:           "cuStreamDestroy_v2",
-	cuEventCreate:             "cuEventCreate",
-	cuEventRecord:             "cuEventRecord",
-	cuEventSynchronize:        "cuEventSynchronize",
-	cuEventDestroy:            "cuEventDestroy_v2",
-	cuModuleLoadDataEx:        "cuModuleLoadDataEx",
-	cuModuleGetFunction:       "cuModuleGetFunction",
-	cuModuleUnload:            "cuModuleUnload",
-	cuFuncSetAttribute:        "cuFuncSetAttribute",
-	cuLaunchKernel:            "cuLaunchKernel",
+	cuInit:                      "cuInit",
+	cuDriverGetVersion:          "cuDriverGetVersion",
+	cuGetErrorName:              "cuGetErrorName",
+	cuGetErrorString:            "cuGetErrorString",
+	cuDeviceGetCount:            "cuDeviceGetCount",
+	cuDeviceGet:                 "cuDeviceGet",
+	cuDeviceGetName:             "cuDeviceGetName",
+	cuDeviceGetAttribute:        "cuDeviceGetAttribute",
+	cuDevicePrimaryCtxRetain:    "cuDevicePrimaryCtxRetain",
+	cuDevicePrimaryCtxRelease:   "cuDevicePrimaryCtxRelease_v2",
+	cuCtxSetCurrent:             "cuCtxSetCurrent",
+	cuMemGetInfo:                "cuMemGetInfo_v2",
+	cuMemAlloc:                  "cuMemAlloc_v2",
+	cuMemFree:                   "cuMemFree_v2",
+	cuMemHostAlloc:              "cuMemHostAlloc",
+	cuMemFreeHost:               "cuMemFreeHost",
+	cuMemcpyHtoDAsync:           "cuMemcpyHtoDAsync_v2",
+	cuMemcpyDtoHAsync:           "cuMemcpyDtoHAsync_v2",
+	cuMemsetD8Async:             "cuMemsetD8Async",
+	cuStreamCreate:              "cuStreamCreate",
+	cuStreamSynchronize:         "cuStreamSynchronize",
+	cuStreamDestroy:             "cuStreamDestroy_v2",
+	cuEventCreate:               "cuEventCreate",
+	cuEventRecord:               "cuEventRecord",
+	cuEventSynchronize:          "cuEventSynchronize",
+	cuEventDestroy:              "cuEventDestroy_v2",
+	cuModuleLoadDataEx:          "cuModuleLoadDataEx",
+	cuModuleGetFunction:         "cuModuleGetFunction",
+	cuModuleUnload:              "cuModuleUnload",
+	cuFuncSetAttribute:          "cuFuncSetAttribute",
+	cuLaunchKernel:              "cuLaunchKernel",
+	cuStreamBeginCapture:        "cuStreamBeginCapture_v2",
+	cuStreamEndCapture:          "cuStreamEndCapture",
+	cuGraphInstantiateWithFlags: "cuGraphInstantiateWithFlags",
+	cuGraphDestroy:              "cuGraphDestroy",
+	cuGraphLaunch:               "cuGraphLaunch",
+	cuGraphExecDestroy:          "cuGraphExecDestroy",
 }
 
 // Enumerators of cuda.h.
@@ -94,6 +106,7 @@ const (
 	jitErrorLogSize       = 6
 	streamNonBlocking     = 1
 	eventNoTiming         = 2
+	captureThreadLocal    = 1
 )
 
 // Code is a result of the driver.

@@ -39,6 +39,7 @@ var enumerators = map[string]Code{
 	"CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES":              jitErrorLogSize,
 	"CU_STREAM_NON_BLOCKING":                          streamNonBlocking,
 	"CU_EVENT_DISABLE_TIMING":                         eventNoTiming,
+	"CU_STREAM_CAPTURE_MODE_THREAD_LOCAL":             captureThreadLocal,
 	"CUDA_ERROR_OUT_OF_MEMORY":                        OutOfMemory,
 	"CUDA_ERROR_STUB_LIBRARY":                         StubLibrary,
 	"CUDA_ERROR_NO_DEVICE":                            NoDevice,

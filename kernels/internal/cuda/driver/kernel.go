@@ -64,13 +64,26 @@ type Launch struct {
 
 // Launch queues a kernel. The stream owns l's slices from now on.
 func (s *Stream) Launch(k *Kernel, l Launch) {
-	s.queue(func() error {
-		if err := s.launch(k, l); err != nil {
-			return fmt.Errorf("launch kernel %s: %w", k.name, err)
+	if s.holding {
+		s.hold(launch{k, l})
+		return
+	}
+	s.queue(func() error { return s.launchEach(launch{k, l}) })
+}
+
+type launch struct {
+	kernel *Kernel
+	Launch
+}
+
+func (s *Stream) launchEach(launches ...launch) error {
+	for _, l := range launches {
+		if err := s.launch(l.kernel, l.Launch); err != nil {
+			return fmt.Errorf("launch kernel %s: %w", l.kernel.name, err)
 		}
-		s.noteLaunch(k.name)
-		return nil
-	})
+		s.noteLaunch(l.kernel.name)
+	}
+	return nil
 }
 
 func (s *Stream) launch(k *Kernel, l Launch) error {

@@ -141,6 +141,9 @@ func (s *Stream) Free(address uint64) {
 		if err := s.wait(); err != nil {
 			return err // Close frees the block
 		}
+		if err := s.dropGraphs(); err != nil { // they may hold its address
+			return err
+		}
 		delete(s.blocks, address)
 		return s.call(cuMemFree, uintptr(address))
 	})

@@ -40,6 +40,7 @@ func newRig(t *testing.T, seed int) rig {
 	}
 	require.NoError(t, err)
 	emulator.SetSeed(t, seed)
+	t.Setenv(emulator.DriverVariable, path)
 	library, err := Load(path)
 	require.NoError(t, err)
 	_, err = library.Init()

@@ -20,11 +20,14 @@ type Stream struct {
 	work    chan func()
 	closed  bool
 	staging staging
+	holding bool
+	held    []launch // not yet queued
 
 	// Only the device's goroutine touches the rest.
 	handle  uintptr
 	modules []uintptr
 	blocks  map[uint64]bool
+	graphs  graphCache
 	err     error
 	running []string // kernels launched since the last wait, newest last
 }
@@ -33,6 +36,7 @@ type Stream struct {
 // one OS thread, so a goroutine locked to its thread makes all the calls.
 func (d Device) Open() (*Stream, error) {
 	s := &Stream{Library: d.library, device: d.handle, work: make(chan func(), queueDepth), blocks: map[uint64]bool{}}
+	s.graphs.runs = map[string]*run{}
 	go func() {
 		runtime.LockOSThread() // never unlocked: the thread ends with the goroutine
 		for f := range s.work {
@@ -70,6 +74,7 @@ func (s *Stream) do(f func() error) error {
 	if s.closed {
 		return errClosed
 	}
+	s.release()
 	done := make(chan error, 1)
 	s.work <- func() { done <- f() }
 	return <-done
@@ -80,6 +85,7 @@ func (s *Stream) queue(f func() error) {
 	if s.closed {
 		return
 	}
+	s.release()
 	s.work <- func() {
 		if s.err == nil {
 			s.record(f())
@@ -137,6 +143,7 @@ func (s *Stream) Close() error {
 		var errs []error
 		if s.handle != 0 {
 			_ = s.wait()
+			errs = append(errs, s.dropGraphs())
 			for address := range s.blocks {
 				errs = append(errs, s.call(cuMemFree, uintptr(address)))
 			}
