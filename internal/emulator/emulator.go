@@ -23,6 +23,7 @@ const (
 	SeedVariable   = "HONE_EMULATOR_SEED"  // orders blocks, warps and lanes
 	FaultVariable  = "HONE_EMULATOR_FAULT" // a Fault
 	MemoryVariable = "HONE_EMULATOR_MIB"   // the device's memory, 1024 by default
+	TraceVariable  = "HONE_EMULATOR_TRACE" // 1 turns execution off
 )
 
 // Fault is a way for the emulated machine to be broken.
@@ -83,6 +84,11 @@ func SetFault(t testing.TB, fault Fault) { t.Setenv(FaultVariable, string(fault)
 
 // SetMemory sets the size of the device's memory.
 func SetMemory(t testing.TB, mebibytes int) { t.Setenv(MemoryVariable, strconv.Itoa(mebibytes)) }
+
+// Trace turns execution off until the test ends, so that the host code can run at any size. Calls are
+// still checked and counted, but new device memory is only addresses, and every download gives zeros.
+// A self-test would fail, so open the device first, and close it before the test ends.
+func Trace(t testing.TB) { t.Setenv(TraceVariable, "1") }
 
 // TakeLaunched returns the entries that have run in this process since the last
 // call, each with the most dynamic shared memory that it was given.

@@ -47,7 +47,8 @@ struct Guarded {
   char* data = nullptr;  // null if the system has no memory
   size_t size = 0;
 
-  Guarded(size_t size, size_t alignment, bool guard_the_start);
+  // Hollow memory has addresses, but nothing behind them.
+  Guarded(size_t size, size_t alignment, bool guard_the_start, bool hollow = false);
   Guarded(const Guarded&) = delete;
   ~Guarded();
 

@@ -85,6 +85,9 @@ std::string setting(const char* name) {
 
 bool planted(const char* fault) { return setting("HONE_EMULATOR_FAULT") == fault; }
 
+// While tracing, calls are checked and counted, but no kernel runs and device memory is hollow.
+bool tracing() { return setting("HONE_EMULATOR_TRACE") == "1"; }
+
 uint64_t seed() { return strtoull(setting("HONE_EMULATOR_SEED").c_str(), nullptr, 10); }
 
 size_t total_memory() {
@@ -142,7 +145,7 @@ template <class T>
 Status allocate(Blocks& blocks, T* out, size_t bytes) {
   if (bytes == 0) return {invalid_value, "an allocation of 0 bytes"};
   bool guard_the_start = (seed() + primary.allocations++) % 4 == 3;
-  auto block = std::make_unique<Guarded>(bytes, 256, guard_the_start);
+  auto block = std::make_unique<Guarded>(bytes, 256, guard_the_start, &blocks == &primary.device && tracing());
   if (!block->data) return {out_of_memory, "the host is out of memory"};
   auto address = reinterpret_cast<uintptr_t>(block->data);
   blocks[address] = std::move(block);
@@ -172,6 +175,7 @@ Status enqueue(Stream* stream, Work work) {
 // Queues work on a range of device memory, which must exist both now and when its turn comes.
 Status enqueue_access(Stream* stream, uintptr_t device, size_t bytes, std::function<void(void*)> access) {
   if (!block_holding(primary.device, device, bytes)) return {invalid_value, "the range is out of bounds of device memory"};
+  if (tracing()) return {};
   return enqueue(stream, [=](uint64_t) -> Status {
     if (!block_holding(primary.device, device, bytes)) return {illegal_address, "memory was freed under queued work"};
     access(reinterpret_cast<void*>(device));
@@ -335,6 +339,7 @@ int cuMemcpyHtoDAsync_v2(uint64_t to, const void* from, size_t bytes, Stream* st
 int cuMemcpyDtoHAsync_v2(void* to, uint64_t from, size_t bytes, Stream* stream) {
   return api(capturable, [&] {
     Status status = require_pinned(to, bytes);
+    if (!status.code && tracing()) memset(to, 0, bytes);
     return status.code ? status : enqueue_access(stream, from, bytes, [=](void* device) { memcpy(to, device, bytes); });
   });
 }
@@ -434,6 +439,7 @@ int cuLaunchKernel(Function* f, unsigned grid_x, unsigned grid_y, unsigned grid_
     } else {
       counts.kernels++;
     }
+    if (tracing()) return enqueue(stream, [](uint64_t) { return Status{}; });
     return enqueue(stream, [=](uint64_t seed) mutable { return run_launch(grid, words, seed); });
   });
 }

@@ -14,14 +14,16 @@ constexpr size_t CHECKED_SLACK = 256;
 
 static size_t round_up(size_t n, size_t multiple) { return (n + multiple - 1) / multiple * multiple; }
 
-Guarded::Guarded(size_t size, size_t alignment, bool guard_the_start) : size(size) {
+Guarded::Guarded(size_t size, size_t alignment, bool guard_the_start, bool hollow) : size(size) {
   size_t accessible = round_up(size, PAGE);
   void* whole = mmap(nullptr, accessible + 2 * GUARD, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (whole == MAP_FAILED) return;
   begin_ = static_cast<char*>(whole) + GUARD;
   end_ = begin_ + accessible;
-  if (mprotect(begin_, accessible, PROT_READ | PROT_WRITE) != 0) return;
-  memset(begin_, POISON, accessible);
+  if (!hollow) {
+    if (mprotect(begin_, accessible, PROT_READ | PROT_WRITE) != 0) return;
+    memset(begin_, POISON, accessible);
+  }
   data = guard_the_start ? begin_ : end_ - round_up(size, alignment);
 }
 
