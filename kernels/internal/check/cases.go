@@ -18,6 +18,9 @@ func quickCases() [][]Case {
 		forward("tiny decode", decodeRows(3), linear{in: 128, out: []int{64, 64}, rank: 8}),
 		forward("tiny decode, split sums", decodeRows(3), linear{in: 512, out: []int{16}, rank: 8}),
 		forward("tiny decode, odd, float32 weight", decodeRows(3), linear{in: 35, out: []int{29}, bias: true, f32Weight: true}),
+		forward("tiny, split sums", rows(3), linear{in: 512, out: []int{16}, rank: 8}),
+		forward("tiny decode, into SwiGLU", decodeRows(3), intoSwiGLU{linear{in: 64, out: []int{40, 40}, rank: 8}}),
+		forward("tiny decode, into AddNorm", decodeRows(3), intoAddNorm{linear{in: 512, out: []int{72}, rank: 8}}),
 		backward("tiny", rows(5), swiGLU{width: 40}),
 
 		backward("tiny", tree, ropeStore{shape: gatedHeads(2, 1, 32), rotary: 8, norms: true}),
@@ -45,7 +48,7 @@ func quickCases() [][]Case {
 		forward("tiny", decodeRows(16), sample{vocab: 200, hidden: 64, filters: anyFilter}),
 		forward("tiny, several warps to a row", decodeRows(8), sample{vocab: 2100, hidden: 8, filters: anyFilter}),
 		forward("tiny, after a prompt", rows(4), sample{vocab: 101, hidden: 21, filters: anyFilter, f32Weight: true}),
-		forward("tiny", decodeRows(3), replay{vocab: 50, hidden: 512, out: 16, rank: 8}),
+		forward("tiny, Embed into AddNorm into Linear", decodeRows(3), replay{vocab: 50, hidden: 512, out: 16, rank: 8}),
 		forward("tiny", rows(1), sumSquares{n: 1001}),
 		forward("tiny", rows(1), adamW{n: 1001, step: 3, gradient: 1e-3, decay: 0.1}),
 	}
@@ -115,6 +118,15 @@ func smallTrunkCases() [][]Case {
 		forward("decode, no adapter, float32 weight", decodeRows(4), linear{in: 200, out: []int{90}, f32Weight: true}),
 		invariant("prefill", crowd, linear{in: 1100, out: []int{40, 27}, rank: 8, bias: true}),
 		invariant("decode", decodeRows(70), linear{in: 1104, out: []int{40, 27}, rank: 8, bias: true}),
+
+		forward("decode, more splits than are read at once", decodeRows(9), linear{in: 4700, out: []int{9, 8}, rank: 5}),
+		forward("decode into SwiGLU, odd sizes", decodeRows(11), intoSwiGLU{linear{in: 37, out: []int{131, 131}, rank: 3, bias: true}}),
+		forward("decode into SwiGLU, no adapter", decodeRows(3), intoSwiGLU{linear{in: 520, out: []int{24, 24}}}),
+		forward("decode into AddNorm, odd sizes", decodeRows(5), intoAddNorm{linear{in: 37, out: []int{500, 33}, rank: 3, bias: true}}),
+		forward("decode into AddNorm, wide", decodeRows(2), intoAddNorm{linear{in: 16, out: []int{4200}, rank: 8}}),
+		forward("decode into AddNorm, no adapter", decodeRows(3), intoAddNorm{linear{in: 520, out: []int{40}}}),
+		invariant("decode into SwiGLU", decodeRows(70), intoSwiGLU{linear{in: 520, out: []int{40, 40}, rank: 32}}),
+		invariant("decode into AddNorm", decodeRows(70), intoAddNorm{linear{in: 520, out: []int{72}, rank: 32}}),
 
 		both("aligned", rows(33), swiGLU{width: 512}),
 		both("odd width", rows(7), swiGLU{width: 37}),
@@ -251,6 +263,8 @@ func realCases() [][]Case {
 		backward("4B, out of the MLP", rows(70), mlpOut),
 		forward("4B decode, into DeltaNet", decodeRows(8), mixerIn),
 		invariant("4B decode, out of the MLP", decodeRows(33), mlpOut),
+		invariant("4B decode, into SwiGLU", decodeRows(9), intoSwiGLU{linear{in: hidden, out: []int{mlp, mlp}, rank: rank}}),
+		invariant("4B decode, into AddNorm", decodeRows(9), intoAddNorm{mlpOut}),
 		backward("4B", rows(70), swiGLU{width: mlp}),
 
 		backward("4B", tree, ropeStore{shape: full, rotary: 64, norms: true}),

@@ -71,13 +71,18 @@ type linear struct {
 
 func (linear) name() string { return "Linear" }
 
-func (c linear) run(t *trial) {
-	var outParts, lowParts []part
-	out, low := 0, len(c.out)*c.rank
+func (c linear) parts() (out, low []part) {
 	for i, size := range c.out {
 		name := fmt.Sprint("part ", i)
-		outParts, lowParts, out = append(outParts, part{name, size}), append(lowParts, part{name, c.rank}), out+size
+		out, low = append(out, part{name, size}), append(low, part{name, c.rank})
 	}
+	return out, low
+}
+
+// begin starts the trial, and returns the operands.
+func (c linear) begin(t *trial) ops.Linear {
+	outParts, lowParts := c.parts()
+	out, low := total(c.out), len(c.out)*c.rank
 	t.begin(ops.Limits{Hidden: min(c.in, out), Widest: max(c.in, out), Rank: c.rank})
 	op := ops.Linear{
 		Y: t.output("Y", act, t.rows, out).splitColumns(outParts...),
@@ -91,10 +96,17 @@ func (c linear) run(t *trial) {
 		op.Low = t.output("Low", act, t.rows, low).splitColumns(lowParts...)
 		op.LoRA = t.adapter(c.in, c.out, c.rank)
 	}
+	return op
+}
+
+func (c linear) run(t *trial) {
+	op := c.begin(t)
 	t.Linear(op)
 	if !t.backward {
 		return
 	}
+	outParts, lowParts := c.parts()
+	out, low := op.W.Rows, len(c.out)*c.rank
 	back := ops.LinearBackward{
 		DA: t.sum("DA", parameter, numbered(low), c.in, normal(1)).splitRows(lowParts...),
 		DB: t.sum("DB", parameter, numbered(out), c.rank, normal(1)).splitRows(outParts...),
@@ -107,16 +119,45 @@ func (c linear) run(t *trial) {
 	t.LinearBackward(back)
 }
 
+func total(sizes []int) (sum int) {
+	for _, size := range sizes {
+		sum += size
+	}
+	return sum
+}
+
+// intoSwiGLU and intoAddNorm queue a Linear and at once the reader of its result, which a back end may fuse.
+type (
+	intoSwiGLU  struct{ linear }
+	intoAddNorm struct{ linear }
+)
+
+func (c intoSwiGLU) run(t *trial) {
+	op := c.begin(t)
+	width := op.W.Rows / 2
+	next := ops.SwiGLU{Y: t.output("activated", act, t.rows, width).Buffer, GateUp: op.Y, Width: width}
+	t.Linear(op)
+	t.SwiGLU(next)
+}
+
+func (c intoAddNorm) run(t *trial) {
+	op := c.begin(t)
+	sum := t.updated("Sum", f32, t.rows, op.W.Rows, normal(1)).Buffer
+	next := ops.AddNorm{
+		Y: t.output("normed", act, t.rows, op.W.Rows).Buffer, Sum: sum, X: sum, Delta: op.Y,
+		Weight: t.vector("Weight", op.W.Rows, around(1, 0.3)), Eps: eps,
+	}
+	t.Linear(op)
+	t.AddNorm(next)
+}
+
 // adapter loads a LoRA whose B is not zero.
 func (t *trial) adapter(in int, parts []int, rank int) ops.LoRA {
-	l, out := ops.LoRA{In: in, Parts: parts, Rank: rank, Scale: 0.75}, 0
-	for _, rows := range parts {
-		out += rows
-	}
+	l := ops.LoRA{In: in, Parts: parts, Rank: rank, Scale: 0.75}
 	l.Data = t.alloc(t.LoRABytes(l))
 	t.LoadLoRA(l,
 		t.input("A", parameter, numbered(len(parts)*rank), in, t.rounded(fanIn(1, in))),
-		t.input("B", parameter, numbered(out), rank, t.rounded(fanIn(1, rank))))
+		t.input("B", parameter, numbered(total(parts)), rank, t.rounded(fanIn(1, rank))))
 	return l
 }
 

@@ -25,6 +25,14 @@ type backend struct {
 
 	reserved reservation
 	pass     pass
+	// unfinished is the last operation, if that is a Linear whose second half has yet to be launched.
+	unfinished *unfinished
+}
+
+// queue returns the stream, with every earlier operation on it in full.
+func (b *backend) queue() *driver.Stream {
+	b.finishLinear()
+	return b.stream
 }
 
 func (b *backend) Info() ops.Info { return b.info }
@@ -40,7 +48,7 @@ func (b *backend) named(err error) error {
 	return fmt.Errorf("%s: %w", b.info.Name, err)
 }
 
-func (b *backend) Sync() error  { return b.named(b.stream.Sync()) }
+func (b *backend) Sync() error  { return b.named(b.queue().Sync()) }
 func (b *backend) Close() error { return b.named(b.stream.Close()) }
 
 // allocationSlack is kept out of Available. The driver rounds allocations up to
@@ -70,7 +78,7 @@ func (b *backend) Alloc(bytes int) (ops.Buffer, error) {
 
 func (b *backend) Free(buffer ops.Buffer) {
 	if buffer.Present() {
-		b.stream.Free(buffer.Block.Addr)
+		b.queue().Free(buffer.Block.Addr)
 	}
 }
 
@@ -79,17 +87,17 @@ func (b *backend) Upload(dst ops.Buffer, src []byte) {
 		b.failf("an upload of %d bytes does not fit a buffer of %d", len(src), dst.Bytes())
 		return
 	}
-	b.stream.Upload(address(dst), src)
+	b.queue().Upload(address(dst), src)
 }
 
 func (b *backend) Download(dst []byte, src ops.Buffer) error {
 	if len(dst) > src.Bytes() {
 		return b.named(fmt.Errorf("a download of %d bytes exceeds a buffer of %d", len(dst), src.Bytes()))
 	}
-	return b.named(b.stream.Download(dst, address(src)))
+	return b.named(b.queue().Download(dst, address(src)))
 }
 
-func (b *backend) Zero(buffer ops.Buffer) { b.stream.Zero(address(buffer), buffer.Bytes()) }
+func (b *backend) Zero(buffer ops.Buffer) { b.queue().Zero(address(buffer), buffer.Bytes()) }
 
 // address returns where a buffer starts on the device, or 0 for an absent one.
 func address(b ops.Buffer) uint64 {

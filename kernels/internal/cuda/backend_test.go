@@ -3,12 +3,14 @@ package cuda
 import (
 	"encoding/binary"
 	"math"
+	"math/rand/v2"
 	"reflect"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"hone/internal/bf16"
 	"hone/internal/emulator"
 	"hone/kernels/internal/ops"
 )
@@ -23,6 +25,19 @@ func available(t *testing.T, b ops.Backend) int {
 	bytes, err := b.Available()
 	require.NoError(t, err)
 	return bytes
+}
+
+// randomBuffer holds values from 0 to 1.
+func randomBuffer(t *testing.T, b *backend, random *rand.Rand, of ops.Type, length int) ops.Buffer {
+	memory, err := b.Alloc(length * of.Size())
+	require.NoError(t, err)
+	floats, halves := make([]float32, length), make([]uint16, length)
+	for i := range length {
+		floats[i] = random.Float32()
+		halves[i] = bf16.From(floats[i])
+	}
+	b.Upload(memory, map[ops.Type][]byte{ops.F32: ops.AsBytes(floats), ops.BF16: ops.AsBytes(halves)}[of])
+	return memory.View(0, of, length)
 }
 
 func passOfTokens(n int) *ops.Pass {

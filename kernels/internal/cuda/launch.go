@@ -58,7 +58,7 @@ func (b *backend) launch(k kernel, args ...any) {
 		return
 	}
 	if min(l.Grid[0], l.Grid[1], l.Grid[2]) > 0 {
-		b.stream.Launch(loaded.Kernel, l)
+		b.queue().Launch(loaded.Kernel, l)
 	}
 }
 

@@ -13,25 +13,22 @@ var _ = declareScratch(func(a *arena, l ops.Limits, act ops.Type) {
 })
 
 func (b *backend) Linear(op ops.Linear) {
+	if b.pass.Decode {
+		b.decodeLinear(op)
+		return
+	}
 	in, out := op.W.Cols, op.W.Rows
 	n, x := op.X.Len/in, operand{op.X, in}
 	partials := takePartials(b.scratch(), b.reserved.limits)
 	y := product{c: op.Y, bias: op.Bias, m: n, n: out, base: term{x, b.weight(op.W), in}}
 
 	if op.LoRA.Data.Present() {
-		lora, rows := b.adapter(op.LoRA), usualTokens
-		if b.pass.Decode {
-			rows = 1
-		}
+		lora := b.adapter(op.LoRA)
 		low := product{c: op.Low, m: n, n: lora.width, base: term{x, lora.a, in}}
-		b.multiply(narrowTiling, narrowTiling.split(low, rows), partials)
+		b.multiply(narrowTiling, narrowTiling.split(low, usualTokens), partials)
 		y.low, y.scale = term{operand{op.Low, lora.width}, lora.b, lora.width}, op.LoRA.Scale
 	}
-	if b.pass.Decode {
-		b.multiply(narrowTiling, narrowTiling.split(y, 1), partials)
-	} else {
-		b.launchProduct(forwardTiling, y)
-	}
+	b.launchProduct(forwardTiling, y)
 }
 
 // LinearBackward computes, with s the scale and DLow = DY B:

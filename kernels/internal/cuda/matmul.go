@@ -14,7 +14,7 @@ type (
 	}
 	product struct {
 		c            ops.Buffer
-		cIsF32       bool // set by launchProduct
+		cIsF32       bool // set by settled
 		bias         ops.Buffer
 		m, n, splitK int // splitK is set by split
 		base, low    term
@@ -120,17 +120,34 @@ func (o operand) from(first int, kAcross bool) operand {
 	return operand{o.data.Slice(first, o.data.Len-first), o.stride}
 }
 
-func (b *backend) launchProduct(t tiling, p product) {
-	splits := p.splits()
+// settled fills in what the kernels need and the rest of p implies.
+func (p product) settled() product {
 	p.cIsF32 = p.c.Type == ops.F32
-	if splits == 1 {
+	if p.splits() == 1 {
 		p.splitK = p.base.k
 	}
+	return p
+}
+
+func (t tiling) shared() int { return t.stages * 2 * t.side * matmulDepth * ops.BF16.Size() }
+
+func (b *backend) launchProduct(t tiling, p product) {
 	if b.act == ops.F32 {
 		tiles := tiling{side: matmulF32Side}.tiles(p.m, p.n)
-		b.launch(kernel{name: "matmul_f32", grid: grid{tiles, splits}}, p, t.aKAcross, t.bKAcross)
+		b.launch(kernel{name: "matmul_f32", grid: grid{tiles, p.splits()}}, p.settled(), t.aKAcross, t.bKAcross)
 		return
 	}
-	shared := t.stages * 2 * t.side * matmulDepth * ops.BF16.Size()
-	b.launch(kernel{name: t.name, grid: grid{t.tiles(p.m, p.n), splits}, shared: shared}, p)
+	b.launch(kernel{name: t.name, grid: grid{t.tiles(p.m, p.n), p.splits()}, shared: t.shared()}, p.settled())
+}
+
+// launchPair runs two narrow products that have the same splits, in bfloat16 as one launch.
+func (b *backend) launchPair(p, q product) {
+	t := narrowTiling
+	if b.act == ops.F32 {
+		b.launchProduct(t, p)
+		b.launchProduct(t, q)
+		return
+	}
+	tiles := t.tiles(p.m, p.n) + t.tiles(q.m, q.n)
+	b.launch(kernel{name: "matmul_narrow_pair", grid: grid{tiles, p.splits()}, shared: t.shared()}, p.settled(), q.settled())
 }

@@ -20,6 +20,12 @@ func (b *backend) rowwise(name string, elements, width int, operands ...ops.Buff
 
 func (b *backend) AddNorm(op ops.AddNorm) {
 	k, wide := b.rowwise("add_norm", op.Y.Len, op.Weight.Len, op.Y, op.Sum, op.X, op.Delta, op.Weight)
+	if u := b.takeUnfinished(op.Delta, op.Weight.Len, op.Y, op.Sum, op.X, op.Weight); u != nil {
+		// The threads that this adds have no columns of the norm, so its sums keep their order.
+		k.name, k.threads, k.shared = b.typed("linear_finish_add_norm"), min(roundUp(u.n, warpSize), normThreads), u.shared(1)
+		b.launch(k, *u, op.Y, op.Sum, op.X, op.Weight, op.Eps, wide)
+		return
+	}
 	b.launch(k, op.Y, op.Sum, op.X, op.Delta, op.Weight, op.Weight.Len, op.Eps, wide)
 }
 

@@ -6,7 +6,6 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"hone/internal/bf16"
 	"hone/kernels/internal/ops"
 )
 
@@ -25,17 +24,7 @@ func attendAtRow(t *testing.T, b *backend, row int) []byte {
 	const n = 5
 	shape := ops.AttentionShape{Heads: 2, KVHeads: 1, Dim: 64}
 	random := rand.New(rand.NewPCG(1, 2))
-	buffer := func(of ops.Type, length int) ops.Buffer {
-		memory, err := b.Alloc(length * of.Size())
-		require.NoError(t, err)
-		floats, halves := make([]float32, length), make([]uint16, length)
-		for i := range length {
-			floats[i] = random.Float32()
-			halves[i] = bf16.From(floats[i])
-		}
-		b.Upload(memory, map[ops.Type][]byte{ops.F32: ops.AsBytes(floats), ops.BF16: ops.AsBytes(halves)}[of])
-		return memory.View(0, of, length)
-	}
+	buffer := func(of ops.Type, length int) ops.Buffer { return randomBuffer(t, b, random, of, length) }
 	pool := func(of ops.Type) ops.Buffer {
 		last, absent := buffer(of, n*shape.KVWidth()), row*shape.KVWidth()
 		return ops.Buffer{Block: &ops.Block{Addr: address(last) - uint64(absent*of.Size())}, Len: absent + last.Len, Type: of}

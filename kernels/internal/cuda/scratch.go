@@ -74,7 +74,7 @@ func (b *backend) ScratchBytes(l ops.Limits) int {
 }
 
 func (b *backend) Reserve(l ops.Limits) error {
-	b.stream.UseGraphs(false)
+	b.queue().UseGraphs(false)
 	b.Free(b.reserved.memory)
 	b.reserved, b.pass = reservation{}, noPass
 	memory, err := b.Alloc(b.ScratchBytes(l))

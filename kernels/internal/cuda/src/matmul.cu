@@ -34,10 +34,10 @@ struct Share {
   int row, col, first_k, low_steps, steps;
 
   template <class T>
-  DEVICE Share(const Product<T>& p) {
+  DEVICE Share(const Product<T>& p, unsigned tile) {
     // Blocks that run together cover a patch of c, so that both operands stay in the L2 cache.
     constexpr int BAND = 8;
-    int across = ceil_div(p.n, Side), band = blockIdx.x / (BAND * across), within = blockIdx.x % (BAND * across);
+    int across = ceil_div(p.n, Side), band = tile / (BAND * across), within = tile % (BAND * across);
     int height = min(BAND, ceil_div(p.m, Side) - band * BAND);
     row = (band * BAND + within % height) * Side;
     col = within / height * Side;
@@ -51,7 +51,7 @@ struct Share {
 };
 
 template <class T>
-DEVICE Term<T> choose(bool first, Term<T> x, Term<T> y) {
+DEVICE T choose(bool first, T x, T y) {
   return first ? x : y;
 }
 
@@ -107,11 +107,11 @@ DEVICE void write_tile(Out* c, const float* tile, const float* bias, int row, in
 
 // Needs Stages * 2 * Side * DEPTH elements of shared memory.
 template <int Side, int Stages, bool AKAcross, bool BKAcross>
-DEVICE void multiply(const Product<bf16> p) {
+DEVICE void multiply(const Product<bf16> p, unsigned tile_of_c = blockIdx.x) {
   constexpr int BLOCKS = Side / 2 / 16;  // 16x16 blocks along a side of a warp's quarter
   constexpr int PANEL = Side * DEPTH;
   static_assert(Side * (Side + SKEW) * sizeof(float) <= Stages * 2 * PANEL * sizeof(bf16), "the result fits the stages");
-  const Share<Side, DEPTH> share(p);
+  const Share<Side, DEPTH> share(p, tile_of_c);
   int warp_row = warp_id() / 2 * (Side / 2), warp_col = warp_id() % 2 * (Side / 2);
   bool idle = share.row + warp_row >= p.m || share.col + warp_col >= p.n;
   bf16* stages = dynamic_shared<bf16>();
@@ -178,6 +178,12 @@ DEVICE void multiply(const Product<bf16> p) {
 // X W', for many rows and for few.
 KERNEL(matmul_forward, THREADS, 1)(Product<bf16> p) { multiply<128, 3, false, false>(p); }
 KERNEL(matmul_narrow, THREADS)(Product<bf16> p) { multiply<64, 4, false, false>(p); }
+// Two such products with the same splits. The tiles of q follow those of p.
+KERNEL(matmul_narrow_pair, THREADS)(Product<bf16> p, Product<bf16> q) {
+  unsigned tiles = ceil_div(p.m, 64) * ceil_div(p.n, 64);
+  bool first = blockIdx.x < tiles;
+  multiply<64, 4, false, false>(choose(first, p, q), first ? blockIdx.x : blockIdx.x - tiles);
+}
 // dY W.
 KERNEL(matmul_backward, THREADS, 1)(Product<bf16> p) { multiply<128, 3, false, true>(p); }
 // dY' X, where one side of the result is an adapter's rank.
@@ -200,7 +206,7 @@ DEVICE void fetch_f32(F32Panel& panel, Operand<float> x, bool k_across, int firs
 KERNEL(matmul_f32, F32_THREADS)(Product<float> p, int a_k_across, int b_k_across) {
   __shared__ __align__(16) F32Panel a_panel;
   __shared__ __align__(16) F32Panel b_panel;
-  const Share<F32_SIDE, F32_DEPTH> share(p);
+  const Share<F32_SIDE, F32_DEPTH> share(p, blockIdx.x);
   int my_row = threadIdx.x / 16 * 4, my_col = threadIdx.x % 16 * 4;
   int row = share.row + my_row, col = share.col + my_col;
   float sum[16] = {};

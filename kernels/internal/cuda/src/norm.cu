@@ -1,6 +1,6 @@
 // AddNorm and its backward. A block takes a row, and reads it twice: the second time from cache.
 // Each thread touches only its own columns, so operands may overlap as ops allows.
-#include "prelude.cuh"
+#include "linear_finish.cuh"
 
 constexpr int THREADS = 512;
 constexpr int WIDE = 8;  // columns in a pack, where the width keeps packs aligned
@@ -41,6 +41,19 @@ ACT_KERNEL(add_norm, THREADS,
   } else {
     add_norm_row<1>(y, sum, x, delta, weight, width, eps);
   }
+}
+
+// Finishes a row of a Linear, which is then the delta.
+ACT_KERNEL(linear_finish_add_norm, THREADS,
+           (Unfinished<T> op, T* y, float* sum, const float* x, const float* weight, float eps, int wide),
+           (op, y, sum, x, weight, eps, wide)) {
+  Finisher<1, T> row(op);
+  for (int column = threadIdx.x; column < op.n; column += blockDim.x) {
+    float delta[1];
+    row.finish(delta, column);
+  }
+  __syncthreads();  // the norm shares the columns out differently
+  add_norm<T>(y, sum, x, op.y, weight, op.n, eps, wide);
 }
 
 // With g = dy * weight and s the scale, the gradient of x is s * (g - x * s^2 * mean(g * x)).
