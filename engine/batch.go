@@ -92,7 +92,8 @@ func (e *Engine) runBatch(ctx context.Context, b Batch, adapter *model.Adapter, 
 			return nil, err
 		}
 	}
-	return r.scores, e.device.Sync()
+	// The last backward may still be running. Update waits for it, and meets its errors.
+	return r.scores, nil
 }
 
 // target is a row of a pass that predicts a trained token.

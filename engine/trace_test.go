@@ -112,7 +112,7 @@ func (tr tracer) start(t *testing.T, o Options) *Engine {
 	return e
 }
 
-// checkStep trains on unshared rows, and allows one wait for each pass, and one at the end of the batch.
+// checkStep trains on unshared rows, and allows one wait for each pass.
 func checkStep(t *testing.T, e *Engine, rows, tokens int) {
 	r := rand.New(rand.NewPCG(13, 14))
 	var sequences []chat.Sequence
@@ -123,7 +123,7 @@ func checkStep(t *testing.T, e *Engine, rows, tokens int) {
 	meanLoss(t, e, sequences)
 	counts, passes := emulator.TakeCounts(t), len(schedule(buildTree(sequences, e.minSaving), e.plan.capacity(), true))
 	t.Logf("%d passes: %+v", passes, counts)
-	require.LessOrEqual(t, counts.Waits, passes+1)
+	require.LessOrEqual(t, counts.Waits, passes)
 	_, err := e.Update(AdamW{Rate: 1e-4, Beta1: 0.9, Beta2: 0.99, Eps: 1e-8})
 	require.NoError(t, err)
 }
