@@ -26,6 +26,7 @@ type probe struct {
 
 var probes = []probe{
 	{name: "pack_bf16", words: packWords},
+	{name: "store_words", words: sameWords},
 	{name: "shuffle", words: shuffleWords},
 	{name: "dynamic_shared", words: reversedWords, shared: maxShared},
 	{name: "cp_async", words: copyWords},
@@ -101,6 +102,11 @@ func packWords(random *rand.Rand) (in, want []int32) {
 		want = append(want, pairWord(bf16.From(pair[0]), bf16.From(pair[1])))
 	}
 	return in, want
+}
+
+func sameWords(random *rand.Rand) (in, want []int32) {
+	in = randomWords(random, (4+2)*warpSize)
+	return in, in
 }
 
 func shuffleWords(random *rand.Rand) (in, want []int32) {

@@ -163,6 +163,12 @@ inline unsigned pack_bf16(float low, float high) {
   return emulator::round_to_bf16(low) | emulator::round_to_bf16(high) << 16;
 }
 
+template <class... Words>
+inline void store_words(void* global, Words... words) {
+  typedef unsigned Vector __attribute__((vector_size(4 * sizeof...(Words))));  // g++ stores a struct by its fields
+  *static_cast<Vector*>(global) = Vector{words...};
+}
+
 inline void mma(float (&c)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
   emulator::Thread* self = emulator::context.thread;
   __builtin_memcpy(self->a, a, sizeof a);

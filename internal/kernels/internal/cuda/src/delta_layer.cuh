@@ -54,7 +54,7 @@ struct Lane {
 
   template <class T>
   DEVICE void write(T* head, const Held& x) const {
-    if (wide) return store(head + first, x);
+    if (wide) return store_whole(head + first, x);
 #pragma unroll
     for (int i = 0; i < PER_LANE; i++) {
       if (i < count) head[first + i] = from_float<T>(x[i]);

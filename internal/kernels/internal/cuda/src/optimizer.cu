@@ -21,7 +21,7 @@ struct Share {
   }
 
   DEVICE void write(float* x, const float (&values)[PACK]) const {
-    if (whole) return store(x + first, values);
+    if (whole) return store_whole(x + first, values);
 #pragma unroll
     for (int i = 0; i < PACK; i++) {
       if (has(i)) x[first + i] = values[i];

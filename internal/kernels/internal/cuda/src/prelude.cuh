@@ -121,6 +121,17 @@ DEVICE void store(T* p, const float (&values)[N]) {
   *reinterpret_cast<Pack<T, N>*>(p) = pack;
 }
 
+// As store, to global memory, for a branch whose other side stores the same elements one by one.
+// There NVRTC may split a Pack, so that the two sides can share an instruction.
+template <class T>
+DEVICE void store_whole(T* p, const float (&x)[4]) {
+  if constexpr (is_bf16<T>) {
+    store_words(p, pack_bf16(x[0], x[1]), pack_bf16(x[2], x[3]));
+  } else {
+    store_words(p, __float_as_uint(x[0]), __float_as_uint(x[1]), __float_as_uint(x[2]), __float_as_uint(x[3]));
+  }
+}
+
 // Arithmetic.
 
 __host__ __device__ constexpr int ceil_div(int a, int b) { return (a + b - 1) / b; }

@@ -51,6 +51,13 @@ DEVICE void load_matrices(u32* out, const u32* in) {
 PROBE(ldmatrix) { load_matrices<false>(out, in); }
 PROBE(ldmatrix_trans) { load_matrices<true>(out, in); }
 
+// Each lane copies four words with one store, and two more with another.
+PROBE(store_words) {
+  int four = 4 * lane_id(), two = 4 * WARP + 2 * lane_id();
+  store_words(out + four, in[four], in[four + 1], in[four + 2], in[four + 3]);
+  store_words(out + two, in[two], in[two + 1]);
+}
+
 // Two groups of 32 rows: whole ones, then ones cut to l % 17 bytes. Each lane reads another's.
 PROBE(cp_async) {
   __shared__ uint4 rows[2 * WARP];

@@ -19,6 +19,15 @@ DEVICE u32 pack_bf16(float low, float high) {
   return pair;
 }
 
+// Each stores its words, first to last, in one access to global memory, which is aligned to their size.
+DEVICE void store_words(void* global, u32 a, u32 b) {
+  asm volatile("st.global.v2.b32 [%0], {%1, %2};" ::"l"(__cvta_generic_to_global(global)), "r"(a), "r"(b) : "memory");
+}
+DEVICE void store_words(void* global, u32 a, u32 b, u32 c, u32 d) {
+  asm volatile("st.global.v4.b32 [%0], {%1, %2, %3, %4};" ::"l"(__cvta_generic_to_global(global)), "r"(a), "r"(b), "r"(c), "r"(d)
+               : "memory");
+}
+
 // c += a b on the tensor cores, by a whole warp, with bfloat16 pairs in a and b:
 //   a, 16x16:  row = g + 8*(r%2)   k   = 2t + h + 8*(r/2)
 //   b, 16x8:   col = g             k   = 2t + h + 8*r

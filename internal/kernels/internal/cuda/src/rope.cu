@@ -22,12 +22,17 @@ struct Head {
   template <class T>
   DEVICE void write(T* head, int dim) {
     each_pack([&](float(&pack)[PACK], int first) {
-      if (whole(head, dim, first)) return store(head + first, pack);
+      if (whole(head, dim, first)) return store_whole(head + first, pack);
 #pragma unroll
       for (int i = 0; i < PACK; i++) {
         if (first + i < dim) head[first + i] = from_float<T>(pack[i]);
       }
     });
+  }
+
+  // Writes all of it, zeros too, to shared memory.
+  DEVICE void share(float* head) {
+    each_pack([&](float(&pack)[PACK], int first) { store(head + first, pack); });
   }
 
   DEVICE float& operator[](int i) { return packs[i / PACK][i % PACK]; }
@@ -82,7 +87,7 @@ struct Turn {
 
   DEVICE void apply(Head& x, int pairs) {
     float* head = heads[warp_id()];
-    x.write(head, MAX_DIM);
+    x.share(head);
     __syncwarp();
     for (int i = lane_id(); i < pairs; i += WARP) {
       float first = head[i], second = head[i + pairs];
@@ -117,10 +122,11 @@ ACT_KERNEL(rope_store, THREADS, (T* q, T* keys, T* values, const T* proj, Rope r
   proj += token * rope.width();
   q += token * rope.heads * rope.dim;
   for (int task = warp_id(); task < rope.heads + 2 * rope.kv_heads; task += blockDim.x / WARP) {
-    if (int head = task - rope.heads; head < 0) {
-      prepare_head(q + task * rope.dim, proj + rope.query(task), rope.q_norm, rope, turn);
-    } else if (head < rope.kv_heads) {
-      prepare_head(keys + pool + head * rope.dim, proj + rope.key(head), rope.k_norm, rope, turn);
+    int head = task - rope.heads;
+    if (head < rope.kv_heads) {
+      bool query = head < 0;
+      prepare_head(query ? q + task * rope.dim : keys + pool + head * rope.dim, proj + (query ? rope.query(task) : rope.key(head)),
+                   query ? rope.q_norm : rope.k_norm, rope, turn);
     } else {
       head -= rope.kv_heads;
       Head(proj + rope.value(head), rope.dim).write(values + pool + head * rope.dim, rope.dim);
