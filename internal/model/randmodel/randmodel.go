@@ -10,6 +10,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"hone/internal/lib/atomicfile"
@@ -30,7 +31,7 @@ var normal = func() (quantiles [levels]float64) {
 	return quantiles
 }()
 
-// Write puts config.json and a BF16 model.safetensors for it into dir, which it
+// Write puts config.json and a model.safetensors for it into dir, which it
 // creates. It writes no tokenizer. The weights are streamed, and scaled so that
 // activations stay near 1. A config and a seed always give the same bytes.
 func Write(dir string, configJSON []byte, seed uint64) error {
@@ -49,21 +50,28 @@ func WriteContext(ctx context.Context, dir string, configJSON []byte, seed uint6
 	if err != nil {
 		return err
 	}
+	tensors, err := list(config, configJSON)
+	if err != nil {
+		return err
+	}
+	metadata := map[string]string{"format": "pt"}
+	return safetensors.Write(filepath.Join(dir, "model.safetensors"), tensors, metadata, func(t safetensors.Info, w io.Writer) error {
+		return fill(ctx, w, t, config, seed)
+	})
+}
+
+func list(config weights.Config, configJSON []byte) (tensors []safetensors.Info, err error) {
 	prefix := "model."
 	if config.Family == "qwen3_5" {
 		prefix = "model.language_model."
 	}
-	var tensors []safetensors.Info
 	for name, shape := range config.Shapes() {
 		if name != "lm_head.weight" {
 			name = prefix + name
 		}
 		tensors = append(tensors, safetensors.Info{Name: name, DType: safetensors.BF16, Shape: shape})
 	}
-	metadata := map[string]string{"format": "pt"}
-	return safetensors.Write(filepath.Join(dir, "model.safetensors"), tensors, metadata, func(t safetensors.Info, w io.Writer) error {
-		return fill(ctx, w, t, config, seed)
-	})
+	return asPublished(tensors, configJSON, config.Hidden)
 }
 
 // fill writes a tensor's values from a random stream of its own.
@@ -81,6 +89,9 @@ func fill(ctx context.Context, w io.Writer, t safetensors.Info, config weights.C
 	for _, n := range t.Shape {
 		left *= n
 	}
+	if t.DType == safetensors.F32 {
+		w = widener{w}
+	}
 	buffer := make([]byte, min((left+7)&^7, 1<<18))
 	for ; left > 0; left -= len(buffer) {
 		if err := ctx.Err(); err != nil {
@@ -96,6 +107,18 @@ func fill(ctx context.Context, w io.Writer, t safetensors.Info, config weights.C
 		}
 	}
 	return nil
+}
+
+// widener passes bfloat16 values on as float32.
+type widener struct{ io.Writer }
+
+func (w widener) Write(halves []byte) (int, error) {
+	var floats []byte
+	for half := range slices.Chunk(halves, 2) {
+		floats = append(floats, 0, 0, half[0], half[1])
+	}
+	_, err := w.Writer.Write(floats)
+	return len(halves), err
 }
 
 // distribution leaves no tensor at its neutral value, where ignoring it would go unnoticed.
