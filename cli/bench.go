@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"strconv"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -96,6 +97,8 @@ func (a *app) benchCommand() *cobra.Command {
 	}
 	flags.BoolVar(&o.NoProfile, "no-profile", false, "skip the profiled step of SFT and GRPO")
 	flags.BoolVar(&o.CompareCuBLAS, "compare-cublas", false, "repeat without cuBLAS each work that used it")
+	flags.BoolVar(&o.Unchecked, "unchecked", false, "time a GPU without its self-test, even if its results are wrong")
+	flags.StringSliceVar(&o.Skip, "skip", nil, "with --unchecked, kernels that are not launched, with commas")
 	flags.StringVar(&memoryLimit, "memory-limit", "", "bounds the plan, as in 11GiB")
 	for _, l := range limits {
 		flags.Float64Var(l.value, l.name, 0, l.help)
@@ -122,6 +125,15 @@ func (r benchReport) describe(t *text) {
 	}
 	t.row("hone", r.Version+", "+r.Platform)
 	t.row("device", r.Device)
+	if r.Unchecked {
+		t.row("unchecked", "no self-test was run, so these may be the times of wrong results")
+	}
+	if len(r.Skipped) > 0 {
+		t.row("not launched", strings.Join(r.Skipped, ", "))
+	}
+	for _, part := range r.LeftOut {
+		t.row("left out", part)
+	}
 	t.row("model", fmt.Sprintf("%s, with an adapter of rank %d", r.Model, r.Rank))
 	limit("matmul peak", "GFLOP/s", r.MatmulPeak)
 	limit("bandwidth", "GB/s", r.Bandwidth)
@@ -151,7 +163,7 @@ func describeWork(t *text, w bench.Result) {
 		return
 	}
 	t.linef("One more, profiled, took %s s:", number(w.ProfiledSeconds))
-	t.row("", "phase", "operation", "calls", "ms", "share")
+	t.row("", "phase", "name", "calls", "ms", "share")
 	row := func(phase, name, calls string, seconds float64) {
 		t.row("", phase, name, calls, fmt.Sprintf("%.2f", 1000*seconds), share(seconds/w.ProfiledSeconds))
 	}
@@ -164,7 +176,7 @@ func describeWork(t *text, w bench.Result) {
 		}
 	}
 	row("", "others, under 0.5% each", "", small)
-	row("", "between operations", "", w.ProfiledSeconds-all)
+	row("", "between them", "", w.ProfiledSeconds-all)
 }
 
 func share(x float64) string {

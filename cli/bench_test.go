@@ -43,6 +43,7 @@ func TestBenchRefusesBadFlags(t *testing.T) {
 		"--work sft,ppo":                  `unknown work "ppo"`,
 		"--save here":                     "needs a folder and a --shape",
 		"--shape nowhere.json":            "nowhere.json",
+		"--skip adamw":                    "needs --unchecked",
 		"--rows 0":                        "--rows is 0",
 		"--rank 257":                      "from 1 to 256",
 		"--tokens 8 --trained 8":          "from 1 to 7",

@@ -1,26 +1,20 @@
 package cli
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
-	"fmt"
+	"errors"
+	"io"
+	"io/fs"
 	"os"
-	"os/exec"
 	"runtime"
-	"strconv"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
 	"hone/internal/lib/usage"
-	"hone/internal/rl"
 )
-
-// The checks run in a child process, which is replaced after each failure: a
-// GPU fault lasts as long as its process, and a faulty CPU kernel may end it.
-
-const checkFromFlag = "from"
 
 type checkReport struct {
 	OK       bool          `json:"ok"`
@@ -30,22 +24,18 @@ type checkReport struct {
 }
 
 type checkResult struct {
-	Name   string `json:"name"`
-	OK     bool   `json:"ok"`
-	Detail string `json:"detail"`
-}
-
-// checkEvent is a line from the child: a check begins, or it ends.
-type checkEvent struct {
-	Begins string
-	Ends   *checkResult
-	More   bool // further checks follow this one
+	Name    string   `json:"name"`
+	OK      bool     `json:"ok"`
+	Detail  string   `json:"detail"`
+	Kernels []string `json:"kernels,omitempty"`  // that it launched on a GPU
+	LeftOut string   `json:"left_out,omitempty"` // the optional part at fault, which later checks do without
 }
 
 type checkFlags struct {
-	device string
-	quick  bool
-	from   int
+	device, output, under string
+	quick                 bool
+	timeout               time.Duration
+	from                  int
 }
 
 func (a *app) checkCommand() *cobra.Command {
@@ -61,6 +51,9 @@ func (a *app) checkCommand() *cobra.Command {
 			if kind, _, _ := strings.Cut(f.device, ":"); f.device != "auto" && f.device != "cpu" && kind != "cuda" {
 				return usage.Errorf("--device must be auto, cpu, cuda or cuda:N, not %q", f.device)
 			}
+			if f.timeout <= 0 {
+				return usage.Errorf("--timeout is %v; give a time such as 90s", f.timeout)
+			}
 			if cmd.Flags().Changed(checkFromFlag) {
 				return a.runChecks(cmd.Context(), f)
 			}
@@ -69,12 +62,30 @@ func (a *app) checkCommand() *cobra.Command {
 	}
 	cmd.Flags().StringVar(&f.device, "device", "auto", "auto, cpu, cuda or cuda:N")
 	cmd.Flags().BoolVar(&f.quick, "quick", false, "test the smallest shapes only")
+	cmd.Flags().StringVarP(&f.output, "output", "o", "", "write each result to this new `FILE` as it comes, as a line of JSON")
+	cmd.Flags().DurationVar(&f.timeout, "timeout", time.Hour, "fail a check that takes longer than this, and go on")
+	cmd.Flags().StringVar(&f.under, "under", "", "run the checks under this `COMMAND`, such as compute-sanitizer; spaces separate its arguments")
 	cmd.Flags().IntVar(&f.from, checkFromFlag, 0, "")
 	cmd.Flags().Lookup(checkFromFlag).Hidden = true
 	return cmd
 }
 
 func (a *app) reportChecks(ctx context.Context, f checkFlags) error {
+	s, err := newCheckSupervisor(f)
+	if err != nil {
+		return err
+	}
+	stream := json.NewEncoder(io.Discard)
+	if f.output != "" {
+		file, err := os.OpenFile(f.output, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
+		if errors.Is(err, fs.ErrExist) {
+			return usage.Errorf("%s exists; give --output a new file", f.output)
+		} else if err != nil {
+			return usage.Wrap(err)
+		}
+		defer func() { _ = file.Close() }() // each write has been checked
+		stream = json.NewEncoder(file)
+	}
 	report := checkReport{Version: version(), Platform: platform}
 	// The lines come as they happen: they are the report, or with --json its progress.
 	lines := &console{out: a.stdout}
@@ -83,83 +94,23 @@ func (a *app) reportChecks(ctx context.Context, f checkFlags) error {
 	}
 	lines.notef("hone %s, %s, %s", report.Version, runtime.Version(), report.Platform)
 	failed := 0
-	for more := true; more; {
-		var err error
-		f.from = len(report.Checks)
-		more, err = superviseChecks(ctx, f, func(r checkResult) {
-			report.Checks = append(report.Checks, r)
-			verdict := "ok  "
-			if !r.OK {
-				verdict = "FAIL"
-				failed++
-			}
-			lines.notef("%s", fields(verdict, r.Name, r.Detail))
-		})
-		if err != nil {
-			return err
+	err = s.run(ctx, func(r checkResult) error {
+		report.Checks = append(report.Checks, r)
+		verdict := "ok  "
+		if !r.OK {
+			verdict = "FAIL"
+			failed++
 		}
+		lines.notef("%s", fields(verdict, r.Name, r.Detail))
+		return stream.Encode(r)
+	})
+	if err != nil {
+		return err
 	}
 	report.OK = failed == 0
-	err := a.print(report, func(t *text) { t.linef("%d passed, %d failed", len(report.Checks)-failed, failed) })
+	err = a.print(report, func(t *text) { t.linef("%d passed, %d failed", len(report.Checks)-failed, failed) })
 	if err == nil && !report.OK {
 		return exitCode(exitFailed)
 	}
 	return err
-}
-
-// superviseChecks runs one child, and reports whether checks are left for another.
-func superviseChecks(ctx context.Context, f checkFlags, report func(checkResult)) (more bool, err error) {
-	self, err := os.Executable()
-	if err != nil {
-		return false, err
-	}
-	child := exec.CommandContext(ctx, self, "check", "--device="+f.device, "--quick="+strconv.FormatBool(f.quick), "--"+checkFromFlag, strconv.Itoa(f.from))
-	var stderr bytes.Buffer
-	child.Stderr = &stderr
-	pipe, err := child.StdoutPipe()
-	if err != nil {
-		return false, err
-	}
-	if err := child.Start(); err != nil {
-		return false, err
-	}
-	last := checkEvent{Begins: "device"}
-	for events := json.NewDecoder(pipe); ; {
-		var event checkEvent
-		if events.Decode(&event) != nil {
-			break
-		}
-		if last = event; event.Ends != nil {
-			report(*event.Ends)
-		}
-	}
-	if err := child.Wait(); last.Ends == nil {
-		cause, _, _ := strings.Cut(stderr.String(), "\n")
-		report(checkResult{Name: last.Begins, Detail: fmt.Sprintf("its process ended (%v): %s", err, cause)})
-	}
-	return last.More, ctx.Err()
-}
-
-// runChecks is the child. It ends at the first failure.
-func (a *app) runChecks(ctx context.Context, f checkFlags) error {
-	events := json.NewEncoder(a.stdout)
-	suite, err := rl.NewCheckSuite(ctx, f.device, f.quick)
-	if err != nil {
-		return events.Encode(checkEvent{Ends: &checkResult{Name: "device", Detail: err.Error()}})
-	}
-	defer suite.Close()
-	for i := max(f.from, 0); i < len(suite.Checks); i++ {
-		c, more := suite.Checks[i], i+1 < len(suite.Checks)
-		if err := events.Encode(checkEvent{Begins: c.Name, More: more}); err != nil {
-			return err
-		}
-		detail, failure := c.Run()
-		if failure != nil {
-			detail = failure.Error()
-		}
-		if err := events.Encode(checkEvent{Ends: &checkResult{c.Name, failure == nil, detail}, More: more}); err != nil || failure != nil {
-			return err
-		}
-	}
-	return nil
 }

@@ -14,10 +14,14 @@ import (
 
 type checkJSON struct {
 	OK     bool
-	Checks []struct {
-		Name, Detail string
-		OK           bool
-	}
+	Checks []checkResultJSON
+}
+
+type checkResultJSON struct {
+	Name, Detail string
+	OK           bool
+	Kernels      []string
+	LeftOut      string `json:"left_out"`
 }
 
 func TestCheckOnTheCPU(t *testing.T) {
@@ -48,8 +52,72 @@ func TestAFaultyKernelFailsItsChecksAloneAndStopsARun(t *testing.T) {
 	require.Len(t, report.Checks, len(sound.Checks))
 	for i, c := range report.Checks {
 		require.Equal(t, sound.Checks[i].Name, c.Name)
-		require.Equal(t, strings.Contains(c.Name, "AddNorm") || strings.Contains(c.Name, "training"), !c.OK, c.Name)
+		require.Equal(t, strings.Contains(c.Name, "AddNorm") || strings.Contains(c.Name, "training") || c.Name == "graphs", !c.OK, c.Name)
+		require.Empty(t, c.LeftOut, "the case of graphs has an AddNorm, but they are not to blame")
 	}
 	_, stderr := u.hone(1, "train", "config.toml", "--set", "device=auto")
 	require.Contains(t, stderr, "failed its self-test at AddNorm")
+}
+
+func TestAKilledCheckLeavesItsResultsAndAHungKernelFailsAlone(t *testing.T) {
+	emulator.Use(t)
+	u := newUser(t)
+	// The wrapper is what breaks the kernel, so it must have been used.
+	p := u.startUntil("ok    bf16 AttentionBackward/tiny, heads of 24", "check", "--quick", "--json", "-o", "results.jsonl",
+		"--timeout", "10s", "--under", "env HONE_EMULATOR_DEFECTS=attention_dq_128=endless")
+	p.signal(os.Kill)
+	p.wait()
+	require.Empty(t, p.stdout.String())
+
+	text, err := os.ReadFile(filepath.Join(u.dir, "results.jsonl"))
+	require.NoError(t, err)
+	require.Contains(t, string(text), `"bf16 AttentionBackward/tiny, heads of 64","ok":true`)
+	var failed []checkResultJSON
+	for line := range strings.Lines(string(text)) {
+		if c := decode[checkResultJSON](u, line); !c.OK {
+			failed = append(failed, c)
+		}
+	}
+	require.Equal(t, []checkResultJSON{{
+		Name: "bf16 AttentionBackward/tiny, heads of 128", Detail: "it did not end within 10s",
+		Kernels: []string{"attention_128", "attention_dq_128", "attention_dkv_128"},
+	}}, failed)
+
+	_, stderr := u.hone(2, "check", "-o", "results.jsonl")
+	require.Contains(t, stderr, "results.jsonl exists")
+}
+
+func TestBrokenTilesAreNamedAndLeftOut(t *testing.T) {
+	emulator.Use(t)
+	u := newUser(t).withProject("sft")
+	u.env = []string{"XDG_CACHE_HOME=" + t.TempDir()}
+	train := func() (log string, adapter []byte) {
+		run := ask[runJSON](u, 0, "train", "config.toml", "--set", "device=cuda", "--set", "train.max_steps=1")
+		adapter, err := os.ReadFile(filepath.Join(run.Adapter, "adapter_model.safetensors"))
+		require.NoError(t, err)
+		log, _ = u.hone(0, "runs", "logs", run.ID)
+		return log, adapter
+	}
+	log, sound := train()
+	require.NotContains(t, log, "goes on without")
+
+	tiles := []string{"tile_128x128x64", "tile_128x256x32", "tile_128x128x32"}
+	var broken, failed []string
+	for _, tile := range tiles {
+		broken = append(broken, strings.Replace(tile, "tile", "matmul_forward", 1), strings.Replace(tile, "tile", "matmul_backward", 1))
+	}
+	emulator.Break(t, emulator.Idle, broken...)
+	log, adapter := train()
+	require.Equal(t, sound, adapter)
+	found := ask[doctorJSON](u, 0, "doctor", "--model", tinyModel).finding("cuda:0")
+	for _, tile := range tiles {
+		require.Contains(t, log, "goes on without "+tile)
+		require.Regexp(t, "^warning .*left out.*"+tile, found)
+	}
+	for _, c := range ask[checkJSON](u, 1, "check", "--quick").Checks {
+		if !c.OK {
+			failed = append(failed, c.LeftOut)
+		}
+	}
+	require.Equal(t, tiles, failed)
 }

@@ -21,7 +21,7 @@ import (
 	"hone/internal/runs"
 )
 
-// A finding that failed stops every run. A warning stops only the runs that need the thing.
+// A finding that failed stops every run. A warning slows runs, or stops only those that need the thing.
 const (
 	findingOK      = "ok"
 	findingWarning = "warning"
@@ -128,7 +128,12 @@ func examineDevice(name string, candidates []candidate, limit int) (finding, []f
 	for i, c := range candidates {
 		fits[i] = c.fit(device, limit)
 	}
-	return finding{name, findingOK, fmt.Sprintf("%s; %s of memory free", device.Info().Detail, humanize.IBytes(uint64(free))), &free}, fits
+	found := finding{name, findingOK, fmt.Sprintf("%s; %s of memory free", device.Info().Detail, humanize.IBytes(uint64(free))), &free}
+	if parts := device.Info().LeftOut; len(parts) > 0 {
+		found.Status = findingWarning
+		found.Detail += "; runs may be slower, since these failed and are left out: " + strings.Join(parts, "; ")
+	}
+	return found, fits
 }
 
 // examineDisk looks at a folder, or at the one in which it would be made. unusable is the status if hone cannot write there.

@@ -10,6 +10,7 @@ import (
 
 	"hone/internal/engine"
 	"hone/internal/kernels"
+	"hone/internal/lib/usage"
 	"hone/internal/model/weights"
 )
 
@@ -21,6 +22,9 @@ type Report struct {
 	MatmulPeak Limit    `json:"matmul_peak"` // FLOPs
 	Bandwidth  Limit    `json:"bandwidth"`   // bytes
 	Results    []Result `json:"results"`
+	Unchecked  bool     `json:"unchecked,omitempty"`
+	Skipped    []string `json:"skipped,omitempty"`
+	LeftOut    []string `json:"left_out,omitempty"` // optional parts that failed
 }
 
 // Result describes one step of a kind of work.
@@ -50,12 +54,12 @@ type Result struct {
 	RecomputedLayers int `json:"recomputed_layers"`
 	Lanes            int `json:"lanes"`
 
-	// Kernels divides up one more step, in which each operation is waited for. The slowest is first.
+	// Kernels divides up one more step, by operation on the CPU and by kernel on a GPU. The slowest is first.
 	ProfiledSeconds float64  `json:"profiled_seconds"`
 	Kernels         []Kernel `json:"kernels"`
 }
 
-// Kernel is the time of one operation in one phase of a step.
+// Kernel is the time of one operation or kernel in one phase of a step.
 type Kernel struct {
 	Phase   string  `json:"phase"`
 	Name    string  `json:"name"`
@@ -75,7 +79,7 @@ type bench struct {
 
 // Run measures the machine and then each kind of work. It tells progress what it is about to do.
 func Run(ctx context.Context, o Options, progress func(string)) (*Report, error) {
-	device, err := kernels.Open(o.Device, o.Precision)
+	device, err := o.open()
 	if err != nil {
 		return nil, err
 	}
@@ -108,7 +112,7 @@ func Run(ctx context.Context, o Options, progress func(string)) (*Report, error)
 		}
 	}
 
-	report := &Report{Device: device.String(), Model: cmp.Or(o.Model, o.Shape), Rank: o.Rank}
+	report := &Report{Device: device.String(), Model: cmp.Or(o.Model, o.Shape), Rank: o.Rank, Unchecked: o.Unchecked, Skipped: o.Skip}
 	progress("measuring the machine")
 	if report.MatmulPeak, report.Bandwidth, err = b.limits(ctx); err != nil {
 		return nil, err
@@ -136,7 +140,17 @@ func Run(ctx context.Context, o Options, progress func(string)) (*Report, error)
 			return nil, err
 		}
 	}
+	report.LeftOut = device.Info().LeftOut
 	return report, nil
+}
+
+func (o Options) open() (*kernels.Device, error) {
+	if o.Unchecked {
+		return kernels.OpenUnchecked(o.Device, o.Precision, o.Skip)
+	} else if len(o.Skip) > 0 {
+		return nil, usage.Errorf("--skip makes results wrong, so it needs --unchecked")
+	}
+	return kernels.Open(o.Device, o.Precision)
 }
 
 // dropScratch keeps what earlier work reserved out of the next one's budget and peak.

@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"cmp"
 	"context"
 	"os"
 	"slices"
@@ -58,6 +59,12 @@ func TestEveryWorkReportsItsStepsAndOperations(t *testing.T) {
 
 		training := map[string]int{"backward Head": 1, "backward LinearBackward": 8, "update AdamW": 1, "sample Sample": 0}
 		decoding := map[string]int{"sample SetPass": 1, "sample Linear": 8, "sample Sample": 1, "update AdamW": 0}
+		grpo := map[string]int{"sample Sample": 3, "backward Head": 1, "update AdamW": 1}
+		if device == "cuda" { // by kernel, and with decode's fusions
+			training = map[string]int{"backward head_softmax_bf16": 1, "backward swiglu_backward_bf16": 2, "update adamw": 1, "sample sample": 0}
+			decoding = map[string]int{"sample matmul_swiglu_16x64x128": 2, "sample sample": 1, "update adamw": 0}
+			grpo = map[string]int{"sample sample": 3, "backward head_softmax_bf16": 1, "update adamw": 1}
+		}
 		wants := []struct {
 			work          string
 			tokens, steps int
@@ -67,7 +74,7 @@ func TestEveryWorkReportsItsStepsAndOperations(t *testing.T) {
 			{"sft-shared", 48, 2, training},
 			{"decode", 3, 3, decoding},
 			{"decode-one", 1, 3, decoding},
-			{"grpo", 2*5 + 2*(3+2), 2, map[string]int{"sample Sample": 3, "backward Head": 1, "update AdamW": 1}},
+			{"grpo", 2*5 + 2*(3+2), 2, grpo},
 		}
 		require.Len(t, report.Results, len(wants))
 		for i, want := range wants {
@@ -95,6 +102,43 @@ func TestEveryWorkReportsItsStepsAndOperations(t *testing.T) {
 		require.Less(t, report.Results[1].FLOPs, 0.7*report.Results[0].FLOPs)
 		require.Contains(t, report.Results[3].Description, "mean context of 12")
 	})
+}
+
+// The emulator's times are made up.
+func TestEachKernelGetsItsOwnTime(t *testing.T) {
+	o, _ := tiny(t, "cuda")
+	emulator.SetTimes(t, map[string]float64{"sample": 7, "adamw": 3})
+	o.Work = []string{"grpo"}
+	report, err := Run(t.Context(), o, func(string) {})
+	require.NoError(t, err)
+	require.NotEmpty(t, report.Results[0].Kernels)
+	for _, k := range report.Results[0].Kernels {
+		each := cmp.Or(map[string]float64{"sample": 7e-3, "adamw": 3e-3}[k.Name], 1e-3)
+		require.InEpsilon(t, each*float64(k.Calls), k.Seconds, 1e-6, k.Name)
+	}
+}
+
+func TestAGPUWithABrokenKernelIsTimedOnlyOnRequest(t *testing.T) {
+	o, _ := tiny(t, "cuda")
+	o.Work = []string{"grpo"}
+	for defect, kernels := range map[emulator.Defect][]string{
+		emulator.Idle:     {"add_norm_bf16"}, // which leaves NaN
+		emulator.Faulting: {"sample", "attention_dq_64"},
+	} {
+		emulator.Break(t, defect, kernels...)
+		o.Unchecked, o.Skip = false, nil
+		_, err := Run(t.Context(), o, func(string) {})
+		require.ErrorContains(t, err, "failed its self-test")
+
+		if o.Unchecked = true; defect == emulator.Faulting {
+			o.Skip = kernels
+		}
+		report, err := Run(t.Context(), o, func(string) {})
+		require.NoError(t, err, defect)
+		require.True(t, report.Unchecked)
+		require.Equal(t, o.Skip, report.Skipped)
+		require.True(t, slices.ContainsFunc(report.Results[0].Kernels, func(k Kernel) bool { return k.Name == "attention_dkv_64" }))
+	}
 }
 
 func TestTooFewLanesAreAnErrorAndNotAFasterStep(t *testing.T) {

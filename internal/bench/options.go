@@ -27,6 +27,10 @@ type Options struct {
 
 	CompareCuBLAS bool // repeats, on hone's own kernels, each work that used cuBLAS
 
+	// Unchecked times a GPU without its self-test, and then Skip may name kernels not to launch.
+	Unchecked bool
+	Skip      []string
+
 	MemoryLimit, PassTokens int // as in engine.Options
 
 	// MatmulPeak in FLOP/s and Bandwidth in bytes a second replace the measured limits.

@@ -5,6 +5,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"hone/internal/kernels"
 	"hone/internal/lib/emulator"
 	"hone/internal/lora"
 	"hone/internal/model"
@@ -12,7 +13,11 @@ import (
 
 // Execution is off, cuBLAS is the emulator's stand-in, and the times that decide for it are made up.
 func TestCuBLASAtTheShapesOfThe4B(t *testing.T) {
-	tr := newTracerWith(t, emulator.UseCuBLAS)
+	emulator.UseCuBLAS(t)
+	// With execution off every product is zero, which the tuner would refuse.
+	tr := newTracerWith(t, func(name, precision string) (*kernels.Device, error) {
+		return kernels.OpenUnchecked(name, precision, nil)
+	})
 	emulator.SetTimes(t, map[string]float64{"cublas": 0.1})
 	o := Options{Train: true, Context: 2048, BatchTokens: 2048, NewTokens: 64, Lanes: 8}
 	untuned := &Engine{

@@ -75,12 +75,14 @@ type tracer struct {
 	checkpoint *weights.Checkpoint
 }
 
-func newTracer(t *testing.T) tracer { return newTracerWith(t, emulator.Use) }
+func newTracer(t *testing.T) tracer {
+	emulator.Use(t)
+	return newTracerWith(t, kernels.Open)
+}
 
-func newTracerWith(t *testing.T, use func(testing.TB)) tracer {
-	use(t)
+func newTracerWith(t *testing.T, open func(name, precision string) (*kernels.Device, error)) tracer {
 	emulator.SetMemory(t, 80<<10)
-	device, err := kernels.Open("cuda", "bf16")
+	device, err := open("cuda", "bf16")
 	require.NoError(t, err)
 	emulator.Trace(t)
 	t.Cleanup(func() { require.NoError(t, device.Close()) })

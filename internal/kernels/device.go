@@ -9,7 +9,6 @@ import (
 	"strconv"
 	"strings"
 
-	"hone/internal/kernels/internal/check"
 	"hone/internal/kernels/internal/cpu"
 	"hone/internal/kernels/internal/cuda"
 	"hone/internal/kernels/internal/ops"
@@ -22,6 +21,7 @@ type backend = ops.Backend
 type Device struct {
 	backend
 	tuner     ops.Tuner // nil on the CPU
+	timer     ops.Timer // likewise
 	precision Type
 	reason    string // why "auto" chose it
 }
@@ -30,22 +30,11 @@ type Device struct {
 // The default device, "auto", is the first GPU, and the CPU only where the machine
 // has none. A GPU must first pass a self-test, so that a wrong kernel spoils no run.
 func Open(name, precision string) (*Device, error) {
-	d, err := open(name, precision, "")
-	if err != nil || d.Info().Host {
-		return d, err
-	}
-	for _, c := range check.Cases(check.Quick) {
-		if result := check.Run(d.backend, d.precision, c); result.Err != nil {
-			_ = d.Close() // the first error says more
-			return nil, fmt.Errorf("%s failed its self-test at %s: %w\nrun `hone check --device %s` and report its output",
-				d.Info().Name, c.Name, result.Err, d.Info().Name)
-		}
-	}
-	return d, nil
+	return open(name, precision, "", cuda.OpenTested, cuda.Options{})
 }
 
-// open skips the self-test. An empty cpuLevel is the best that the processor runs.
-func open(name, precision, cpuLevel string) (*Device, error) {
+// open opens a GPU by openGPU, with o as the rest of its options. An empty cpuLevel is the best that the processor runs.
+func open(name, precision, cpuLevel string, openGPU func(cuda.Options) (ops.Backend, error), o cuda.Options) (*Device, error) {
 	d := &Device{precision: map[string]Type{"": BF16, "bf16": BF16, "f32": F32}[precision]}
 	if d.precision == Byte {
 		return nil, usage.Errorf("unknown precision %q; use bf16 or f32", precision)
@@ -57,8 +46,10 @@ func open(name, precision, cpuLevel string) (*Device, error) {
 		if !ok {
 			return nil, usage.Errorf("unknown device %q; use auto, cpu, cuda or cuda:N", name)
 		}
-		d.backend, err = cuda.Open(cuda.Options{Ordinal: ordinal, Precision: d.precision})
+		o.Ordinal, o.Precision = ordinal, d.precision
+		d.backend, err = openGPU(o)
 		d.tuner, _ = d.backend.(ops.Tuner)
+		d.timer, _ = d.backend.(ops.Timer)
 		switch absent := errors.Is(err, cuda.ErrNoGPU); {
 		case err == nil && name == "auto":
 			d.reason = "the first GPU"
@@ -107,6 +98,14 @@ func (d *Device) Reuse(kernels string) {
 	if earlier, ok := strings.CutSuffix(kernels, " at "+d.precision.String()); ok && d.tuner != nil {
 		d.tuner.Reuse(earlier)
 	}
+}
+
+// LeftOut returns a line for a log about each optional part that has failed so far, and is not used.
+func (d *Device) LeftOut() (lines []string) {
+	for _, part := range d.Info().LeftOut {
+		lines = append(lines, fmt.Sprintf("warning: %s may be slower, since it goes on without %s", d.Info().Name, part))
+	}
+	return lines
 }
 
 // String describes the device for people.

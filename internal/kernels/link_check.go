@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"hone/internal/kernels/internal/cuda"
 	"hone/internal/kernels/internal/cuda/nccl"
 )
 
@@ -19,7 +20,7 @@ func LinkCheck(ctx context.Context, gpus []string, quick bool) Check {
 	if quick {
 		values = hostChunk + 3
 	}
-	return Check{"collective", func() (_ string, err error) {
+	return Check{Name: "collective", Run: func() (_ string, err error) {
 		var devices []*Device
 		var buffers []Buffer
 		defer func() {
@@ -30,7 +31,7 @@ func LinkCheck(ctx context.Context, gpus []string, quick bool) Check {
 			}
 		}()
 		for _, name := range gpus {
-			d, err := open(name, "f32", "")
+			d, err := open(name, "f32", "", cuda.Open, cuda.Options{})
 			if err != nil {
 				return "", err
 			}

@@ -1,40 +1,47 @@
 package kernels
 
-import "time"
+import (
+	"time"
 
-// OpTime is the time that one kind of operation took, over all its calls.
-type OpTime struct {
-	Calls int
-	Time  time.Duration
-}
+	"hone/internal/kernels/internal/ops"
+)
+
+// OpTime is the time that one operation or kernel took, over all its calls.
+type OpTime = ops.Time
 
 // Meter watches a device. Outside Start and Stop it hands operations on untouched.
 type Meter struct {
 	// OnPass, if set, is called before each pass begins. It may call Start and Stop.
 	OnPass func(*Pass)
 
-	times map[string]OpTime // nil unless started
-	inner backend
+	started bool
+	timer   ops.Timer         // a GPU's own
+	times   map[string]OpTime // of the CPU, once started
 }
 
 // NewMeter puts a meter on d, for as long as d is open.
 func NewMeter(d *Device) *Meter {
-	m := &Meter{inner: d.backend}
+	m := &Meter{timer: d.timer}
 	d.backend = metered{d.backend, m}
 	return m
 }
 
-// Start begins to time operations. Each then waits for the device, so on a GPU
-// its time includes its launch, and the whole is slower than without.
+// Start begins to time the CPU's operations, or a GPU's kernels. A GPU then replays no graph.
 func (m *Meter) Start() {
-	_ = m.inner.Sync() // a failure is permanent, so the caller's next Sync reports it
+	if m.started = true; m.timer != nil {
+		m.timer.StartTiming()
+		return
+	}
 	m.times = map[string]OpTime{}
 }
 
-// Stop returns the times since Start, by the name of the operation.
+// Stop returns the times since Start, by the name of the operation or kernel.
 func (m *Meter) Stop() map[string]OpTime {
 	times := m.times
-	m.times = nil
+	if m.started && m.timer != nil {
+		times = m.timer.StopTiming()
+	}
+	m.started, m.times = false, nil
 	return times
 }
 
@@ -45,9 +52,8 @@ func (m *Meter) run(name string, op func()) {
 	}
 	start := time.Now()
 	op()
-	_ = m.inner.Sync() // as in Start
 	t := m.times[name]
-	m.times[name] = OpTime{t.Calls + 1, t.Time + time.Since(start)}
+	m.times[name] = OpTime{Calls: t.Calls + 1, Time: t.Time + time.Since(start)}
 }
 
 // metered is a back end whose queued operations go through a meter.

@@ -11,7 +11,6 @@ import (
 	"hone/internal/kernels/internal/cpu"
 )
 
-// An operation that the meter missed would be charged to the next one on a GPU.
 func TestTheMeterWrapsEveryQueuedOperation(t *testing.T) {
 	unqueued := []string{"Info", "Available", "Alloc", "Free", "ScratchBytes", "Reserve", "Close", "Sync", "WeightBytes", "LoadWeight", "LoRABytes"}
 	for method := range reflect.TypeFor[backend]().Methods() {

@@ -87,6 +87,9 @@ func (b *base) notef(format string, args ...any) {
 func (b *base) start(ctx context.Context, o engine.Options) (err error) {
 	o.Adapter = b.adapter
 	b.engine, err = engine.New(ctx, b.device, b.checkpoint, o)
+	for _, line := range b.device.LeftOut() { // tuning may have added to them
+		b.notef("%s", line)
+	}
 	return err
 }
 

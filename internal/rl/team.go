@@ -152,6 +152,14 @@ func (t *team) notes() (notes []string) {
 	for _, s := range t.setups[len(t.workers):] {
 		notes = append(notes, fmt.Sprintf("device: %s, of %s", s.Description, s.Rank))
 	}
+	for _, s := range t.setups {
+		for _, line := range s.LeftOut {
+			if s.Rank != "" {
+				line += ", on " + s.Rank
+			}
+			notes = append(notes, line)
+		}
+	}
 	if link := t.workers[0].link; link != nil {
 		notes = append(notes, fmt.Sprintf("gradients: summed over %d devices through %s", len(t.members), link))
 	}

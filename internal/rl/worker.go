@@ -39,6 +39,7 @@ type setup struct {
 	Kernels           string
 	PassTokens        int
 	Weights           uint32
+	LeftOut           []string // lines for the log
 }
 
 func (s setup) name() string {
@@ -50,7 +51,7 @@ func (s setup) name() string {
 
 func (w *worker) setup() setup {
 	return setup{
-		Name: w.device.Info().Name, Description: w.device.String(),
+		Name: w.device.Info().Name, Description: w.device.String(), LeftOut: w.device.LeftOut(),
 		Kernels: w.device.Kernels(), PassTokens: w.engine.Plan().PassTokens, Weights: w.engine.Checksum(),
 	}
 }

@@ -43,6 +43,21 @@ const (
 	NoGraphMemory  Fault = "no-graph-memory"  // it has no room to instantiate a graph
 	NoLaunchMemory Fault = "no-launch-memory" // or to launch a kernel
 	LostDevice     Fault = "lost-device"      // the next wait spoils the context
+	LastingFaults  Fault = "lasting-faults"   // a spoiled context stays so until the process ends, as on a GPU
+	RefusedGraphs  Fault = "refused-graphs"   // it instantiates no graph
+	IdleGraphs     Fault = "idle-graphs"      // a graph's launch does nothing
+)
+
+// Defect is a way for one kernel to be broken.
+type Defect string
+
+// The defects.
+const (
+	Idle       Defect = "idle"       // it does nothing
+	Refused    Defect = "refused"    // its launch fails, and the context stays sound
+	Faulting   Defect = "faulting"   // it spoils the context
+	Endless    Defect = "endless"    // it never ends
+	Unloadable Defect = "unloadable" // its module does not load
 )
 
 // ErrUnavailable means that this machine cannot build the emulator.
@@ -85,6 +100,15 @@ func SetSeed(t testing.TB, seed int) { t.Setenv(SeedVariable, strconv.Itoa(seed)
 
 // SetFault breaks the emulated machine.
 func SetFault(t testing.TB, fault Fault) { t.Setenv(FaultVariable, string(fault)) }
+
+// Break gives those kernels the defect, and mends all others.
+func Break(t testing.TB, defect Defect, kernels ...string) {
+	var words []string
+	for _, kernel := range kernels {
+		words = append(words, kernel+"="+string(defect))
+	}
+	t.Setenv("HONE_EMULATOR_DEFECTS", strings.Join(words, " "))
+}
 
 // SetMemory sets the size of the device's memory.
 func SetMemory(t testing.TB, mebibytes int) { t.Setenv(MemoryVariable, strconv.Itoa(mebibytes)) }

@@ -53,10 +53,31 @@ func quickCases() [][]Case {
 		forward("tiny", decodeRows(16), sample{vocab: 200, hidden: 64, filters: anyFilter}),
 		forward("tiny, several warps to a row", decodeRows(8), sample{vocab: 2100, hidden: 8, filters: anyFilter}),
 		forward("tiny, after a prompt", rows(4), sample{vocab: 101, hidden: 21, filters: anyFilter, f32Weight: true}),
-		forward("tiny, Embed into AddNorm into Linear", decodeRows(3), replay{vocab: 50, hidden: 512, out: 16, rank: 8}),
+		ReplayCases(),
 		forward("tiny", rows(1), sumSquares{n: 1001}),
 		forward("tiny", rows(1), adamW{n: 1001, step: 3, gradient: 1e-3, decay: 0.1}),
 	}
+}
+
+// ReplayCases repeat a decode step often enough for a GPU to make a graph of it.
+func ReplayCases() []Case {
+	return forward("tiny, Embed into AddNorm into Linear", decodeRows(3), replay{vocab: 50, hidden: 512, out: 16, rank: 8})
+}
+
+// TileCases suit any tile of a large product. They have ragged edges, two parts, split sums,
+// results of both types, and enough steps to go round a pipeline.
+func TileCases() []Case {
+	return slices.Concat(
+		backward("for a tile", rows(136), linear{in: 264, out: []int{40, 176}, rank: 8}),
+		backward("for a tile", rows(9), head{vocab: 520, hidden: 24, temperature: 1}))
+}
+
+// DecodeCases have each kind of product of a decode step, with that many rows.
+func DecodeCases(n int) []Case {
+	return slices.Concat(
+		forward("decode, for a tile", decodeRows(n), linear{in: 456, out: []int{40, 32}, rank: 8}),
+		forward("decode, for a tile, split sums", decodeRows(n), linear{in: 512, out: []int{16}, rank: 8}),
+		forward("decode, for a tile, into SwiGLU", decodeRows(n), intoSwiGLU{linear{in: 456, out: []int{40, 40}, rank: 8}}))
 }
 
 // Batches that the small cases share.

@@ -16,7 +16,7 @@ import (
 type Size int
 
 const (
-	// Quick runs every operation and kernel variant once, at tiny sizes.
+	// Quick runs every operation once at tiny sizes, and every kernel that a GPU cannot do without.
 	Quick Size = iota
 	// Small has small and ragged shapes, a few GFLOP in all.
 	Small

@@ -45,6 +45,6 @@ func (c replay) run(t *trial) {
 		step(&other)
 	}
 	if !bytes.Equal(first, step(&t.pass)) {
-		must(errors.New("a decode step gave other bits when it was repeated; on a GPU, try HONE_CUDA_GRAPHS=0"))
+		must(errors.New("a decode step gave other bits when it was repeated"))
 	}
 }

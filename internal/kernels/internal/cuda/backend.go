@@ -16,8 +16,12 @@ type backend struct {
 	info ops.Info
 	// act is the type of activations.
 	act ops.Type
-	// graphs is whether Decode passes replay as CUDA graphs.
-	graphs bool
+	// without holds the extras that are not used.
+	without absences
+	// forcedTile takes every product by a frozen weight, while it is being tested.
+	forcedTile tile
+	unverified bool                // as in Options
+	onLaunch   func(kernel string) // may be nil
 
 	device      driver.Device
 	cudaVersion int
@@ -28,7 +32,7 @@ type backend struct {
 	tuning        tuning
 
 	stream  *driver.Stream
-	kernels map[string]loadedKernel
+	kernels map[string]*loadedKernel
 
 	reserved reservation
 	pass     pass
@@ -67,6 +71,16 @@ func (b *backend) advised(err error) error {
 }
 
 func (b *backend) Sync() error { return b.advised(b.queue().Sync()) }
+
+func (b *backend) StartTiming() { b.queue().StartTiming() }
+
+func (b *backend) StopTiming() map[string]ops.Time {
+	times := map[string]ops.Time{}
+	for name, t := range b.queue().StopTiming() {
+		times[name] = ops.Time(t)
+	}
+	return times
+}
 
 func (b *backend) Close() error {
 	if b.cublas != nil {

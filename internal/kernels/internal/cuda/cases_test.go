@@ -4,7 +4,6 @@ import (
 	"errors"
 	"testing"
 
-	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"hone/internal/kernels/internal/check"
@@ -25,10 +24,9 @@ func openEmulated(t testing.TB, precision ops.Type, seed int) *backend {
 	return b.(*backend)
 }
 
-// runCases holds each case to the oracle, and to the same bits under two orders
-// of threads. It reports whether it ran them all, which -run may prevent.
-func runCases(t *testing.T, size check.Size) (all bool) {
-	cases, ran := check.Cases(size), 0
+// runCases holds each case to the oracle, and to the same bits under two orders of threads.
+func runCases(t *testing.T, size check.Size) {
+	cases := check.Cases(size)
 	for _, precision := range precisions {
 		var devices []*backend
 		for _, c := range cases {
@@ -36,7 +34,6 @@ func runCases(t *testing.T, size check.Size) (all bool) {
 				devices = []*backend{openEmulated(t, precision, 1), openEmulated(t, precision, 2)}
 			}
 			passed := t.Run(precision.String()+"/"+c.Name, func(t *testing.T) {
-				ran++
 				first := check.Run(devices[0], precision, c)
 				require.NoError(t, first.Err)
 				second := check.Run(devices[1], precision, c)
@@ -52,41 +49,8 @@ func runCases(t *testing.T, size check.Size) (all bool) {
 			require.NoError(t, b.Close())
 		}
 	}
-	return ran == len(precisions)*len(cases)
 }
 
-func checkWrappers(t *testing.T) {
-	b := openEmulated(t, ops.BF16, 1)
-	results := CheckWrappers(b)
-	require.NoError(t, b.Close())
-	require.Len(t, results, len(probes)+1)
-	for _, result := range results {
-		assert.NoError(t, result.Err, result.Name)
-	}
-}
-
-func TestWrappers(t *testing.T) { checkWrappers(t) }
-
-// The quick cases are a GPU's start-up self-test, so no entry but a probe may escape them.
-func TestQuickCasesLaunchEveryEntry(t *testing.T) {
-	emulator.Use(t)
-	emulator.TakeLaunched(t)
-	emulator.TakeCounts(t)
-	checkWrappers(t)
-	if !runCases(t, check.Quick) {
-		return
-	}
-	assert.Positive(t, emulator.TakeCounts(t).Replays, "no quick case replays a graph")
-	launched := emulator.TakeLaunched(t)
-	var missed []string
-	for _, module := range modules(t) {
-		for _, entry := range module.Entries {
-			if _, ok := launched[entry.Name]; !ok {
-				missed = append(missed, entry.Name)
-			}
-		}
-	}
-	assert.Empty(t, missed, "no quick case launches these entries")
-}
+func TestQuickCases(t *testing.T) { runCases(t, check.Quick) }
 
 func TestSmallCases(t *testing.T) { runCases(t, check.Small) }

@@ -8,7 +8,6 @@ import (
 
 	"hone/internal/kernels/internal/cuda/cublas"
 	"hone/internal/kernels/internal/ops"
-	"hone/internal/lib/usage"
 )
 
 // large identifies a product by a frozen weight, whatever its number of rows.
@@ -109,8 +108,7 @@ func (t tuning) workspaceBytes() int {
 	return 0
 }
 
-// startCuBLAS opens cuBLAS, or says in a few words why there is none.
-// Only a library that the user named is an error if it does not work.
+// startCuBLAS opens cuBLAS, or says in a few words why there is none. The error is that of a library which does not work.
 func (b *backend) startCuBLAS() (whyNot string, err error) {
 	switch {
 	case b.cublas != nil:
@@ -118,13 +116,13 @@ func (b *backend) startCuBLAS() (whyNot string, err error) {
 		return cublas.Variable + "=0 turns cuBLAS off", nil
 	case b.cublasSetting != "":
 		if b.cublas, err = cublas.Open(b.cublasSetting, b.stream); err != nil {
-			return "", usage.Errorf("%s names no usable cuBLAS: %w; give the path of libcublas.so, or 0 for none, or unset it", cublas.Variable, err)
+			return "", fmt.Errorf("%s names no usable cuBLAS: %w; give the path of libcublas.so, or 0 for none, or unset it", cublas.Variable, err)
 		}
 	case b.otherDriver:
 		return "no cuBLAS is sought for the driver that " + driverVariable + " names", nil
 	default:
 		if b.cublas, err = cublas.Find(b.cudaVersion, b.stream); err != nil {
-			return err.Error(), nil
+			return "", err
 		}
 		if b.cublas == nil {
 			return "cuBLAS was not found (" + cublas.Variable + " can name it)", nil

@@ -1,6 +1,7 @@
 package cuda
 
 import (
+	"cmp"
 	"encoding/binary"
 	"fmt"
 	"math"
@@ -21,7 +22,9 @@ const (
 
 type loadedKernel struct {
 	*driver.Kernel
-	entry ptx.Entry
+	entry    ptx.Entry
+	unusable error // why it may not be launched, or nil
+	skipped  bool  // its launches do nothing
 }
 
 // kernel names an entry and the shape of its launch.
@@ -52,17 +55,24 @@ func (b *backend) launch(k kernel, args ...any) {
 		b.failf("there is no kernel %s in the PTX", k.name)
 		return
 	}
+	if loaded.skipped {
+		return
+	}
 	l, err := prepare(loaded, k, args)
-	if err != nil {
+	if err == nil && min(l.Grid[0], l.Grid[1], l.Grid[2]) == 0 {
+		return
+	}
+	if b.onLaunch != nil {
+		b.onLaunch(k.name)
+	}
+	if err = cmp.Or(loaded.unusable, err); err != nil {
 		b.failf("kernel %s: %w", k.name, err)
 		return
 	}
-	if min(l.Grid[0], l.Grid[1], l.Grid[2]) > 0 {
-		b.queue().Launch(loaded.Kernel, l)
-	}
+	b.queue().Launch(loaded.Kernel, l)
 }
 
-func prepare(loaded loadedKernel, k kernel, args []any) (driver.Launch, error) {
+func prepare(loaded *loadedKernel, k kernel, args []any) (driver.Launch, error) {
 	l := driver.Launch{Grid: [3]int{1, 1, 1}, Threads: k.threads, Shared: k.shared}
 	copy(l.Grid[:], k.grid)
 	if l.Threads == 0 {

@@ -103,7 +103,7 @@ func (b *backend) finishIntoSwiGLU(op ops.SwiGLU) bool {
 		return false
 	}
 	b.whole, p.c, p.cStride = nil, op.Y, op.Width
-	tile := decodeTileFor(p.m)
+	tile := b.decodeTileFor(p.m)
 	b.launch(tile.kernel("matmul_swiglu", tile.count(p.m, p.n), 1), p.settled())
 	return true
 }

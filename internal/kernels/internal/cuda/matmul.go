@@ -1,7 +1,9 @@
 package cuda
 
 import (
+	"cmp"
 	"fmt"
+	"slices"
 
 	"hone/internal/kernels/internal/ops"
 )
@@ -44,12 +46,12 @@ func endsOf(parts []int) (ends partEnds) {
 type tile struct{ rows, cols, depth, stages int }
 
 var (
-	largeTile = tile{rows: 128, cols: 128, depth: 64, stages: 3}
 	smallTile = tile{rows: 64, cols: 64, depth: 64, stages: 4}
 
 	// tiles are the variants of forwardTiling and backwardTiling. All give the same bits.
+	// Without timing, large products take the first that is in use.
 	tiles = []tile{
-		largeTile, // two blocks to a multiprocessor on an H100
+		{rows: 128, cols: 128, depth: 64, stages: 3}, // two blocks to a multiprocessor on an H100
 		{rows: 128, cols: 256, depth: 32, stages: 4}, // a quarter less traffic from the L2 cache
 		{rows: 128, cols: 128, depth: 32, stages: 3}, // two blocks in 100 KiB of shared memory
 		smallTile,
@@ -60,6 +62,9 @@ var (
 
 func (t tile) String() string { return fmt.Sprintf("%dx%dx%d", t.rows, t.cols, t.depth) }
 
+// module holds the tile's kernels, unless it is the small one. All the others are extras.
+func (t tile) module() string { return "tile_" + t.String() }
+
 func (t tile) count(m, n int) int { return ceilDiv(m, t.rows) * ceilDiv(n, t.cols) }
 
 // kernel shapes a launch of the tile's entry in a family.
@@ -68,7 +73,7 @@ func (t tile) kernel(family string, blocks, splits int) kernel {
 	return kernel{name: family + "_" + t.String(), grid: grid{blocks, splits}, shared: shared}
 }
 
-// tiling is a family of the tensor-core kernels of matmul.cu, and the way to split its products.
+// tiling is a family of the tensor-core kernels of matmul.cuh, and the way to split its products.
 type tiling struct {
 	name               string
 	aKAcross, bKAcross bool
@@ -189,17 +194,20 @@ func (p product) settled() product {
 	return p
 }
 
-// tileFor returns the tile that was asked for, or else the large one unless it would leave most of the GPU idle.
-func (t tiling) tileFor(p product) tile {
+// tileFor returns the tile that was asked for, or else a large one unless that would leave most of the GPU idle.
+func (b *backend) tileFor(t tiling, p product) tile {
 	const fewBlocks = 64
-	switch {
-	case t.tile != tile{}:
-		return t.tile
-	case min(p.m, p.n) <= smallTile.rows || largeTile.count(p.m, p.n)*p.splits() < fewBlocks:
+	if asked := cmp.Or(t.tile, b.forcedTile); asked != (tile{}) && b.usesTile(asked) {
+		return asked
+	}
+	large := tiles[slices.IndexFunc(tiles, b.usesTile)]
+	if min(p.m, p.n) <= smallTile.rows || large.count(p.m, p.n)*p.splits() < fewBlocks {
 		return smallTile
 	}
-	return largeTile
+	return large
 }
+
+func (b *backend) usesTile(t tile) bool { return len(b.without) == 0 || b.uses(t.module()) }
 
 func (b *backend) launchProduct(t tiling, p product) {
 	if b.act == ops.F32 {
@@ -207,7 +215,7 @@ func (b *backend) launchProduct(t tiling, p product) {
 		b.launch(kernel{name: "matmul_f32", grid: grid{blocks, p.splits()}}, p.settled(), t.aKAcross, t.bKAcross)
 		return
 	}
-	tile := t.tileFor(p)
+	tile := b.tileFor(t, p)
 	b.launch(tile.kernel(t.name, tile.count(p.m, p.n), p.splits()), p.settled())
 }
 
@@ -221,16 +229,17 @@ func (b *backend) launchDecode(p product, low ops.Buffer, lora adapter) {
 		}
 		return
 	}
-	tile := decodeTileFor(p.m)
+	tile := b.decodeTileFor(p.m)
 	blocks := tile.count(p.m, lora.width) + tile.count(p.m, p.n)
 	b.launch(tile.kernel("matmul_decode", blocks, p.splits()), p.settled(), low, lora.a.data, lora.width)
 }
 
-func decodeTileFor(rows int) tile {
-	for _, tile := range decodeTiles {
-		if rows <= tile.rows {
-			return tile
+// decodeTileFor returns the lowest tile in use that holds the rows, or else the highest.
+func (b *backend) decodeTileFor(rows int) (chosen tile) {
+	for _, t := range decodeTiles {
+		if chosen.rows < max(rows, 1) && b.usesTile(t) {
+			chosen = t
 		}
 	}
-	return decodeTiles[len(decodeTiles)-1]
+	return chosen
 }

@@ -26,8 +26,17 @@ func TestWholeTilesGiveEqualBitsAndWasteNoAccess(t *testing.T) {
 	forward.base, forward.low = term{matrix(m, k), matrix(n, k), k}, term{matrix(m, rank), matrix(n, rank), rank}
 	backward.base, backward.low = term{matrix(m, k), matrix(k, n), k}, term{matrix(m, rank), matrix(rank, n), rank}
 	emulator.TakeTraffic(t)
-	require.NoError(t, b.compareTilesOn(forwardTiling, forward))
-	require.NoError(t, b.compareTilesOn(backwardTiling, backward))
+	for family, p := range map[tiling]product{forwardTiling: forward, backwardTiling: backward} {
+		results := map[string]bool{}
+		for _, family.tile = range tiles {
+			result := make([]byte, p.c.Bytes())
+			b.Zero(p.c)
+			b.launchProduct(family, p)
+			require.NoError(t, b.Download(result, p.c))
+			results[string(result)] = true
+		}
+		require.Len(t, results, 1, family.name)
+	}
 
 	byEntry := emulator.TakeTraffic(t)
 	require.Len(t, byEntry, 2*len(tiles))

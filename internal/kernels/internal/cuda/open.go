@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 
@@ -25,6 +26,12 @@ var ErrNoGPU = errors.New("no NVIDIA GPU")
 type Options struct {
 	Ordinal   int
 	Precision ops.Type // BF16 or F32
+	// OnLaunch, if set, is told of each kernel as it is queued.
+	OnLaunch func(kernel string)
+	// Skip names kernels whose launches do nothing, so that the others can be timed.
+	Skip []string
+	// Unverified lets Tune go on after a wrong result from the one tile that cannot be left out.
+	Unverified bool
 }
 
 const (
@@ -37,12 +44,36 @@ const (
 	orUseCPU     = `, or set device = "cpu"`
 )
 
-// Open opens a GPU, and loads the kernels onto it.
+// Open opens a GPU, and loads the kernels onto it. It tests none of them.
 func Open(o Options) (ops.Backend, error) {
+	b, err := open(o)
+	if err != nil {
+		return nil, err
+	}
+	for _, name := range o.Skip {
+		if b.kernels[name] == nil {
+			_ = b.Close() // it has done nothing
+			return nil, usage.Errorf("there is no kernel %q to skip; `hone check --json` names those of a failed check", name)
+		}
+		b.kernels[name].skipped = true
+	}
+	return b, nil
+}
+
+func open(o Options) (*backend, error) {
+	b, err := find(o)
+	if err != nil {
+		return nil, err
+	}
+	return b, b.start()
+}
+
+// find returns a back end that has yet to start, and so takes none of the GPU's memory.
+func find(o Options) (*backend, error) {
 	if o.Precision != ops.BF16 && o.Precision != ops.F32 {
 		return nil, fmt.Errorf("precision is %v; it must be bf16 or f32", o.Precision)
 	}
-	graphs, err := wantsGraphs()
+	without, err := unwanted()
 	if err != nil {
 		return nil, err
 	}
@@ -61,7 +92,9 @@ func Open(o Options) (ops.Backend, error) {
 	b := &backend{
 		info:          ops.Info{Name: fmt.Sprintf("cuda:%d", o.Ordinal), Act: o.Precision},
 		act:           o.Precision,
-		graphs:        graphs,
+		without:       without,
+		onLaunch:      o.OnLaunch,
+		unverified:    o.Unverified,
 		pass:          noPass,
 		device:        device,
 		cudaVersion:   version,
@@ -69,8 +102,13 @@ func Open(o Options) (ops.Backend, error) {
 		cublasSetting: os.Getenv(cublas.Variable),
 	}
 	b.describeTuning()
-	if b.stream, err = device.Open(); err != nil {
-		return nil, b.named(fmt.Errorf("cannot use the %s: %w; see whether nvidia-smi shows it full or reserved"+orUseCPU, device.Name, err))
+	return b, nil
+}
+
+func (b *backend) start() (err error) {
+	d := b.device
+	if b.stream, err = d.Open(); err != nil {
+		return b.named(fmt.Errorf("cannot use the %s: %w; see whether nvidia-smi shows it full or reserved"+orUseCPU, d.Name, err))
 	}
 	_, total, err := b.stream.Memory()
 	if err == nil {
@@ -78,23 +116,11 @@ func Open(o Options) (ops.Backend, error) {
 	}
 	if err != nil {
 		_ = b.Close() // the first error says more
-		return nil, b.named(fmt.Errorf("%w\nupdate the NVIDIA driver and see that the GPU has free memory"+orUseCPU, err))
+		return b.named(fmt.Errorf("%w\nupdate the NVIDIA driver and see that the GPU has free memory"+orUseCPU, err))
 	}
 	b.info.Detail = fmt.Sprintf("%s, %.1f GiB, compute capability %d.%d, driver for CUDA %s",
-		device.Name, float64(total)/(1<<30), device.Major, device.Minor, versionText(version))
-	return b, nil
-}
-
-func wantsGraphs() (bool, error) {
-	switch value := os.Getenv(driver.GraphsVariable); value {
-	case "", "1":
-		// Blocking is for finding the kernel at fault, which a graph would hide.
-		return os.Getenv("CUDA_LAUNCH_BLOCKING") != "1", nil
-	case "0":
-		return false, nil
-	default:
-		return false, usage.Errorf("%s is %q; it must be 0 or 1", driver.GraphsVariable, value)
-	}
+		d.Name, float64(total)/(1<<30), d.Major, d.Minor, versionText(b.cudaVersion))
+	return nil
 }
 
 func loadDriver() (*driver.Library, error) {
@@ -194,25 +220,42 @@ func hasNVIDIADevice() bool {
 
 var embeddedModules = sync.OnceValues(ptx.Modules)
 
-// loadKernels loads every module now, so that Available already counts their memory.
+// loadKernels loads every module now, so that Available already counts their memory. One that
+// does not load is an error only for the work that needs it, unless none loads.
 func (b *backend) loadKernels() error {
 	modules, err := embeddedModules()
 	if err != nil {
 		return err
 	}
-	b.kernels = map[string]loadedKernel{}
+	b.kernels = map[string]*loadedKernel{}
+	var failures []error
 	for _, module := range modules {
-		var names []string
-		for _, entry := range module.Entries {
-			names = append(names, entry.Name)
-		}
-		kernels, err := b.stream.LoadModule(module.Text, names)
-		if err != nil {
-			return fmt.Errorf("load the kernels of %s.cu: %w", module.Name, err)
-		}
-		for i, entry := range module.Entries {
-			b.kernels[entry.Name] = loadedKernel{kernels[i], entry}
+		if err := b.loadModule(module); err != nil {
+			failures = append(failures, err)
 		}
 	}
+	if len(failures) == len(modules) {
+		return failures[0]
+	}
 	return nil
+}
+
+func (b *backend) loadModule(module ptx.Module) (err error) {
+	var names []string
+	for _, entry := range module.Entries {
+		names = append(names, entry.Name)
+	}
+	kernels := make([]*driver.Kernel, len(names))
+	if !b.uses(module.Name) { // it is not even compiled, in case that is what fails
+		err = fmt.Errorf("%s is turned off", module.Name)
+	} else if kernels, err = b.stream.LoadModule(module.Text, names); err != nil {
+		err = fmt.Errorf("load the kernels of %s.cu: %w", module.Name, err)
+		if slices.Contains(Extras(), module.Name) {
+			b.leaveOut(module.Name, err)
+		}
+	}
+	for i, entry := range module.Entries {
+		b.kernels[entry.Name] = &loadedKernel{Kernel: kernels[i], entry: entry, unusable: err}
+	}
+	return err
 }

@@ -30,7 +30,7 @@ var (
 
 func (b *backend) SetPass(p *ops.Pass) {
 	// All that changes between decode steps of as many sequences is in the tables, so their launches repeat.
-	b.queue().UseGraphs(b.graphs && p.Decode)
+	b.queue().UseGraphs(p.Decode && b.uses(graphsExtra))
 	for i := range b.reserved.tables {
 		b.reserved.tables[i].filled = ops.Buffer{}
 	}

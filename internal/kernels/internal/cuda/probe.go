@@ -10,12 +10,6 @@ import (
 	"hone/internal/lib/bf16"
 )
 
-// WrapperResult says whether one wrapper of a PTX instruction does what the kernels assume.
-type WrapperResult struct {
-	Name string
-	Err  error
-}
-
 // probe is a kernel of probe.cu.
 type probe struct {
 	name   string
@@ -35,21 +29,17 @@ var probes = []probe{
 	{name: "mma", words: mmaWords},
 }
 
-// CheckWrappers tests the wrappers that every kernel is built on, bit for bit.
-// On a GPU it should run first. It returns nothing for a back end that is not from Open.
-func CheckWrappers(device ops.Backend) []WrapperResult {
-	b, ok := device.(*backend)
-	if !ok {
-		return nil
-	}
-	var results []WrapperResult
+// Wrappers names the wrappers of PTX instructions that every kernel is built on.
+func Wrappers() (names []string) {
 	for _, p := range probes {
-		results = append(results, WrapperResult{p.name, b.runProbe(p)})
+		names = append(names, p.name)
 	}
-	if b.act == ops.BF16 {
-		results = append(results, WrapperResult{"matmul tiles", b.compareTiles()})
-	}
-	return results
+	return names
+}
+
+// CheckWrapper tests one of Wrappers on a GPU, bit for bit.
+func CheckWrapper(gpu ops.Backend, name string) error {
+	return gpu.(*backend).runProbe(probes[slices.Index(Wrappers(), name)])
 }
 
 func (b *backend) runProbe(p probe) error {

@@ -16,7 +16,6 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"hone/internal/kernels/internal/check"
 	"hone/internal/kernels/internal/cuda/ptx"
 	"hone/internal/kernels/internal/cuda/toolkit"
 	"hone/internal/lib/emulator"
@@ -135,12 +134,9 @@ func readUsage(report string) map[string]footprint {
 // test that sets the environment cannot have parallel ones.
 func mostDynamicShared(t *testing.T) (launched map[string]int) {
 	t.Run("launches", func(t *testing.T) {
-		checkWrappers(t)
+		newMachine(t)
 		for _, precision := range precisions {
-			b := openEmulated(t, precision, 1)
-			for _, c := range check.Cases(check.Quick) {
-				require.NoError(t, check.Run(b, precision, c).Err, c.Name)
-			}
+			openTested(t, precision)
 		}
 		launched = emulator.TakeLaunched(t)
 	})

@@ -43,7 +43,7 @@ func (b *backend) openTimings() *timings {
 
 func (b *backend) machine() string {
 	build := sha256.New()
-	modules, _ := embeddedModules() // Open has loaded them
+	modules, _ := embeddedModules() // start reports that
 	for _, module := range modules {
 		_, _ = build.Write([]byte(module.Text)) // a hash never fails
 	}

@@ -1,7 +1,7 @@
 package cuda
 
 import (
-	"bytes"
+	"errors"
 	"fmt"
 	"math"
 	"slices"
@@ -10,18 +10,12 @@ import (
 	"hone/internal/kernels/internal/cuda/cublas"
 	"hone/internal/kernels/internal/cuda/driver"
 	"hone/internal/kernels/internal/ops"
-	"hone/internal/lib/bf16"
-	"hone/internal/lib/random"
 )
 
 const (
 	// timedRows fill any GPU, so more would only take longer.
 	timedRows    = 4096
 	timingRounds = 3
-	// verifiedRows of a result are compared, evenly spread from the first to the last.
-	verifiedRows = 18
-	// cublasBound is the most relative L2 error between cuBLAS's rows and ours.
-	cublasBound = 1e-2
 )
 
 // worthTiles is the least m n k whose tiles are timed. Tests lower it.
@@ -52,16 +46,18 @@ func (w way) String() string {
 }
 
 // contests lists the workload's products for which there is a choice.
-func contests(w ops.Workload, withCuBLAS bool) (list []contest) {
+func (b *backend) contests(w ops.Workload) (list []contest) {
 	add := func(c contest) {
 		if c.m*c.n*c.k >= worthTiles {
 			for _, t := range tiles {
-				c.ways = append(c.ways, way{tile: t})
+				if b.usesTile(t) {
+					c.ways = append(c.ways, way{tile: t})
+				}
 			}
 		} else {
 			c.ways = []way{{}}
 		}
-		if withCuBLAS {
+		if w.Libraries && b.cublas != nil {
 			c.ways = append(c.ways, way{cublas: true})
 		}
 		if len(c.ways) > 1 && !slices.ContainsFunc(list, func(other contest) bool { return other.large == c.large }) {
@@ -98,13 +94,14 @@ func (b *backend) Tune(w ops.Workload) error {
 	if w.Libraries {
 		whyNot, err := b.startCuBLAS()
 		if err != nil {
-			return err
+			whyNot = "cuBLAS is left out: " + err.Error()
 		}
 		b.noteTuning(whyNot)
 	}
-	if list := contests(w, w.Libraries && b.cublas != nil); len(list) > 0 {
+	if list := b.contests(w); len(list) > 0 {
 		if err := b.judge(list); err != nil {
-			return fmt.Errorf("choosing how to multiply: %w\nrun `hone check --device %s`, and see whether %s=0 helps", err, b.info.Name, cublas.Variable)
+			return fmt.Errorf("choosing how to multiply: %w\nrun `hone check --device %s`, and see whether %s=0 or %s helps",
+				err, b.info.Name, cublas.Variable, WithoutVariable)
 		}
 	}
 	if b.tuning.any(func(c choice) bool { return c.verified }) && !b.tuning.any(func(c choice) bool { return c.cublas }) {
@@ -133,11 +130,12 @@ func (b *backend) judge(list []contest) error {
 	}
 	defer b.Free(memory)
 	f := takeField(&arena{memory: memory}, list)
-	b.fillRandom(f.inputs)
+	values := newPattern()
+	values.fill(b, f.inputs)
 	cache := b.openTimings()
 	defer cache.save()
 	for _, c := range list {
-		t := trial{b, c, f, c.product(&arena{memory: f.inputs}, &arena{memory: f.result})}
+		t := trial{b, c, f, values, c.product(&arena{memory: f.inputs}, &arena{memory: f.result})}
 		if b.tuning.choices[c.large], err = t.choose(cache); err != nil {
 			return b.named(fmt.Errorf("%v: %w", c.large, err))
 		}
@@ -192,24 +190,12 @@ func (c contest) product(inputs, result *arena) product {
 	return p
 }
 
-// fillRandom is for timing: on zeros, a chip draws less power and clocks higher.
-func (b *backend) fillRandom(halves ops.Buffer) {
-	const period = 262_139 // a prime, so that rows differ
-	values := make([]uint16, min(period, halves.Len))
-	for i := range values {
-		values[i] = bf16.From(random.Uniform(uint64(i)) - 0.5)
-	}
-	for first := 0; first < halves.Len; first += period {
-		n := min(period, halves.Len-first)
-		b.Upload(halves.Slice(first, n), ops.AsBytes(values[:n]))
-	}
-}
-
 // trial is a contest under way.
 type trial struct {
 	*backend
 	contest
 	field
+	pattern pattern // of the field's inputs
 	product product
 }
 
@@ -243,41 +229,56 @@ func (t trial) run(w way) {
 	t.multiply(tiling, t.product, t.partials)
 }
 
-// sample runs a way, and returns some rows of its result.
-func (t trial) sample(w way) (rows []byte, err error) {
-	t.Zero(t.product.c)
-	t.run(w)
-	count, size := min(verifiedRows, t.m), t.n*t.product.c.Type.Size()
-	rows = make([]byte, count*size)
-	for i := 0; i < count && err == nil; i++ {
-		row := i * (t.m - 1) / max(count-1, 1)
-		err = t.stream.Download(rows[i*size:][:size], address(t.product.c.Slice(row*t.n, t.n)))
-	}
-	return rows, err
-}
-
-// sound returns the ways whose results agree with those of the kernel that the self-test has passed.
-func (t trial) sound() (ways []way, err error) {
-	want, err := t.sample(way{})
-	if err != nil {
-		return nil, err
-	}
+// sound returns the ways that give the right result. It leaves out a tile that does not.
+func (t trial) sound() (sound []way, err error) {
+	// The small tile is judged too, and first. Nothing can replace it, so the others must have its bits.
+	ways, excerpts := []way{{tile: smallTile}}, []excerpt(nil)
 	for _, w := range t.ways {
 		if refusal := t.refusal(w); refusal != nil {
 			t.noteTuning(fmt.Sprintf("%s refused a product, and is not used for it: %v", t.cublasName(), refusal))
-			continue
+		} else if t.usesTile(w.tile) {
+			ways = append(ways, w)
 		}
-		got, err := t.sample(w)
+	}
+	for _, w := range ways {
+		rows, err := t.excerpt(w)
 		if err != nil {
 			return nil, err
 		}
-		if bytes.Equal(got, want) || w.cublas && near(got, want, t.product.c.Type) {
-			ways = append(ways, w)
-		} else {
-			t.noteTuning(fmt.Sprintf("%v gave a wrong result, and is not used where it did (run `hone check`)", w))
+		excerpts = append(excerpts, rows)
+	}
+	want := t.reference(excerpts)
+	if !want.accepts(excerpts[0]) {
+		if t.unverified {
+			return ways[1:], nil
+		}
+		return nil, errors.New(ways[0].String() + " gave a wrong result")
+	}
+	for i := 1; i < len(ways); i++ {
+		switch w := ways[i]; {
+		case want.accepts(excerpts[i]) && (w.cublas || slices.Equal(excerpts[i], excerpts[0])):
+			sound = append(sound, w)
+		case w.cublas:
+			t.noteTuning("cuBLAS gave a wrong result, and is not used where it did (run `hone check`)")
+		default:
+			if err := t.reject(w); err != nil {
+				return nil, err
+			}
 		}
 	}
-	return ways, nil
+	return sound, nil
+}
+
+// reject leaves out the tile of a way, unless it is the small one.
+func (t trial) reject(w way) error {
+	tiling := t.tiling()
+	tiling.tile = w.tile
+	wrong := t.tileFor(tiling, t.product)
+	if wrong == smallTile {
+		return errors.New(way{tile: wrong}.String() + " gave two different results")
+	}
+	t.leaveOut(wrong.module(), fmt.Errorf("it gave a wrong result for the product %v", t.large))
+	return nil
 }
 
 func (t trial) refusal(w way) error {
@@ -290,21 +291,6 @@ func (t trial) refusal(w way) error {
 		}
 	}
 	return nil
-}
-
-// near is false if there is a NaN.
-func near(got, want []byte, of ops.Type) bool {
-	size := of.Size()
-	// The upper half of a float32 is a bfloat16, and that is precise enough.
-	value := func(data []byte, end int) float64 {
-		return float64(math.Float32frombits(uint32(data[end-1])<<24 | uint32(data[end-2])<<16))
-	}
-	var off, norm float64
-	for end := size; end <= len(want); end += size {
-		x, y := value(got, end), value(want, end)
-		off, norm = off+(x-y)*(x-y), norm+y*y
-	}
-	return off <= cublasBound*cublasBound*norm
 }
 
 // times returns the shortest time of each way. They take turns, so that a change of clock speed favours none.

@@ -1,8 +1,10 @@
 package cuda
 
 import (
+	"math"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -13,7 +15,6 @@ import (
 	"hone/internal/kernels/internal/cuda/cublas"
 	"hone/internal/kernels/internal/ops"
 	"hone/internal/lib/emulator"
-	"hone/internal/lib/usage"
 )
 
 // The times in these tests are made up, and their cuBLAS is the emulator's stand-in.
@@ -115,7 +116,7 @@ func TestAnUnsoundOrAbsentCuBLASIsNotUsedHoweverFast(t *testing.T) {
 	}
 }
 
-func TestANamedCuBLASThatDoesNotWorkIsAnError(t *testing.T) {
+func TestANamedCuBLASThatDoesNotWorkIsLeftOut(t *testing.T) {
 	emulator.UseCuBLAS(t)
 	emulator.SetFault(t, emulator.BrokenCuBLAS)
 	for name, want := range map[string]string{
@@ -124,10 +125,10 @@ func TestANamedCuBLASThatDoesNotWorkIsAnError(t *testing.T) {
 		"libm.so.6": "lacks cublasGetProperty",
 	} {
 		t.Setenv(cublas.Variable, name)
-		err := openTuned(t, ops.Workload{}).Tune(workload)
-		assert.ErrorContains(t, err, "HONE_CUBLAS names no usable cuBLAS")
-		assert.ErrorContains(t, err, want)
-		assert.True(t, usage.Is(err))
+		b := openTuned(t, workload)
+		assert.Contains(t, b.Info().Tuning, "cuBLAS is left out: HONE_CUBLAS names no usable cuBLAS")
+		assert.Contains(t, b.Info().Tuning, want)
+		assert.Zero(t, productsByCuBLAS(t, b))
 	}
 }
 
@@ -213,8 +214,58 @@ func TestAWrongTileIsNotUsedHoweverFast(t *testing.T) {
 	b.kernels[forward] = b.kernels[backward] // which reads the weight transposed
 	require.NoError(t, b.Tune(w))
 	assert.NotEqual(t, fastest, b.tuning.choices[square].tile)
-	assert.Contains(t, b.Info().Tuning, "the tile 128x128x32 gave a wrong result")
+	assert.Equal(t, []string{"tile_128x128x32"}, leftOut(b))
 	assert.Zero(t, productsByCuBLAS(t, b))
+}
+
+func TestTheTunerBlamesOnlyTheTileThatIsWrong(t *testing.T) {
+	defer func(old int) { worthTiles = old }(worthTiles)
+	worthTiles = 1
+	// At this size the first tile is the usual one.
+	w := ops.Workload{Tokens: 1024, Projections: []ops.Projection{{In: 16, Parts: []int{1000, 24}}}, Rank: 8}
+	for _, broken := range tiles {
+		emulator.UseCuBLAS(t)
+		emulator.Break(t, emulator.Idle, broken.kernel(forwardTiling.name, 0, 0).name)
+		b := openEmulated(t, ops.BF16, 0)
+		if err := b.Tune(w); broken == smallTile {
+			assert.ErrorContains(t, err, "the tile 64x64x64 gave a wrong result")
+		} else {
+			require.NoError(t, err)
+			assert.Equal(t, []string{broken.module()}, leftOut(b))
+			requireSound(t, b)
+		}
+	}
+}
+
+func TestTheTunerRefusesTilesThatAreAllWrongAlike(t *testing.T) {
+	defer func(old int) { worthTiles = old }(worthTiles)
+	worthTiles = 1
+	b := openEmulated(t, ops.BF16, 0)
+	for _, tile := range tiles { // each then reads the weight transposed
+		b.kernels[tile.kernel(forwardTiling.name, 0, 0).name] = b.kernels[tile.kernel(backwardTiling.name, 0, 0).name]
+	}
+	assert.ErrorContains(t, b.Tune(ops.Workload{Tokens: 20, Projections: workload.Projections}), "gave a wrong result")
+}
+
+func TestTheReferenceFindsOneWrongElement(t *testing.T) {
+	b := openEmulated(t, ops.BF16, 0)
+	c := contest{large: large{n: 4000, k: 24}, m: 40, rank: 8, parts: []int{3000, 1000}}
+	var size arena
+	takeField(&size, []contest{c})
+	memory, err := b.Alloc(size.used)
+	require.NoError(t, err)
+	f, values := takeField(&arena{memory: memory}, []contest{c}), newPattern()
+	values.fill(b, f.inputs)
+	trial := trial{b, c, f, values, c.product(&arena{memory: f.inputs}, &arena{memory: f.result})}
+	right, err := trial.excerpt(way{})
+	require.NoError(t, err)
+	for _, off := range []float32{0.5, float32(math.NaN())} {
+		wrong := slices.Clone(right)
+		wrong[54_321] += off
+		want := trial.reference([]excerpt{wrong, right})
+		assert.True(t, want.accepts(right))
+		assert.False(t, want.accepts(wrong), off)
+	}
 }
 
 func TestTuningGoesOnWithoutTheMemoryForIt(t *testing.T) {

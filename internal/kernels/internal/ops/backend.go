@@ -28,6 +28,8 @@ type Info struct {
 	Library string
 	// Tuning says what Tune chose and why, for people.
 	Tuning string
+	// LeftOut names each optional part that has failed and is not used, with the cause.
+	LeftOut []string
 	// Act is the type of activations. The CPU keeps F32 at either precision.
 	Act Type
 	// Host is true where buffers take the host's own memory.

@@ -24,6 +24,7 @@ enum Code {
   not_found = 500,
   not_ready = 600,
   illegal_address = 700,
+  out_of_resources = 701,
   misaligned_address = 716,
   launch_failed = 719,
   driver_mismatch = 803,

@@ -124,12 +124,23 @@ bool planted(const char* fault) {
 // While tracing, calls are checked and counted, but no kernel runs and device memory is hollow.
 bool tracing() { return setting("HONE_EMULATOR_TRACE") == "1"; }
 
-// A launch takes a millisecond, unless HONE_EMULATOR_TIMES has a word "name=milliseconds" for it.
-double made_up_time(const std::string& name) {
-  std::string times = " " + setting("HONE_EMULATOR_TIMES");
-  size_t at = times.find(" " + name + "=");
-  return at == std::string::npos ? 1 : atof(&times[at + name.size() + 2]);
+// Returns the value of the word "name=value" in a variable, or nothing.
+std::string setting_for(const char* variable, const std::string& name) {
+  std::string words = " " + setting(variable);
+  size_t at = words.find(" " + name + "=");
+  if (at == std::string::npos) return "";
+  at += name.size() + 2;
+  return words.substr(at, words.find(' ', at) - at);
 }
+
+// A launch takes a millisecond, unless HONE_EMULATOR_TIMES says otherwise.
+double made_up_time(const std::string& name) {
+  std::string time = setting_for("HONE_EMULATOR_TIMES", name);
+  return time.empty() ? 1 : atof(time.c_str());
+}
+
+// A Defect of emulator.go, or nothing.
+std::string defect_of(const std::string& kernel) { return setting_for("HONE_EMULATOR_DEFECTS", kernel); }
 
 uint64_t seed() { return strtoull(setting("HONE_EMULATOR_SEED").c_str(), nullptr, 10); }
 
@@ -352,7 +363,10 @@ int cuDevicePrimaryCtxRetain(Primary** out, int device) {
 int cuDevicePrimaryCtxRelease_v2(int device) {
   return api(after_init, [&]() -> Status {
     if (primaries[device].users == 0) return {invalid_context, "the context was released twice"};
-    if (--primaries[device].users == 0) primaries[device] = {};
+    if (--primaries[device].users > 0) return {};
+    Status fault = planted("lasting-faults") ? primaries[device].fault : Status{};
+    primaries[device] = {};
+    primaries[device].fault = fault;
     return {};
   });
 }
@@ -481,7 +495,8 @@ int cuModuleLoadDataEx(Functions** module, const char* ptx, unsigned count, cons
     static std::map<std::string, Functions> by_first_line;
     Functions& functions = by_first_line[std::string(ptx, strcspn(ptx, "\n"))];
     if (functions.empty()) functions = load_functions(ptx);
-    if (!functions.empty() && !planted("bad-ptx")) return give(module, new Functions(functions));
+    bool unloadable = std::any_of(functions.begin(), functions.end(), [](auto& f) { return defect_of(f.first) == "unloadable"; });
+    if (!functions.empty() && !planted("bad-ptx") && !unloadable) return give(module, new Functions(functions));
     std::map<int, void*> given;
     for (unsigned i = 0; i < count; i++) given[options[i]] = values[i];
     const int error_log = 5, error_log_size = 6;
@@ -515,6 +530,8 @@ int cuLaunchKernel(Function* f, unsigned grid_x, unsigned grid_y, unsigned grid_
     Grid grid = {f->module, f->entry, nullptr, {grid_x, grid_y, grid_z}, {block_x, block_y, block_z}, shared, 0};
     if (Status status = check_launch(*f, grid.blocks, grid.threads, shared); status.code) return status;
     if (planted("no-launch-memory")) return Status{out_of_memory, "out of memory"};
+    std::string defect = defect_of(f->name);
+    if (defect == "refused") return Status{out_of_resources, "too many resources requested for launch"};
     if (stream) stream->clock += made_up_time(f->name);
     std::vector<uint64_t> words;
     for (const int* size = f->entry->sizes; *size; size++) {
@@ -528,7 +545,9 @@ int cuLaunchKernel(Function* f, unsigned grid_x, unsigned grid_y, unsigned grid_
     } else {
       counts.kernels++;
     }
-    if (tracing()) return enqueue(stream, [](uint64_t) { return Status{}; });
+    if (tracing() || defect == "idle") return enqueue(stream, [](uint64_t) { return Status{}; });
+    if (defect == "faulting") return enqueue(stream, [](uint64_t) { return Status{illegal_address, "an illegal memory access was encountered"}; });
+    if (defect == "endless") return enqueue(stream, [](uint64_t) -> Status { for (;;) pause(); });
     return enqueue(stream, [=](uint64_t seed) mutable { return run_launch(grid, words, seed); });
   });
 }
@@ -560,6 +579,7 @@ int cuStreamEndCapture(Stream* stream, Graph** out) {
 int cuGraphInstantiateWithFlags(Executable** out, Graph* graph, unsigned long long flags) {
   return api(in_context, [&]() -> Status {
     if (!primary().graphs.count(graph) || flags) return {invalid_value, "that is not a graph, or its flags are not emulated"};
+    if (planted("refused-graphs")) return {invalid_value, "invalid argument"};
     if (planted("no-graph-memory")) return {out_of_memory, "out of memory"};
     *out = new Executable{*graph};
     primary().executables.insert(*out);
@@ -574,6 +594,7 @@ int cuGraphDestroy(Graph* graph) {
 int cuGraphLaunch(Executable* executable, Stream* stream) {
   return api(in_context, [&]() -> Status {
     if (!primary().executables.count(executable)) return {invalid_value, "that is not an instantiated graph"};
+    if (planted("idle-graphs")) return {};
     counts.replays++;
     counts.kernels += executable->graph.kernels;
     counts.replayed += executable->graph.kernels;
@@ -588,6 +609,14 @@ int cuGraphLaunch(Executable* executable, Stream* stream) {
 // A launch that is in flight still finishes.
 int cuGraphExecDestroy(Executable* executable) {
   return api(in_context, [&] { return destroy(primary().executables, executable); });
+}
+
+int cuProfilerStart() {
+  return api(in_context, [] { return Status{}; });
+}
+
+int cuProfilerStop() {
+  return api(in_context, [] { return Status{}; });
 }
 
 void emulator_take_counts(Counts* out) {

@@ -56,6 +56,8 @@ const (
 	cuGraphDestroy
 	cuGraphLaunch
 	cuGraphExecDestroy
+	cuProfilerStart
+	cuProfilerStop
 	functionCount
 )
 
@@ -102,6 +104,8 @@ var symbols = [functionCount]string{
 	cuGraphDestroy:              "cuGraphDestroy",
 	cuGraphLaunch:               "cuGraphLaunch",
 	cuGraphExecDestroy:          "cuGraphExecDestroy",
+	cuProfilerStart:             "cuProfilerStart",
+	cuProfilerStop:              "cuProfilerStop",
 }
 
 // Enumerators of cuda.h.

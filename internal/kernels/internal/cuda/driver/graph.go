@@ -44,9 +44,10 @@ func (s *Stream) release() {
 
 // graphCache remembers runs of launches, by all that a graph would freeze.
 type graphCache struct {
-	runs  map[string]*run
-	clock int
-	key   []byte // kept for its capacity
+	runs    map[string]*run
+	clock   int
+	replays int
+	key     []byte // kept for its capacity
 }
 
 type run struct {
@@ -55,6 +56,9 @@ type run struct {
 }
 
 func (s *Stream) launchRun(launches []launch) error {
+	if s.stopwatch.times != nil {
+		return s.launchEach(launches...)
+	}
 	r, err := s.sight(launches)
 	if err == nil && r.sightings == captureAt {
 		r.graph, err = s.instantiate(launches)
@@ -68,10 +72,17 @@ func (s *Stream) launchRun(launches []launch) error {
 	if err := s.call(cuGraphLaunch, r.graph, s.handle); err != nil {
 		return graphError(err)
 	}
+	s.graphs.replays++
 	for _, l := range launches {
 		s.noteLaunch(l.kernel.name)
 	}
 	return nil
+}
+
+// Replays counts the graphs that have been launched.
+func (s *Stream) Replays() (count int) {
+	_ = s.do(func() error { count = s.graphs.replays; return nil }) // a closed stream has none
+	return count
 }
 
 func graphError(err error) error {

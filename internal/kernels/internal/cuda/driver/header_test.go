@@ -72,6 +72,9 @@ func TestBindingAndEmulatorAgreeWithTheHeader(t *testing.T) {
 
 	var rename, restore, claims strings.Builder
 	for _, symbol := range symbols {
+		if strings.HasPrefix(symbol, "cuProfiler") { // these are in another header, and take no arguments
+			continue
+		}
 		fmt.Fprintf(&rename, "#define %[1]s emulated_%[1]s\n", symbol)
 		fmt.Fprintf(&restore, "#undef %s\n", symbol)
 		if symbol != symbols[cuDeviceGetUuid] { // its _v2, which tells a GPU's partitions apart, has no macro before CUDA 13

@@ -78,7 +78,7 @@ type launch struct {
 
 func (s *Stream) launchEach(launches ...launch) error {
 	for _, l := range launches {
-		if err := s.launch(l.kernel, l.Launch); err != nil {
+		if err := s.timed(l.kernel.name, func() error { return s.launch(l.kernel, l.Launch) }); err != nil {
 			return fmt.Errorf("launch kernel %s: %w", l.kernel.name, err)
 		}
 		s.noteLaunch(l.kernel.name)

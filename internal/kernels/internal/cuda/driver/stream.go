@@ -24,12 +24,13 @@ type Stream struct {
 	held    []launch // not yet queued
 
 	// Only the device's goroutine touches the rest.
-	handle  uintptr
-	modules []uintptr
-	blocks  map[uint64]bool
-	graphs  graphCache
-	err     error
-	running []string // kernels launched since the last wait, newest last
+	handle    uintptr
+	modules   []uintptr
+	blocks    map[uint64]bool
+	graphs    graphCache
+	stopwatch stopwatch
+	err       error
+	running   []string // kernels launched since the last wait, newest last
 }
 
 // Open starts a stream on the device's primary context. A context is current on
@@ -103,7 +104,7 @@ func (s *Stream) Call(f func(stream uintptr) error) error {
 func (s *Stream) Queue(name string, f func() error) {
 	s.queue(func() error {
 		defer s.noteLaunch(name)
-		return f()
+		return s.timed(name, f)
 	})
 }
 
@@ -157,6 +158,9 @@ func (s *Stream) Idle() (idle bool, err error) {
 func (s *Stream) wait() error {
 	s.record(s.call(cuStreamSynchronize, s.handle))
 	s.running = s.running[:0]
+	if s.err == nil {
+		s.record(s.readStopwatch())
+	}
 	return s.err
 }
 
@@ -170,6 +174,7 @@ func (s *Stream) Close() error {
 		var errs []error
 		if s.handle != 0 {
 			_ = s.wait()
+			s.resetStopwatch()
 			errs = append(errs, s.dropGraphs())
 			for address := range s.blocks {
 				errs = append(errs, s.call(cuMemFree, uintptr(address)))

@@ -1,0 +1,3 @@
+#include "matmul.cuh"
+
+TRAINING_TILE(128, 128, 64, 3)

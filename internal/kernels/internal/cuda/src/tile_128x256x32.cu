@@ -1,0 +1,3 @@
+#include "matmul.cuh"
+
+TRAINING_TILE(128, 256, 32, 4)

@@ -1,0 +1,3 @@
+#include "matmul.cuh"
+
+DECODE_TILE(128, 64, 64, 3)

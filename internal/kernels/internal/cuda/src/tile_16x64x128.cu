@@ -1,0 +1,3 @@
+#include "matmul.cuh"
+
+DECODE_TILE(16, 64, 128, 3)
