@@ -78,7 +78,7 @@ def report(
     verdicts: dict[str, Verdict] | None = None,
 ) -> bool:
     """Let the sides take turns, print a row for each peer, and say if all agreed."""
-    sides = {"hone": ours} | peers
+    sides = peers if args.peer_only else {"hone": ours} | peers
     turns: dict[str, list[Timing]] = {name: [] for name in sides}
     for _ in range(args.rounds):
         for name, side in sides.items():
@@ -86,32 +86,35 @@ def report(
             print(f"{name}: {turns[name][-1]}", file=sys.stderr)
 
     def seconds(name: str) -> list[float]:
-        return [step for turn in turns[name] for step in turn.seconds]
+        return [step for turn in turns.get(name, []) for step in turn.seconds]
 
     def spread(name: str) -> str:
-        steps = seconds(name)
+        if not (steps := seconds(name)):
+            return "not timed"
         mean = f"{statistics.mean(steps):.3g}"
         if len(steps) == 1:
             return mean
         return f"{mean} ({min(steps):.3g} to {max(steps):.3g})"
 
     def peak(name: str) -> str:
-        most = max(turn.peak_bytes for turn in turns[name])
+        most = max((turn.peak_bytes for turn in turns.get(name, [])), default=0)
         return f"{most / 2**30:.1f}" if most else "-"
 
     agreed = True
     for name in peers:
         first = turns[name][0]
-        gaps, ok = (verdicts or {}).get(name) or agreement(turns["hone"][0], first)
+        gaps, ok, ratio = "not compared", True, "-"
+        if not args.peer_only:
+            gaps, ok = (verdicts or {}).get(name) or agreement(turns["hone"][0], first)
+            # Means, since llama.cpp reports no single steps.
+            ratio = f"{statistics.mean(seconds(name)) / statistics.mean(seconds('hone')):.2f}"
         agreed &= ok
-        # Means, since llama.cpp reports no single steps.
-        ratio = statistics.mean(seconds(name)) / statistics.mean(seconds("hone"))
         row = table_row(
             work,
             Path(args.model).name,
             spread("hone"),
             f"{name}: {spread(name)}",
-            f"{ratio:.2f}",
+            ratio,
             f"{peak('hone')}, {peak(name)}",
             f"{len(seconds('hone'))}, {len(seconds(name))}",
             ", ".join(f"{key} {value}" for key, value in first.settings.items()),
@@ -125,7 +128,8 @@ def sft(hone: Hone, shared: bool) -> bool:
     args, rows = hone.args, hone.sft_rows(shared)
     sharing = "the other half shared" if shared else "nothing shared"
     work = f"SFT, {args.rows} rows of {args.tokens} tokens, half with loss, {sharing}"
-    peer = torch_peer("peer_transformers.py", hone, data=rows, adapter=hone.adapter)
+    adapter = None if args.peer_only else hone.adapter
+    peer = torch_peer("peer_transformers.py", hone, data=rows, adapter=adapter)
     return report(args, work, lambda: hone.sft(rows), {"transformers with PEFT": peer})
 
 
@@ -199,6 +203,7 @@ def arguments() -> argparse.Namespace:
     add("--llama", metavar="DIR", help="llama.cpp's programs, built for this CPU")
     add("--vllm", action=argparse.BooleanOptionalAction, help="on for a GPU")
     add("--vllm-share", type=float, default=0.3, help="of the GPU's memory")
+    add("--peer-only", action="store_true", help="in SFT and decode, time no hone")
     trial = "in place of the trial's choice"
     add("--dtype", choices=["float32", "bfloat16"], help=trial)
     add("--micro-batch", type=positive, help=trial)
@@ -218,6 +223,8 @@ def arguments() -> argparse.Namespace:
         parser.error(f"{args.model} has no tokenizer.json; see `hone bench --save`")
     if on_gpu and args.llama is not None:
         parser.error("--llama is for the CPU only")
+    if args.peer_only and ("grpo" in args.work or args.llama is not None):
+        parser.error("--peer-only is for SFT and decode in transformers")
     if args.tokens < 4 or args.samples < 2:
         parser.error("--tokens must be at least 4, and --samples at least 2")
     if "grpo" in args.work and args.prompts * args.samples % (args.micro_batch or 1):

@@ -32,7 +32,13 @@ def serve(work: Callable[[Job], Timing]) -> None:
     torch.set_num_threads(job.threads)
     torch.manual_seed(1)
     transformers.logging.disable_progress_bar()
-    print("\n" + json.dumps(asdict(work(job))))
+    timing = work(job)
+    # transformers takes DeltaNet's kernels from this module if it can import it.
+    fast = "fla.ops.gated_delta_rule" in sys.modules
+    timing.settings["flash-linear-attention"] = (
+        sys.modules["fla"].__version__ if fast else "no"
+    )
+    print("\n" + json.dumps(asdict(timing)))
 
 
 def now(job: Job) -> float:

@@ -11,6 +11,7 @@ import (
 	"iter"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -57,7 +58,7 @@ func newCheckSupervisor(f checkFlags) (*checkSupervisor, error) {
 func (s *checkSupervisor) run(ctx context.Context, report func(checkResult) error) (err error) {
 	for more := true; more && err == nil; {
 		more, err = s.runChild(ctx, func(r checkResult) error {
-			if s.from++; r.LeftOut != "" {
+			if r.LeftOut != "" {
 				s.without += "," + r.LeftOut
 			}
 			return report(r)
@@ -89,6 +90,7 @@ func (s *checkSupervisor) runChild(ctx context.Context, report func(checkResult)
 			current, more = event.Begins, event.More
 			watchdog.Reset(s.timeout)
 		case event.Ends != nil && err == nil:
+			s.from++
 			event.Ends.Kernels, current = current.Kernels, nil
 			if err = report(*event.Ends); err != nil {
 				end()
@@ -98,8 +100,15 @@ func (s *checkSupervisor) runChild(ctx context.Context, report func(checkResult)
 		}
 	}
 	ended, inTime := child.Wait(), watchdog.Stop()
-	if err = errors.Join(err, ctx.Err()); err != nil || current == nil {
-		return more, err
+	switch err = errors.Join(err, ctx.Err()); {
+	case err != nil:
+		return false, err
+	case current != nil:
+		s.from++
+	case ended != nil && s.under != "": // that is how a sanitizer says that it has found something
+		current = &checkResult{Name: filepath.Base(s.command[0])}
+	default:
+		return more, nil
 	}
 	cause, _, _ := strings.Cut(stderr.String(), "\n")
 	current.Detail = fmt.Sprintf("its process ended (%v): %s", ended, cause)

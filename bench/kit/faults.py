@@ -1,0 +1,107 @@
+"""Runs `hone check`, and works out from it which kernels cannot be trusted."""
+
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from common import Row
+
+from kit.stage import Stage
+
+MOST_LISTED = 40
+
+
+@dataclass
+class Checks:
+    results: list[Row]
+    unfinished: str  # why some were not run, or empty
+
+    @property
+    def failed(self) -> list[Row]:
+        return [result for result in self.results if not result["ok"]]
+
+
+def run_checks(
+    stage: Stage, limit: int, stream: Path, *flags: str, cublas: bool = True
+) -> Checks:
+    """What a time limit cuts short still counts, since each result is in the stream."""
+    stream.unlink(missing_ok=True)
+    command = [stage.hone, "check", "--device", stage.device, "-o", str(stream)]
+    env = {} if cublas else {"HONE_CUBLAS": "0"}
+    outcome = stage.run(limit, *command, "--json", *flags, env=env, logged=False)
+    lines = stream.read_text().splitlines() if stream.exists() else []
+    results = [json.loads(line) for line in lines]
+    return Checks(results, "" if outcome.json() else outcome.error)
+
+
+def report(stage: Stage, title: str, checks: Checks) -> None:
+    passed = len(checks.results) - len(checks.failed)
+    text = f"{title}: {passed} of {len(checks.results)} passed."
+    if checks.unfinished:
+        text += f" The rest were not run, since {checks.unfinished}."
+    stage.conclude(not checks.failed and not checks.unfinished, text)
+    for result in checks.failed[:MOST_LISTED]:
+        stage.write(f"  - {result['name']}: {' '.join(result['detail'].split())}")
+
+
+def describe_device(stage: Stage, checks: Checks) -> None:
+    for result in checks.results:
+        if result["name"] in ("device", "cuBLAS") and result["ok"]:
+            stage.write(f"- {result['name']}: {result['detail']}")
+
+
+def leave_out(stage: Stage, checks: Checks) -> None:
+    """Have the rest of the stage do without the optional parts that failed."""
+    parts = [result["left_out"] for result in checks.failed if "left_out" in result]
+    if parts:
+        before = stage.env.get("HONE_CUDA_WITHOUT", "")
+        stage.env["HONE_CUDA_WITHOUT"] = ",".join([before, *parts]).strip(",")
+    names = {result["name"] for result in checks.failed}
+    of_cublas = {name for name in names if name.startswith("cuBLAS")}
+    # Its cases use our kernels too, so it is to blame only where ours passed without it.
+    if any(name.replace("cuBLAS", "bf16") not in names for name in of_cublas):
+        stage.env["HONE_CUBLAS"] = "0"
+        parts.append("cuBLAS")
+    if parts:
+        stage.write(f"- Every figure below is without {', '.join(parts)}.")
+
+
+@dataclass
+class Faults:
+    suspects: set[str] = field(default_factory=set)
+    # Something is wrong or unchecked at bf16, and no kernel can be named for it.
+    unexplained: bool = False
+
+    def __bool__(self) -> bool:
+        return self.unexplained or bool(self.suspects)
+
+    def mark(self, launched: set[str]) -> str:
+        """Return the warning for a figure whose work launched these kernels."""
+        if used := sorted(self.suspects & launched):
+            return f" **Rests on kernels that may be wrong: {', '.join(used)}.**"
+        return " **Rests on a check that did not pass.**" if self.unexplained else ""
+
+
+def diagnose(checks: Checks) -> Faults:
+    """Suspect what a failed check launched and no passed one did, or else all of it."""
+    cleared = {k for r in checks.results if r["ok"] for k in r.get("kernels", [])}
+    faults, nameless = Faults(), False
+    for result in checks.failed:
+        if "left_out" not in result and not result["name"].startswith(
+            ("f32", "cuBLAS")
+        ):
+            launched = set(result.get("kernels", []))
+            faults.suspects |= launched - cleared or launched
+            nameless |= not launched
+    faults.unexplained = bool(checks.unfinished) or nameless and not faults.suspects
+    return faults
+
+
+def triage(stage: Stage) -> Faults:
+    """Start a stage with the quick checks, since it may be the first on this machine."""
+    stream = stage.scratch / "quick.jsonl"
+    checks = run_checks(stage, 150, stream, "--quick", "--timeout=60s")
+    describe_device(stage, checks)
+    report(stage, "`hone check --quick`", checks)
+    leave_out(stage, checks)
+    return diagnose(checks)
