@@ -87,6 +87,14 @@ func TestAKilledCheckLeavesItsResultsAndAHungKernelFailsAlone(t *testing.T) {
 	require.Contains(t, stderr, "results.jsonl exists")
 }
 
+func TestAWrapperThatEndsBadlyFailsTheCheck(t *testing.T) {
+	u := newUser(t)
+	u.write("sanitizer.sh", "\"$@\"\necho found a race >&2\nexit 9\n")
+	checks := ask[checkJSON](u, 1, "check", "--device", "cpu", "--quick", "--under", "sh sanitizer.sh").Checks
+	require.True(t, checks[len(checks)-2].OK)
+	require.Equal(t, checkResultJSON{Name: "sh", Detail: "its process ended (exit status 9): found a race"}, checks[len(checks)-1])
+}
+
 func TestBrokenTilesAreNamedAndLeftOut(t *testing.T) {
 	emulator.Use(t)
 	u := newUser(t).withProject("sft")

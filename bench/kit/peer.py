@@ -23,6 +23,8 @@ def run(stage: Stage) -> None:
     found, model = faults.triage(stage), machine.model(stage)
     flags = ["--hone", stage.hone, "--model", str(model), "--device", stage.peer_device]
     flags += ["--rounds=1", "--steps=3", *(TINY_SIZES.split() if stage.tiny else [])]
+    if stage.device != stage.peer_device:
+        stage.write("- PyTorch cannot use the emulator, so both sides run on the CPU.")
     if found:
         flags.append("--peer-only")
         stage.write("- hone has failed a check, so only the peer is timed.")
