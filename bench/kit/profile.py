@@ -108,7 +108,12 @@ def measure(
         stage.conclude(False, f"ncu did not finish, since {outcome.error} {said}")
     if not report.exists():  # none of the kernels is in this work
         return []
-    flags = ["--page=raw", "--csv", "--print-units=base", "--print-kernel-base=function"]
+    flags = [
+        "--page=raw",
+        "--csv",
+        "--print-units=base",
+        "--print-kernel-base=function",
+    ]
     table = stage.run(20, ncu, f"--import={report}", *flags, logged=False).stdout
     with (stage.out / "profile.csv").open("a", encoding="utf-8") as file:
         file.write(table)
