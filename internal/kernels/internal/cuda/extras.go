@@ -88,7 +88,7 @@ func (b *backend) leaveOut(name string, cause error) {
 }
 
 // ErrBlameless means that an extra could not be judged, because its case fails without it too.
-var ErrBlameless = errors.New("it fails without this extra too")
+var ErrBlameless = errors.New("it fails with no optional part in use")
 
 // try holds an extra to the oracle, and to the bits of the same cases with no extra.
 func (b *backend) try(e extra) error {

@@ -48,7 +48,10 @@ func runScout(o Options) (exitCode int) {
 			fmt.Print("it did not end within ", scoutPatience)
 			os.Exit(1)
 		})
-		if err := b.try(e); err != nil {
+		if err := b.try(e); errors.Is(err, ErrBlameless) {
+			fmt.Println() // so the last line blames nothing
+			return 1
+		} else if err != nil {
 			fmt.Print(strings.ReplaceAll(err.Error(), "\n", " "))
 			return 1
 		}

@@ -25,9 +25,12 @@ func OpenTested(o Options) (ops.Backend, error) {
 	if err := b.start(); err != nil {
 		return nil, err
 	}
-	if err := b.testEssentials(); err != nil {
+	refuse := func(failure error) error {
 		_ = b.Close() // the first error says more
-		return nil, fmt.Errorf("%s failed its self-test at %w\nrun `hone check --device %s` and report its output", b.info.Name, err, b.info.Name)
+		return fmt.Errorf("%s failed its self-test at %w\nrun `hone check --device %s` and report its output", b.info.Name, failure, b.info.Name)
+	}
+	if err := b.testEssentials(); err != nil {
+		return nil, refuse(err)
 	}
 	for _, e := range extrasAt(b.act) {
 		if !b.uses(e.name) {
@@ -36,6 +39,8 @@ func OpenTested(o Options) (ops.Backend, error) {
 		failure := b.try(e)
 		if failure == nil {
 			continue
+		} else if errors.Is(failure, ErrBlameless) {
+			return nil, refuse(failure)
 		}
 		b.leaveOut(e.name, failure)
 		_ = os.Remove(mark) // if there is one

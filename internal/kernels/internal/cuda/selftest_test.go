@@ -2,6 +2,8 @@ package cuda
 
 import (
 	"maps"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -135,6 +137,26 @@ func TestAnExtraThatFailsOnlyLaterIsStillLeftOut(t *testing.T) {
 	b := openTested(t, ops.BF16)
 	require.Equal(t, []string{"tile_128x128x64"}, leftOut(b))
 	requireSound(t, b)
+}
+
+// No quick case has that many rows, so only the cases of the extras show the fault.
+func TestAnEssentialKernelThatFailsAnExtrasCaseStopsARun(t *testing.T) {
+	fixture.Slow(t)
+	newMachine(t)
+	sources := t.TempDir()
+	require.NoError(t, os.CopyFS(sources, os.DirFS("src")))
+	matmul, err := os.ReadFile("src/matmul.cu")
+	require.NoError(t, err)
+	faulty := strings.Replace(string(matmul), "TRAINING_TILE(64, 64, 64, 4)", `
+KERNEL(matmul_forward_64x64x64, 128, 1)(Product<bf16> p) { if (p.m != 136) multiply<64, 64, 64, 4, false, false>(p); }
+KERNEL(matmul_backward_64x64x64, 128, 1)(Product<bf16> p) { multiply<64, 64, 64, 4, false, true>(p); }`, 1)
+	require.NoError(t, os.WriteFile(filepath.Join(sources, "matmul.cu"), []byte(faulty), 0o600))
+	driver, err := emulator.BuildFrom(sources)
+	require.NoError(t, err)
+	t.Setenv(emulator.DriverVariable, driver)
+
+	_, err = OpenTested(Options{Precision: ops.BF16})
+	require.ErrorIs(t, err, ErrBlameless)
 }
 
 func TestAModuleThatDoesNotLoadFailsOnlyItsOwnCases(t *testing.T) {
