@@ -66,6 +66,8 @@ def decode(job: Job) -> Timing:
     def trial(dtype: str) -> float:
         return min(decode_steps(job, peer.load(job, dtype, for_trial=True), 1, 3))
 
+    # cuDNN's attention builds a plan for each length, and so for each step.
+    torch.backends.cuda.enable_cudnn_sdp(False)
     dtype = job.settings.get("dtype") or (
         "bfloat16"
         if job.device == "cuda"

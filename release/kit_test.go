@@ -85,10 +85,19 @@ func TestTheKitTimesPastAKernelThatFaults(t *testing.T) {
 	assert.NotContains(t, record, "no figure")
 }
 
-func TestTheKitWeighsLaunchesByTheirTime(t *testing.T) {
-	failures, record := newVisitor(t).onTheEmulator("").rehearse("profile")
+func TestTheKitProfilesAndMarksWhatAnEarlierCheckFound(t *testing.T) {
+	v := newVisitor(t).onTheEmulator("")
+	failures, record := v.rehearse("profile")
 	assert.Empty(t, failures)
-	assert.Equal(t, 10, strings.Count(record, " | 2 | 50% | 6% | 7% | 50% | barrier, 5.0 cycles an instruction |"), record)
+	assert.Equal(t, 10, strings.Count(record, " | 2 | 50% | 6% | 7% | 50% | barrier, 5.0 cycles an instruction |"), "launches are weighed by their time:\n%s", record)
+
+	writeFiles(t, v.dir, map[string]string{
+		"out/check.md":    record, // it names this build
+		"out/check.jsonl": `{"name": "bf16 AdamW/large", "ok": false, "detail": "wrong", "kernels": ["adamw"]}` + "\n",
+	})
+	failures, _ = v.rehearse("profile")
+	require.Len(t, failures, 1)
+	assert.Contains(t, failures[0], "Rests on kernels that may be wrong: adamw.")
 }
 
 func TestAKilledStageLeavesItsResultsAndNoProcess(t *testing.T) {

@@ -13,9 +13,8 @@ def run(stage: Stage) -> None:
     faults.describe_device(stage, checks)
     stage.section("hone check")
     faults.report(stage, f"`{' '.join(['hone check', *flags])}`", checks)
-    faults.leave_out(stage, checks)
     sanitize(stage, "memcheck", 90)
-    sanitize(stage, "racecheck", 300)
+    sanitize(stage, "racecheck", 150)
 
 
 def sanitize(stage: Stage, tool: str, limit: int) -> None:

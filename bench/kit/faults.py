@@ -1,6 +1,7 @@
 """Runs `hone check`, and works out from it which kernels cannot be trusted."""
 
 import json
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from common import Row
 from kit.stage import Stage
 
 MOST_LISTED = 40
+OPTIONAL_PART = re.compile(r"graphs|tile_\w+")  # the names of their checks
 
 
 @dataclass
@@ -29,9 +31,20 @@ def run_checks(
     command = [stage.hone, "check", "--device", stage.device, "-o", str(stream)]
     env = {} if cublas else {"HONE_CUBLAS": "0"}
     outcome = stage.run(limit, *command, "--json", *flags, env=env, logged=False)
+    return Checks(read_results(stream), "" if outcome.json() else outcome.error)
+
+
+def read_results(stream: Path) -> list[Row]:
     lines = stream.read_text().splitlines() if stream.exists() else []
-    results = [json.loads(line) for line in lines]
-    return Checks(results, "" if outcome.json() else outcome.error)
+    return [json.loads(line) for line in lines]
+
+
+def earlier_results(stage: Stage) -> list[Row]:
+    """Return what the stage `check` found, at every size, if it ran on this build."""
+    record = stage.out / "check.md"
+    if record.exists() and f"- Build: {stage.build}\n" in record.read_text():
+        return read_results(stage.out / "check.jsonl")
+    return []
 
 
 def report(stage: Stage, title: str, checks: Checks) -> None:
@@ -52,7 +65,7 @@ def describe_device(stage: Stage, checks: Checks) -> None:
 
 def leave_out(stage: Stage, checks: Checks) -> None:
     """Have the rest of the stage do without the optional parts that failed."""
-    parts = [result["left_out"] for result in checks.failed if "left_out" in result]
+    parts = sorted({r["left_out"] for r in checks.failed if "left_out" in r})
     if parts:
         before = stage.env.get("HONE_CUDA_WITHOUT", "")
         stage.env["HONE_CUDA_WITHOUT"] = ",".join([before, *parts]).strip(",")
@@ -71,6 +84,8 @@ class Faults:
     suspects: set[str] = field(default_factory=set)
     # Something is wrong or unchecked at bf16, and no kernel can be named for it.
     unexplained: bool = False
+    stop_hone: bool = False  # its self-test would fail
+    optional_parts: list[str] = field(default_factory=list)
 
     def __bool__(self) -> bool:
         return self.unexplained or bool(self.suspects)
@@ -103,5 +118,12 @@ def triage(stage: Stage) -> Faults:
     checks = run_checks(stage, 150, stream, "--quick", "--timeout=60s")
     describe_device(stage, checks)
     report(stage, "`hone check --quick`", checks)
-    leave_out(stage, checks)
-    return diagnose(checks)
+    everything = Checks(checks.results + earlier_results(stage), checks.unfinished)
+    if more := len(everything.failed) - len(checks.failed):
+        stage.write(f"- The stage `check` had {more} failures, which count here too.")
+    leave_out(stage, everything)
+    faults = diagnose(everything)
+    faults.stop_hone = bool(diagnose(checks))
+    names = (result["name"] for result in checks.results)
+    faults.optional_parts = list(filter(OPTIONAL_PART.fullmatch, names))
+    return faults

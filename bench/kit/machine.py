@@ -89,7 +89,7 @@ def describe(stage: Stage, gpu_lines: list[str]) -> None:
         stage.write(f"\n**This is a rehearsal on {where}. No figure is a GPU's.**")
     stage.section("Machine")
     stage.write(f"- Date: {time.strftime('%Y-%m-%d', time.gmtime())}")
-    stage.write(f"- Build: {Path(stage.hone).parent.name}")
+    stage.write(f"- Build: {stage.build}")
     for line in gpu_lines:
         stage.write(f"- GPU, driver, memory and power limit: {line}")
     packages = ", ".join(map(version, ["torch", "transformers", "peft", "triton"]))

@@ -38,12 +38,15 @@ Launch = dict[str, str]
 
 def run(stage: Stage) -> None:
     found, model = faults.triage(stage), machine.model(stage)
-    stage.section("The kernels that take most of a GRPO step")
-    flags = ["--work=grpo", "--steps=1", *timing.NO_LIMITS]
-    timed = timing.bench(stage, found, model, 180, flags)
-    if not timed.report:
-        stage.conclude(False, f"The kernels were not ranked, since {timed.note}")
+    stage.section("The kernels that take the most time")
+    for work in (timing.SHORT_GRPO, "--work=sft", "--work=decode"):
+        timed = timing.bench(stage, found, model, 90, work.split() + timing.NO_LIMITS)
+        if timed.report:
+            break
+        stage.conclude(False, f"`{work}` gave no ranking, since {timed.note}")
+    else:
         return
+    stage.write(f"- The work is {timed.result['work']}, {timed.result['description']}.")
     seconds: Counter[str] = Counter()
     for kernel in timed.result["kernels"]:
         seconds[kernel["name"]] += kernel["seconds"]
@@ -99,6 +102,7 @@ def measure(
     flags += [f"--metrics={','.join(SHARES.values())}", f"--export={report}"]
     flags += [f"--kernel-name=regex:^({'|'.join(map(pattern, kernels))})$"]
     flags += ["--profile-from-start=off", "--target-processes=application-only"]
+    flags += ["--filter-mode=per-launch-config", "--launch-count=4"]  # of each grid
     # The GPU's settings stay as they are.
     flags += ["--clock-control=none", "--pipeline-boost-state=dynamic"]
     env = {} if cublas else {"HONE_CUBLAS": "0"}

@@ -1,5 +1,6 @@
 """The stage `speed`: the GPU rows of docs/performance.md, with time by kernel."""
 
+import math
 from dataclasses import dataclass
 
 from common import Row, table_head, table_row
@@ -17,16 +18,26 @@ class Work:
     limit: int  # seconds
     target: str  # for Qwen3.5-4B on one H100 SXM
     cublas: bool = True
+    most_bytes: float = math.inf
 
 
 # Time may run out, so the most important is first.
 WORKS = [
     Work("SFT", "--work=sft", 80, "25,000 tokens a second"),
     Work("Decode", "--work=decode", 60, "12,000 tokens a second"),
-    Work("GRPO", "--work=grpo --steps=1", 180, "3 times TRL, which is not run here"),
+    Work(
+        "GRPO", "--work=grpo --steps=1 --no-profile", 180, "3 times TRL, not run here"
+    ),
     Work("Decode of one", "--work=decode-one", 50, "250 tokens a second"),
     Work("SFT without cuBLAS", "--work=sft", 70, "18,000 tokens a second", False),
-    Work("SFT in 11 GiB", "--work=sft --rows=1 --memory-limit=11GiB", 50, "to fit"),
+    Work(
+        "SFT in 11 GiB",
+        "--work=sft --rows=1 --memory-limit=11GiB",
+        50,
+        "to fit",
+        most_bytes=11 << 30,
+    ),
+    Work("GRPO with short samples", timing.SHORT_GRPO, 90, "not set"),
 ]
 
 
@@ -49,12 +60,15 @@ def run(stage: Stage) -> None:
         )
         stage.write(f"- The target on an H100 is {work.target}.")
         describe(stage, timed.report)
+        if result.get("peak_bytes", 0) > work.most_bytes:
+            stage.conclude(False, f"{work.title} used more than that.")
         if "skipped" not in timed.report:
             limits = limits or note_limits(stage, timed.report)
             shares = [result.get(f"{key}_share") for key in ("matmul", "bandwidth")]
             of = [f"{share:.0%}" if share else "not counted" for share in shares]
             stage.write(f"- Share of the matmul peak: {of[0]}; of bandwidth: {of[1]}.")
-        list_kernels(stage, result)
+        if result["kernels"]:
+            list_kernels(stage, result)
 
 
 def describe(stage: Stage, report: Row) -> None:

@@ -36,6 +36,7 @@ class Outcome:
     stdout: str = ""
     stderr: str = ""
     resident_bytes: int = 0
+    late: bool = False  # the error is that its time ran out
 
     def json(self) -> Row:
         """Return the object that it printed, or an empty one."""
@@ -63,6 +64,7 @@ class Stage:
         self.scratch = self.take_work_folder()
         shutil.unpack_archive(KIT / "hone.tar.gz", self.scratch, filter="data")
         self.hone = str(next(self.scratch.glob("hone-*/hone")))
+        self.build = Path(self.hone).parent.name
         self.env = self.environment()
 
         self.out: Path = args.out.resolve()
@@ -135,7 +137,7 @@ class Stage:
         """Run a command for at most that many seconds, of a stage of usual length."""
         limit *= max(self.seconds / SECONDS, 1)
         if (limit := min(limit, self.seconds - self.elapsed())) < 3:
-            return Outcome("no time was left for it")
+            return Outcome("no time was left for it", late=True)
         words = [Path(command[0]).name, *map(str, command[1:])]
         heading = f"[{self.name}, {self.elapsed():.0f} s] {shlex.join(words)}"
         print(heading[:160].replace(f"{self.work}/", ""))
@@ -173,7 +175,7 @@ class Stage:
         if logged:
             self.log(printed)
         if child.returncode and time.monotonic() - began > limit - 1:
-            outcome.error = f"it was stopped after {limit:.0f} s"
+            outcome.error, outcome.late = f"it was stopped after {limit:.0f} s", True
         elif child.returncode:
             last = " ".join(outcome.stderr.strip().splitlines()[-2:])[-400:]
             outcome.error = f"it ended with status {child.returncode}: {last}"

@@ -12,13 +12,16 @@ TINY_SIZES = (
     "--rank=8 --rows=2 --tokens=64 --sequences=20 --context=16 --decode-steps=3 "
     "--prompts=2 --samples=2 --prompt-tokens=8 --new-tokens=4"
 )
+# Timing every launch of a whole step would take minutes.
+SHORT_GRPO = "--work=grpo --steps=1 --new-tokens=512"
 # Giving the machine's limits skips their measurement.
 NO_LIMITS = ["--matmul-peak=1", "--bandwidth=1"]
 
 
 def bench_command(stage: Stage, *flags: str) -> list[str]:
+    # They come last, and so replace any sizes among the flags.
     sizes = TINY_SIZES.split() if stage.tiny else []
-    return [stage.hone, "bench", "--json", "--device", stage.device, *sizes, *flags]
+    return [stage.hone, "bench", "--json", "--device", stage.device, *flags, *sizes]
 
 
 @dataclass
@@ -40,17 +43,22 @@ def bench(
     env: dict[str, str] | None = None,
 ) -> Timed:
     command = bench_command(stage, "--model", str(model), *flags)
-    if faults:
+    if faults.stop_hone:
         command.append("--unchecked")
     outcome = stage.run(limit, *command, env=env)
     if not outcome.error:
         timed = Timed(outcome.json(), "")
-        timed.note = faults.mark({k["name"] for k in timed.result["kernels"]})
+        launched = {kernel["name"] for kernel in timed.result["kernels"] or []}
+        timed.note = faults.mark(launched or faults.suspects)
         return timed
-    if faults.suspects:  # one of them may have ended the process
+    cause = outcome.error
+    if faults.suspects:  # one of them may have ended the process, or hung
         skipped = ",".join(sorted(faults.suspects))
-        outcome = stage.run(limit, *command, *NO_LIMITS, "--skip", skipped, env=env)
-        if not outcome.error:
-            note = f" **Too fast, since these were not launched: {skipped}.**"
-            return Timed(outcome.json(), note)
-    return Timed({}, outcome.error)
+        skip = ["--unchecked", "--skip", skipped]
+        outcome = stage.run(limit, *command, *NO_LIMITS, *skip, env=env)
+        note = f" **Too fast, since these were not launched: {skipped}.**"
+    elif not outcome.late:  # an optional part may fail at this size alone
+        plain = {"HONE_CUDA_WITHOUT": ",".join(faults.optional_parts)}
+        outcome = stage.run(limit, *command, env=plain | {"HONE_CUBLAS": "0"})
+        note = f" **Without graphs, cuBLAS and optional tiles. With them, {cause}**"
+    return Timed({}, cause) if outcome.error else Timed(outcome.json(), note)

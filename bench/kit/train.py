@@ -28,6 +28,7 @@ REWARD = """def score(messages, example):
 SFT_STEPS, GRPO_STEPS, FIRST_SAVE = 20, 12, 3
 # The bounds of docs/verification.md and of `hone check`.
 F32_BOUND, DRIFTS, MISMATCH_BOUND = 1e-3, 3, 0.05
+UNPLANNED_GIB = 2  # for the driver's context, its graphs and cuBLAS
 LEAST_RISE = 0.1  # several times the noise in a mean of three steps
 
 
@@ -79,11 +80,14 @@ class Job:
         for line in outcome.stderr.splitlines():
             if line.startswith(("matmul:", "warning:")):
                 stage.write(f"- {line}")
-        [planned] = re.findall(r"^memory: (.*) planned", outcome.stderr, re.MULTILINE)
-        used = f"nvidia-smi saw {gauge.rise / 2**30:.2f} GiB, with the driver's own"
-        if stage.rehearsal:
-            used = f"the process held {outcome.resident_bytes / 2**30:.2f} GiB"
-        stage.conclude(True, f"{title} planned {planned}; {used}.")
+        [(size, unit)] = re.findall(r"(?m)^memory: (\S+) (\S+) planned", outcome.stderr)
+        planned = float(size) / {"MiB": 1024, "GiB": 1}[unit]
+        used = (outcome.resident_bytes if stage.rehearsal else gauge.rise) / 2**30
+        stage.conclude(
+            0 < used <= planned + UNPLANNED_GIB,
+            f"{title} planned {planned:.2f} GiB, and may take {UNPLANNED_GIB} more. "
+            f"{'Its process held' if stage.rehearsal else 'nvidia-smi saw'} {used:.2f}.",
+        )
         run = outcome.json()
         scalars = self.hone("runs", "scalars", run["id"]).json()
         return run, {
