@@ -19,7 +19,7 @@ def run(stage: Stage) -> None:
 
 def sanitize(stage: Stage, tool: str, limit: int) -> None:
     stage.section(tool)
-    sanitizer = machine.find_tool("compute-sanitizer")
+    sanitizer = machine.find_tool(stage, "compute-sanitizer")
     if not sanitizer:
         stage.conclude(False, f"{tool} was not run: compute-sanitizer is missing.")
         return

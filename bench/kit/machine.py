@@ -70,10 +70,13 @@ def used_gpu_bytes() -> int:
     return sum(int(mebibytes) << 20 for mebibytes in sizes if mebibytes.isdigit())
 
 
-def find_tool(name: str) -> str | None:
-    """The toolkit's programs are often not on the path."""
+def find_tool(stage: Stage, name: str) -> str | None:
+    """Record its version too. The toolkit's programs are often not on the path."""
     home = os.environ.get("CUDA_HOME", "/usr/local/cuda")
-    return shutil.which(name) or shutil.which(name, path=f"{home}/bin")
+    if path := shutil.which(name) or shutil.which(name, path=f"{home}/bin"):
+        said = stage.run(10, path, "--version").stdout
+        stage.write(f"- {name}: {said.strip().rpartition(os.linesep)[2]}")
+    return path
 
 
 def version(package: str) -> str:

@@ -58,7 +58,8 @@ def run(stage: Stage) -> None:
     for name, time in top.items():
         stage.write(table_row(name, f"{time / seconds.total():.1%}"))
 
-    ncu = machine.find_tool("ncu")
+    stage.section("Nsight Compute")
+    ncu = machine.find_tool(stage, "ncu")
     missing = list(top)
     flags = ["--shape", str(first_layers(stage, model)), "--steps=1", "--unchecked"]
     if skipped := timed.report.get("skipped"):
