@@ -333,8 +333,7 @@ func TestChattingChangesNoBitOfARun(t *testing.T) {
 			}
 			h.complete(greedy("base"))
 			require.True(t, h.hasGuest())
-			// Retention must spare step 1, which is asked for however far the run gets.
-			settings := map[string]any{"max_steps": 1000000, "save_interval": 1, "keep_adapters": 1000, "lr_decay_style": "constant", "warmup_ratio": 0, "pass_tokens": 16}
+			settings := map[string]any{"max_steps": 1000000, "save_interval": 1, "lr_decay_style": "constant", "warmup_ratio": 0, "pass_tokens": 16}
 			id := launch(settings)
 			h.await(id, "running", 2)
 			require.False(t, h.hasGuest(), "the server's model makes way for the run")

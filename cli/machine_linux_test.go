@@ -114,7 +114,7 @@ func TestTheDiskEstimateCoversTheRun(t *testing.T) {
 	}{
 		"adapters": {0, "lora_rank=256 max_steps=8 save_interval=1", 2.5},
 		// The estimate counts a row twice, as if all of it were the prompt.
-		"transcripts": {100000, "max_steps=12 keep_transcripts=0", 3},
+		"transcripts": {100000, "max_steps=12", 3},
 		"pruned":      {100000, "max_steps=24 keep_transcripts=5", 4},
 	} {
 		u := newUser(t).withProject("grpo")

@@ -7,7 +7,6 @@ import (
 	"encoding/json"
 	"encoding/pem"
 	"io"
-	"maps"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -259,10 +258,7 @@ func TestAHundredReadersOfALiveRun(t *testing.T) {
 	fixture.Slow(t)
 	t.Parallel()
 	h := newUser(t).withProject("grpo").serve("127.0.0.1:0")
-	// Retention must spare step 1, which is asked for however far the run gets.
-	settings := maps.Clone(withoutEnd)
-	settings["keep_transcripts"] = 0
-	id := h.launch(h.posting("grpo", settings))
+	id := h.launch(h.posting("grpo", withoutEnd))
 	h.await(id, "running", 1)
 	var readers, streams sync.WaitGroup
 	for range 100 {

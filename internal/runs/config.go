@@ -204,8 +204,6 @@ func defaults(method string) Config {
 			Shuffle:         true,
 			KeepCheckpoints: 2,
 			ChatTokens:      8192,
-			KeepAdapters:    10,
-			KeepTranscripts: 200,
 		},
 	}
 	if method == methodDPO {

@@ -60,7 +60,7 @@ func TestDefaults(t *testing.T) {
 		Data: DataConfig{Train: filepath.Join(dir, "train.jsonl"), Format: "strict"},
 		Train: TrainConfig{
 			NumEpochs: 1, LearningRate: 1e-5, LRDecayStyle: "constant", AdamBeta2: 0.999, AdamEps: 1e-8, GradClip: 1,
-			GlobalBatchSize: 4, SaveInterval: 20, EvalInterval: 20, Seed: 42, Shuffle: true, ChatTokens: 8192, KeepCheckpoints: 2, KeepAdapters: 10, KeepTranscripts: 200,
+			GlobalBatchSize: 4, SaveInterval: 20, EvalInterval: 20, Seed: 42, Shuffle: true, ChatTokens: 8192, KeepCheckpoints: 2,
 		},
 	}
 	assert.Equal(t, want, mustLoad(t, path))

@@ -6,6 +6,22 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
+func TestEveryAdapterAndTranscriptStaysByDefault(t *testing.T) {
+	newHome(t)
+	r := newRun(t)
+	w := open(t, r)
+	for step := 1; step <= 240; step++ {
+		require.NoError(t, w.Record(Step{Step: step, Mode: "train", Rollouts: []Rollout{{}}}))
+		if step%20 == 0 {
+			save(t, w, step)
+		}
+	}
+	require.Len(t, summary(t, r).SavedSteps, 12)
+	rollouts, err := r.Rollouts(RolloutFilter{Mode: "train"})
+	require.NoError(t, err)
+	require.Len(t, rollouts, 240)
+}
+
 func TestRetentionSparesTheBestAndTheLatest(t *testing.T) {
 	newHome(t)
 	r := newRun(t, "train.keep_adapters=1", "train.keep_transcripts=2")
