@@ -67,12 +67,13 @@ func (t *trainer) planDisk(adapterValues int) error {
 		f.rowBytes = info.Size() / int64(max(rows, 1))
 	}
 	need := humanize.IBytes(uint64(f.bytes()))
-	switch free, err := disk.Free(t.writer.Dir()); {
-	case err != nil:
+	free, err := disk.Free(t.writer.Dir())
+	if err != nil {
 		t.logf("disk: up to about %s needed", need)
-	case free >= f.bytes():
+	} else {
 		t.logf("disk: up to about %s needed, %s free", need, humanize.IBytes(uint64(free)))
-	default:
+	}
+	if err == nil && free < f.bytes() {
 		t.logf("warning: the run may need about %s, and the disk that holds %s has %s free; if it fills, the run saves and ends. "+
 			"Free some room, set train.keep_adapters or train.keep_transcripts, or move HONE_HOME", need, t.writer.Dir(), humanize.IBytes(uint64(free)))
 	}
