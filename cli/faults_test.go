@@ -128,7 +128,7 @@ func TestEveryNewerFormatIsRefused(t *testing.T) {
 		u.runDir(run.ID, "checkpoints/4/checkpoint.json"): resume,
 		u.runDir("..", "evals", eval, "eval.json"):        {"eval", eval},
 	} {
-		undo := u.alter(path, replacing(`"version": 1`, `"version": 99`))
+		undo := u.alter(path, replacing(`"version": `, `"version": 9`))
 		u.fails(1, args, filepath.Base(path), "newer hone")
 		undo()
 	}

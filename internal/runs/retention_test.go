@@ -22,6 +22,27 @@ func TestEveryAdapterAndTranscriptStaysByDefault(t *testing.T) {
 	require.Len(t, rollouts, 240)
 }
 
+func TestAStoredRunDeletesOnlyWhatItsUserAskedFor(t *testing.T) {
+	newHome(t)
+	reopened := func(r *Run) (*Run, [2]int) {
+		r, err := Find(r.ID())
+		require.NoError(t, err)
+		return r, [2]int{r.Config().Train.KeepAdapters, r.Config().Train.KeepTranscripts}
+	}
+	for stored, want := range map[[2]int][2]int{{10, 200}: {0, 0}, {3, 200}: {3, 0}, {10, 50}: {0, 50}} {
+		r := newRun(t)
+		old := r.manifest
+		old.Version, old.Config.Train.KeepAdapters, old.Config.Train.KeepTranscripts = 1, stored[0], stored[1]
+		require.NoError(t, r.writeManifest(old))
+		r, limits := reopened(r)
+		require.Equal(t, want, limits)
+
+		require.NoError(t, r.Amend([]string{"train.keep_adapters=10", "train.keep_transcripts=200"}))
+		_, limits = reopened(r)
+		require.Equal(t, [2]int{10, 200}, limits, "the same values hold once they are asked for")
+	}
+}
+
 func TestRetentionSparesTheBestAndTheLatest(t *testing.T) {
 	newHome(t)
 	r := newRun(t, "train.keep_adapters=1", "train.keep_transcripts=2")

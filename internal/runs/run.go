@@ -34,7 +34,7 @@ const (
 	checkpointsDir = "checkpoints"
 )
 
-const manifestVersion = 1
+const manifestVersion = 2
 
 // A manifest is the part of a run that is fixed at launch. The paths of the
 // copied inputs are relative to the bundle, so that the folder can move.
@@ -42,6 +42,22 @@ type manifest struct {
 	Version int       `json:"version"`
 	Created time.Time `json:"created"`
 	Config  Config    `json:"config"`
+}
+
+// migrate drops the limits on retention that version 1 filled in unasked. A user who
+// chose those very values cannot be told apart, and keeping too much can be undone.
+func (m *manifest) migrate() {
+	if m.Version > 1 {
+		return
+	}
+	m.Version = 2
+	t := &m.Config.Train
+	if t.KeepAdapters == 10 {
+		t.KeepAdapters = 0
+	}
+	if t.KeepTranscripts == 200 {
+		t.KeepTranscripts = 0
+	}
 }
 
 // Run is a handle on a run's folder. It holds nothing open.
@@ -98,6 +114,7 @@ func load(dir string) (*Run, error) {
 	if err := readJSON(r.path(manifestFile), manifestVersion, &r.manifest); err != nil {
 		return nil, err
 	}
+	r.manifest.migrate()
 	return r, nil
 }
 

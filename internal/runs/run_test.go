@@ -131,7 +131,7 @@ func TestFind(t *testing.T) {
 func TestNewerFormatsAreRefused(t *testing.T) {
 	newHome(t)
 	future, present := newRun(t), newRun(t)
-	require.NoError(t, os.WriteFile(future.path(manifestFile), []byte(`{"version": 2, "config": []}`), 0o600))
+	require.NoError(t, os.WriteFile(future.path(manifestFile), []byte(`{"version": 99, "config": []}`), 0o600))
 	_, err := Find(future.ID())
 	require.ErrorContains(t, err, "newer hone")
 	_, err = Find("its-name")
