@@ -33,6 +33,14 @@ var (
 	ledgerNegative = regexp.MustCompile(`^\s*(?:\([\d.]+\)|[\d.]+-)\s*$`)
 )
 
+// rightNumber reports whether the reply's final number is the answer. cut says that the reply ran out of tokens.
+func rightNumber(reply string, cut bool, answer string, tolerance float64) bool {
+	if _, boxed := lastBox(reply); cut && !boxed {
+		return false
+	}
+	return sameNumber(reply, answer, tolerance)
+}
+
 func sameNumber(reply, answer string, tolerance float64) bool {
 	got, want := findNumber(reply), findNumber(answer)
 	if got == nil || want == nil {
