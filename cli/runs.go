@@ -50,10 +50,24 @@ func (a *app) downloadCommand() *cobra.Command {
 		if err := atomicfile.WriteDir(filepath.Clean(dir), run.download); err != nil {
 			return err
 		}
+		if s, err := run.Summary(); err == nil && s.Step == 0 && s.BestStep != nil && *s.BestStep == 0 {
+			a.console.notef("this is step 0: %s", startWins)
+		}
 		return a.printPath(dir, func(t *text) { t.linef("wrote %s", dir) })
 	})
 	cmd.Flags().StringVarP(&dir, "output", "o", "", "the new `DIR`")
 	return cmd
+}
+
+const startWins = "no trained step did as well on the eval rows as the start"
+
+// noteStartWins tells a user who asks for a local run's @best that it is untrained.
+func (a *app) noteStartWins(ref string) {
+	if name, best := strings.CutSuffix(ref, "@best"); best {
+		if run, err := runs.Find(name); err == nil && run.StartWins() != "" {
+			a.console.notef("%s", run.StartWins())
+		}
+	}
 }
 
 func (a *app) deleteCommand() (cmd *cobra.Command) {
@@ -159,7 +173,9 @@ func describeRun(t *text, s runs.Summary, withError bool) {
 		t.row("adapter", s.Adapter)
 		t.row("saved steps", strings.Trim(fmt.Sprint(s.SavedSteps), "[]"))
 	}
-	if s.BestStep != nil {
+	if s.BestStep != nil && *s.BestStep == 0 {
+		t.row("best step", "0: "+startWins)
+	} else if s.BestStep != nil {
 		t.row("best step", strconv.Itoa(*s.BestStep))
 	}
 	if s.Status == runs.Stalled {

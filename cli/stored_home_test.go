@@ -3,6 +3,7 @@ package cli
 import (
 	"archive/zip"
 	"fmt"
+	"maps"
 	"math"
 	"os"
 	"os/exec"
@@ -44,9 +45,20 @@ func TestStoredHomesOpenAndResume(t *testing.T) {
 			exchanges := decode[[]exchange](u, string(u.contents(filepath.Join(u.dir, "replies.json"))))
 			require.NotEmpty(t, exchanges)
 			for _, e := range exchanges {
+				letStepZeroCompete(e.Command, e.Reply)
 				assertKeeps(t, e.Reply, ask[any](u, 0, strings.Fields(e.Command)...), "hone "+e.Command+": ")
 			}
 		})
+	}
+}
+
+// letStepZeroCompete corrects the one answer that has changed on purpose: the stored GRPO run did best before it was trained.
+func letStepZeroCompete(command string, reply any) {
+	switch command {
+	case "runs list":
+		reply.([]any)[0].(map[string]any)["best_step"] = 0.0
+	case "runs status grpo@best":
+		maps.Copy(reply.(map[string]any), map[string]any{"best_step": 0.0, "step": 0.0})
 	}
 }
 

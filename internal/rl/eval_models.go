@@ -50,6 +50,9 @@ func (v *evaluator) chooseModels() (err error) {
 		if err != nil {
 			return err
 		}
+		if note := v.Run.StartWins(); step == 0 && note != "" {
+			_, _ = fmt.Fprintln(v.Log, note)
+		}
 		name := fmt.Sprintf("%s@%d", cmp.Or(v.Run.Config().Name, v.Run.ID()), step)
 		own := &entrant{EvalModel: runs.EvalModel{Name: name, Adapter: dir}, step: &step}
 		v.entries = append(slices.DeleteFunc(v.entries, func(m *entrant) bool { return m.Name == own.Name && m.Adapter == own.Name }), own)

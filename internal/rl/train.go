@@ -123,7 +123,7 @@ func (t *trainer) stopsEarly() (bool, error) {
 	}
 	stop, err := t.run.Stagnant()
 	if stop {
-		t.logf("stopping early at step %d, after %d evaluations without a gain (eval.patience); %s@best is the best saved step",
+		t.logf("stopping early at step %d, after %d evaluations without a gain (eval.patience); %s@best is the best step",
 			t.step, t.config.Eval.Patience, t.run.ID())
 	}
 	return stop, err
@@ -222,7 +222,7 @@ func (t *trainer) evaluate(ctx context.Context) error {
 	t.clock.eval = time.Since(started)
 	t.report("evaluating", true)
 
-	// RUN@best can pick only a saved step.
+	// RUN@best can pick only a saved step, or step 0. The best trained one is saved even if it is behind that.
 	merit, ok := out.scalars["reward"]
 	if loss, isSFT := out.scalars["loss"]; isSFT {
 		merit, ok = -loss, true

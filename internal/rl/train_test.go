@@ -256,6 +256,10 @@ func TestTheBestEvaluationIsSaved(t *testing.T) {
 	require.NoError(t, err)
 	best := slices.MinFunc(series["eval/loss"][1:], func(a, b runs.Point) int { return cmp.Compare(a.Value, b.Value) })
 	require.Less(t, best.Step, 8)
+	require.Contains(t, r.summary.SavedSteps, best.Step)
+	if series["eval/loss"][0].Value < best.Value {
+		best.Step = 0
+	}
 	require.Equal(t, best.Step, *r.summary.BestStep)
 }
 

@@ -45,12 +45,18 @@ func (r *Run) Adapter() (dir string, step int, err error) {
 	} else if step, err = r.savedStep("last"); err != nil {
 		return "", 0, err
 	}
-	dir, err = r.soundAdapter(step)
+	if step == 0 && !isDir(r.stepDir(adaptersDir, 0)) { // only a run that was stopped there has saved it
+		dir, err = r.startAdapter()
+	} else {
+		dir, err = r.soundAdapter(step)
+	}
 	return dir, step, err
 }
 
+const adapterWeights = "adapter_model.safetensors"
+
 func adapterFiles(dir string) []string {
-	return []string{filepath.Join(dir, "adapter_config.json"), filepath.Join(dir, "adapter_model.safetensors")}
+	return []string{filepath.Join(dir, "adapter_config.json"), filepath.Join(dir, adapterWeights)}
 }
 
 func holdsAdapter(dir string) bool {
@@ -78,7 +84,7 @@ func stepsIn(dir string) ([]int, error) {
 	return steps, nil
 }
 
-// savedStep returns the step that "last", "best" or a number picks.
+// savedStep returns the step that "last", "best" or a number picks. Step 0 needs no saving: see startAdapter.
 func (r *Run) savedStep(at string) (int, error) {
 	step, notNumber := strconv.Atoi(at)
 	if notNumber != nil && at != "last" && at != "best" {
@@ -98,23 +104,29 @@ func (r *Run) savedStep(at string) (int, error) {
 			return 0, err
 		}
 		if best == nil {
-			return 0, usage.Errorf("run %s has no best step, since none of its saved steps was evaluated; use @last", r.ID())
+			return 0, usage.Errorf("run %s has no best step, since none of its saved steps was evaluated after training; use @last", r.ID())
 		}
 		return *best, nil
-	case !slices.Contains(saved, step):
+	case step != 0 && !slices.Contains(saved, step):
 		return 0, usage.Errorf("run %s did not save step %d, or train.keep_adapters has dropped it; its saved steps are %s",
 			r.ID(), step, strings.Trim(fmt.Sprint(saved), "[]"))
 	}
 	return step, nil
 }
 
-// bestStep returns the saved step with the highest eval/reward or, for SFT, the
-// lowest eval/loss, or nil if none has one. Of equals it takes the later.
-func (r *Run) bestStep(saved []int) (best *int, err error) {
-	steps, _ := json.Marshal(saved) // numbers always encode
-	err = r.query(func(rows *sql.Rows) error { return rows.Scan(&best) },
-		`SELECT step FROM json_each(?) AS saved CROSS JOIN scalars
+// bestStep returns the step with the highest eval/reward or, for SFT and DPO, the lowest eval/loss, among the saved ones
+// and step 0. Of equals it takes the later. It returns nil if no trained step has one, since step 0 has then beaten nothing.
+func (r *Run) bestStep(saved []int) (*int, error) {
+	steps, _ := json.Marshal(slices.Compact(append([]int{0}, saved...))) // numbers always encode
+	var ranked []int
+	err := r.query(func(rows *sql.Rows) error {
+		ranked = append(ranked, 0)
+		return rows.Scan(&ranked[len(ranked)-1])
+	}, `SELECT step FROM json_each(?) AS saved CROSS JOIN scalars
 		WHERE mode = 'eval' AND step = saved.value AND name IN ('eval/reward', 'eval/loss') AND scalars.value IS NOT NULL
-		ORDER BY name DESC, iif(name = 'eval/loss', scalars.value, -scalars.value), step DESC LIMIT 1`, string(steps))
-	return best, err
+		ORDER BY name DESC, iif(name = 'eval/loss', scalars.value, -scalars.value), step DESC LIMIT 2`, string(steps))
+	if err != nil || len(ranked) == 0 || slices.Max(ranked) == 0 {
+		return nil, err
+	}
+	return &ranked[0], nil
 }

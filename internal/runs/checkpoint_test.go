@@ -132,7 +132,7 @@ func TestResolveAdapter(t *testing.T) {
 		_, err := ResolveAdapter("my-run@best")
 		require.ErrorContains(t, err, "none of its saved steps was evaluated")
 		// The extremes fall on steps that were not saved.
-		for step, value := range map[int]float64{0: 0, 2: 0.2, 3: 1, 4: 0.9, 6: 0.5} {
+		for step, value := range map[int]float64{0: 0.5, 2: 0.2, 3: 1, 4: 0.9, 6: 0.5} {
 			require.NoError(t, w.Record(Step{Step: step, Mode: "eval", Scalars: map[string]float64{scalar: value}}))
 		}
 		require.NoError(t, w.Finish(Stopped, nil))

@@ -39,7 +39,7 @@ type Summary struct {
 	Method     string      `json:"method"`
 	Model      string      `json:"model"`
 	TotalSteps int         `json:"total_steps"`
-	// SavedSteps have an adapter each. BestStep is the one that RUN@best picks, if any.
+	// SavedSteps have an adapter each. BestStep is the one that RUN@best picks, if any: one of them, or 0.
 	SavedSteps []int  `json:"saved_steps"`
 	BestStep   *int   `json:"best_step"`
 	Error      string `json:"error,omitempty"`
@@ -70,7 +70,11 @@ func (r *Run) Summary() (Summary, error) {
 		return s, err
 	}
 	if r.pinned != nil {
-		s.Step, s.Adapter = *r.pinned, r.stepDir(adaptersDir, *r.pinned)
+		if s.Step, s.Adapter = *r.pinned, r.stepDir(adaptersDir, *r.pinned); !slices.Contains(s.SavedSteps, s.Step) {
+			if s.Adapter, _, err = r.Adapter(); err != nil {
+				return s, err
+			}
+		}
 	} else if n := len(s.SavedSteps); n > 0 {
 		s.Adapter = r.stepDir(adaptersDir, s.SavedSteps[n-1])
 	}

@@ -15,7 +15,7 @@ export const deviation = (values, centre = mean(values)) => Math.sqrt(mean(value
 export const json = (value) => JSON.stringify(value, null, 2);
 export const words = (name) => name.replaceAll("_", " ");
 export const title = (run) => run.name || run.id;
-export const stepLabel = (checkpoint) => `Step ${checkpoint.step}${checkpoint.best ? " (best)" : ""}`;
+export const stepLabel = (checkpoint) => `Step ${checkpoint.step}${checkpoint.step === 0 ? ", before training" : ""}${checkpoint.best ? " (best)" : ""}`;
 export const status = (run) => h("span", { class: `status ${run.status}` }, run.status);
 export const shortModel = (run) => (run.model.startsWith("/") ? run.model.split("/").slice(-2).join("/") : run.model);
 

@@ -25,7 +25,7 @@ export function checkpointsTab(run) {
     const saved = await get(runPath(run.id, "/checkpoints"));
     fill(content, saved.length === 0 ? empty("Nothing is saved yet", "A run saves every save_interval steps, and when it stops or ends.") :
       table(["Step", run.method === "grpo" ? "Eval reward" : "Eval loss", "Name, for --adapter", ""], saved.toReversed().map((c) =>
-        h("tr", h("td", c.step, " ", c.best && h("span.status.completed", "best")), h("td", number(c.eval_reward ?? c.eval_loss)), h("td", h("code", `${run.id}@${c.step}`)),
+        h("tr", h("td", c.step, c.step === 0 ? ", before training " : " ", c.best && h("span.status.completed", "best")), h("td", number(c.eval_reward ?? c.eval_loss)), h("td", h("code", `${run.id}@${c.step}`)),
           h("td.end", h("a.button", { id: `try-${c.step}`, href: runLink(run.id, "playground", { right: c.step }), "data-row": true }, "Try it"), " ",
             action("button", { id: `download-${c.step}` }, "Download", outcome, () => download(runPath(`${run.id}@${c.step}`, "/adapter"), `${run.id}-${c.step}.tar`)))))));
   }

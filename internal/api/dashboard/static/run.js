@@ -48,6 +48,8 @@ export async function runPage({ path: [, id = "", name], query, signal }) {
     fill(state,
       run.error && problem(run.error),
       run.waiting && h("div.callout", `Waiting: ${run.waiting}`),
+      run.best_step === 0 && h("div.callout.warning", { id: "start-wins" }, h("b", "Step 0 is the best"),
+        " No trained step has done as well on the eval rows, so ", h("code", "@best"), " is the model as it was before this run."),
       run.status === "stalled" && h("div.callout.warning", "The worker is alive, but has recorded nothing for a long time."));
   }
 
