@@ -1,6 +1,10 @@
 package data
 
-import "hone/internal/model/chat"
+import (
+	"slices"
+
+	"hone/internal/model/chat"
+)
 
 // AsSFT reads the row as ReadSFT would. Its error is an *Error without a path.
 func (r Row) AsSFT(o SFTOptions) (chat.Conversation, error) {
@@ -16,6 +20,24 @@ func (r Row) AsExample(prompt, answer string) (Example, error) {
 		reader := exampleReader{chatReader: chatReader{report: found}, options: PromptOptions{Prompt: prompt, Answer: answer}}
 		return reader.example(row)
 	})
+}
+
+// Method guesses from its columns what the row is meant for: "sft", "dpo" or "grpo".
+func (r Row) Method() string {
+	row, _ := parseJSON(r.JSON) // what does not parse has no columns
+	has := func(names ...string) bool { return findColumn(row.keys, names...) >= 0 }
+	turns := unquoteList(row.column(chatColumns...)).items
+	switch {
+	case has("rejected", "non_preferred_output", "rejected_response", "rejected_messages") && PairOptions{}.lacks(row.keys) == "":
+		return "dpo"
+	case has("prompt_messages", "ground_truth", "reward_model"),
+		has("prompt") && !has("completion", "response", "output") && !has(chatColumns...),
+		len(turns) > 0 && !slices.ContainsFunc(turns, func(turn value) bool {
+			return turn.get("role").text != "system" && turn.get("role").text != "user"
+		}):
+		return "grpo"
+	}
+	return "sft"
 }
 
 func readRow[T any](r Row, read func(*report, value) T) (result T, err error) {

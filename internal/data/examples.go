@@ -42,6 +42,8 @@ type PromptOptions struct {
 	// Template builds the user message in place of the prompt column. {name}
 	// stands for a column, and {{ and }} for braces.
 	Template string
+	// Legacy is as in SFTOptions.
+	Legacy bool
 	// Accept, unless nil, is called in order with each row that reads well. Its
 	// error becomes a problem of that row, so that one report names every bad row.
 	Accept func(Example) error
@@ -55,6 +57,7 @@ func ReadExamples(path string, o PromptOptions) ([]Example, error) {
 		return nil, err
 	}
 	s := open(path)
+	s.legacy = o.Legacy
 	r := exampleReader{chatReader: chatReader{report: &s.report}, options: o, template: template}
 	examples, err := collect(s, r.lacks, r.example, o.Accept)
 	// A wrong setting fails every row alike, and needs saying once.

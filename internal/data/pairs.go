@@ -18,7 +18,8 @@ type Pair struct {
 type PairOptions struct {
 	// Prompt names the column of prompts. Empty means the first usual name that a row has.
 	Prompt string
-	// Accept is as in SFTOptions.
+	// Legacy and Accept are as in SFTOptions.
+	Legacy bool
 	Accept func(Pair) error
 }
 
@@ -30,6 +31,7 @@ var (
 // ReadPairs returns every pair of a file in TRL's or OpenAI's layout, or an *Error that lists every problem.
 func ReadPairs(path string, o PairOptions) ([]Pair, error) {
 	s := open(path)
+	s.legacy = o.Legacy
 	return collect(s, o.lacks, func(row value) Pair { return chatReader{report: &s.report}.pair(row, o) }, o.Accept)
 }
 

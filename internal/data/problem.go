@@ -55,6 +55,7 @@ type report struct {
 	line     int // of the row in hand
 	problems []Problem
 	stopped  bool // no more rows are wanted, or can be read
+	legacy   bool // see SFTOptions.Legacy
 }
 
 func (r *report) addf(format string, args ...any) { r.addAt(r.line, format, args...) }

@@ -29,6 +29,11 @@ type SFTOptions struct {
 	Format string
 	// Prompt and Answer name the columns of a table or of flat JSON rows.
 	Prompt, Answer string
+	// Legacy is for a stored run that began before hone read marks, tagged calls, padding and the
+	// columns around a prompt. Its rows must go on giving the same conversations, and none may be refused anew.
+	Legacy bool
+	// Skip, unless nil, is told the line of each row that is marked as not to be trained. Such a row is left out.
+	Skip func(line int)
 	// Accept, unless nil, is called in order with each row that reads well. Its
 	// error becomes a problem of that row, so that one report names every bad row.
 	Accept func(SFTRow) error
@@ -65,6 +70,7 @@ func openSFT(path string, o SFTOptions) (s *source, read func(value) SFTRow, err
 		return nil, nil, usage.Errorf(`prompt and answer columns need the format "auto"; "strict" reads only messages`)
 	}
 	s = open(path)
+	s.legacy = o.Legacy
 	c := chatReader{&s.report, o.strict()}
 	if l := s.layout(); c.strict && l != jsonLines {
 		defer s.close()

@@ -40,7 +40,10 @@ const maxProblems = 1000
 const minPassageBytes = 200
 
 // headerColumns has a column of each layout that training reads without a "prompt".
-var headerColumns = []string{"messages", "question", "instruction", "input", "prompt_messages", "conversations", "conversation", "chosen", "preferred_output"}
+var headerColumns = []string{
+	"messages", "question", "instruction", "input", "prompt_messages", "conversations", "conversation", "chosen", "preferred_output",
+	"chosen_messages", "query", "problem",
+}
 
 // Split writes a file's rows, unchanged and in order, to train.jsonl and eval.jsonl.
 func Split(ctx context.Context, path string, o SplitOptions) (*Manifest, error) {
@@ -111,15 +114,11 @@ func Split(ctx context.Context, path string, o SplitOptions) (*Manifest, error) 
 }
 
 func (o SplitOptions) guessMethod(row data.Row) string {
-	has := func(column string) bool { return pipeline.Field(row.JSON, column).Exists() }
-	switch {
-	case has("chosen") && has("rejected"), has("preferred_output"):
-		return "dpo"
-	case has("prompt_messages"), has("ground_truth"), o.Prompt != "" && o.Answer == "",
-		has("prompt") && !has("completion") && !has("response") && !has("messages"):
+	method := row.Method()
+	if method == "sft" && o.Prompt != "" && o.Answer == "" {
 		return "grpo"
 	}
-	return "sft"
+	return method
 }
 
 // read checks a row as training would, and finds its text.

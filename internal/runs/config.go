@@ -58,21 +58,25 @@ type DataConfig struct {
 	// Prompt and Answer name columns. Empty means the first usual name that the rows have.
 	Prompt string `toml:"prompt" json:"prompt,omitempty"`
 	Answer string `toml:"answer" json:"answer,omitempty"`
+	// Legacy marks a run with a manifest of version 1, whose rows are read as they were at its launch.
+	Legacy bool `toml:"-" json:"legacy,omitempty"`
 }
 
 // SFTOptions says how to read the files as SFT rows. accept may be nil.
 func (d DataConfig) SFTOptions(accept func(data.SFTRow) error) data.SFTOptions {
-	return data.SFTOptions{Format: d.Format, Prompt: d.Prompt, Answer: d.Answer, Accept: accept}
+	return data.SFTOptions{Format: d.Format, Prompt: d.Prompt, Answer: d.Answer, Legacy: d.Legacy, Accept: accept}
 }
 
 // PairOptions says how to read the files as DPO pairs. accept may be nil.
 func (d DataConfig) PairOptions(accept func(data.Pair) error) data.PairOptions {
-	return data.PairOptions{Prompt: d.Prompt, Accept: accept}
+	return data.PairOptions{Prompt: d.Prompt, Legacy: d.Legacy, Accept: accept}
 }
 
 // PromptOptions says how to read the data files as GRPO examples. accept may be nil.
 func (c *Config) PromptOptions(accept func(data.Example) error) data.PromptOptions {
-	return data.PromptOptions{Prompt: c.Data.Prompt, Answer: c.Data.Answer, System: c.Env.System, Template: c.Env.Template, Accept: accept}
+	return data.PromptOptions{
+		Prompt: c.Data.Prompt, Answer: c.Data.Answer, System: c.Env.System, Template: c.Env.Template, Legacy: c.Data.Legacy, Accept: accept,
+	}
 }
 
 // TrainConfig is the [train] table.

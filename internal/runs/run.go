@@ -46,11 +46,12 @@ type manifest struct {
 
 // migrate drops the limits on retention that version 1 filled in unasked. A user who
 // chose those very values cannot be told apart, and keeping too much can be undone.
+// It also keeps the reading of the run's data, since a resume never changes what a run learns from.
 func (m *manifest) migrate() {
 	if m.Version > 1 {
 		return
 	}
-	m.Version = 2
+	m.Version, m.Config.Data.Legacy = 2, true
 	t := &m.Config.Train
 	if t.KeepAdapters == 10 {
 		t.KeepAdapters = 0
