@@ -24,13 +24,14 @@ type Adapter struct {
 	// Values holds every module's A, [rank, in], and then every module's B,
 	// [out, rank], so that neighbouring modules can be used as one matrix.
 	Values []float32
+	Carried
 }
 
 // New returns an adapter that changes nothing yet. As in PEFT, B is zero and A
 // is uniform within 1/sqrt(in) of zero. The rank must be from 1 to 256.
 // A seed gives the same values on every platform and Go version.
 func New(modules []Module, rank int, alpha float64, seed uint64) *Adapter {
-	a := &Adapter{slices.Clone(modules), rank, alpha, make([]float32, Size(modules, rank))}
+	a := &Adapter{Modules: slices.Clone(modules), Rank: rank, Alpha: alpha, Values: make([]float32, Size(modules, rank))}
 	// Only the generator's own output is fixed for good, so floats are made from it here.
 	random := rand.NewPCG(seed, 0x6c6f7261)
 	values := a.Values

@@ -128,7 +128,13 @@ func TestLoadsAndSavesWhatPEFTWrote(t *testing.T) {
 				targets = append(targets, last)
 			}
 		}
-		require.ElementsMatch(t, targets, savedConfig["target_modules"])
+		if prefix == lora.VisionPrefix { // TestOnlyTheClassWithTheVisionTowerMatches has the rest
+			require.Nil(t, savedConfig["task_type"])
+			delete(savedConfig, "task_type")
+			delete(savedConfig, "auto_mapping")
+		} else {
+			require.ElementsMatch(t, targets, savedConfig["target_modules"])
+		}
 		delete(savedConfig, "target_modules")
 		for key, value := range savedConfig {
 			require.Equal(t, config[key], value, key)

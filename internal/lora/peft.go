@@ -1,7 +1,6 @@
 package lora
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -25,8 +24,9 @@ const (
 	versionKey = "hone_adapter_version" // in the safetensors metadata; other tools write none
 	version    = "1"
 
-	suffixA = ".lora_A.weight"
-	suffixB = ".lora_B.weight"
+	peftPrefix = "base_model.model."
+	suffixA    = ".lora_A.weight"
+	suffixB    = ".lora_B.weight"
 )
 
 // tensorName splits a stored name into the checkpoint's prefix and the rest.
@@ -58,7 +58,14 @@ func Load(dir string, modules []Module) (*Adapter, error) {
 
 	a := New(modules, c.Rank, c.Alpha, 0)
 	matrices := a.matrices()
-	stored, err := match(file.Tensors, matrices, modules, c)
+	if a.Files, err = readChatFiles(dir); err != nil {
+		return nil, err
+	}
+	var tensors []safetensors.Tensor
+	if a.Vision, tensors, err = splitVision(file.Tensors, c.Rank); err != nil {
+		return nil, usage.Errorf("%s: %w", path, err)
+	}
+	stored, err := match(tensors, matrices, modules, c)
 	if err != nil {
 		return nil, usage.Errorf("%s: %w", path, err)
 	}
@@ -81,7 +88,7 @@ func Load(dir string, modules []Module) (*Adapter, error) {
 func match(tensors []safetensors.Tensor, matrices map[string]safetensors.Floats, modules []Module, c config) (map[string]safetensors.Tensor, error) {
 	const otherModel = "was the adapter trained on another base model?"
 	if len(tensors) == 0 {
-		return nil, errors.New("the file holds no tensors")
+		return nil, errors.New("the file holds no tensors of the decoder")
 	}
 	stored := map[string]safetensors.Tensor{}
 	var prefix string
@@ -120,46 +127,37 @@ func match(tensors []safetensors.Tensor, matrices map[string]safetensors.Floats,
 }
 
 // Save writes the adapter into dir, which it creates, as a float32 PEFT folder.
-// It replaces its two files, each atomically, and leaves any others. The prefix
-// precedes each module's name in the base model, as in "model.". The same
-// adapter always gives the same bytes.
+// It replaces its files, each atomically, and leaves any others. baseModel is an absolute
+// path, or a hub name with or without @REVISION. The prefix precedes each module's name
+// in the base model, as in "model.". The same adapter always gives the same bytes.
 func (a *Adapter) Save(dir, baseModel, prefix string) error {
 	if err := a.check(); err != nil {
 		return fmt.Errorf("save adapter to %s: %w", dir, err)
 	}
 	tensors := map[string]safetensors.Floats{}
 	for name, matrix := range a.matrices() {
-		tensors["base_model.model."+prefix+name] = matrix
+		tensors[peftPrefix+prefix+name] = matrix
 	}
-	var targets []string
-	for _, m := range a.Modules {
-		targets = append(targets, m.Name[strings.LastIndex(m.Name, ".")+1:])
+	if prefix == VisionPrefix {
+		for module, pair := range a.Vision {
+			tensors[peftPrefix+"model."+module+suffixA], tensors[peftPrefix+"model."+module+suffixB] = pair.A, pair.B
+		}
 	}
-	slices.Sort(targets)
-	text, err := json.MarshalIndent(map[string]any{
-		"peft_type":               "LORA",
-		"task_type":               "CAUSAL_LM",
-		"base_model_name_or_path": baseModel,
-		"revision":                nil,
-		"r":                       a.Rank,
-		"lora_alpha":              a.Alpha,
-		"lora_dropout":            0,
-		"target_modules":          slices.Compact(targets),
-		"bias":                    "none",
-		"fan_in_fan_out":          false,
-		"inference_mode":          true,
-	}, "", "  ")
+	text, err := configOf(baseModel, a.Rank, a.Alpha, slices.Collect(maps.Keys(tensors)))
 	if err != nil {
 		return err
 	}
 	if err := os.MkdirAll(dir, 0o777); err != nil {
 		return err
 	}
+	if err := a.WriteFiles(dir); err != nil {
+		return err
+	}
 	metadata := map[string]string{"format": "pt", versionKey: version}
 	if err := safetensors.WriteFloats(filepath.Join(dir, weightsFile), tensors, metadata); err != nil {
 		return err
 	}
-	return atomicfile.WriteFile(filepath.Join(dir, configFile), append(text, '\n'))
+	return atomicfile.WriteFile(filepath.Join(dir, configFile), text)
 }
 
 // check keeps Save from replacing a good adapter with one that Load would refuse.

@@ -198,7 +198,7 @@ func (c *Checkpoint) Modules() []lora.Module {
 // that the config describes, because PEFT goes by that and not by the file's names.
 func (c *Checkpoint) AdapterPrefix() string {
 	if c.Config.multimodal {
-		return "model.language_model."
+		return lora.VisionPrefix
 	}
 	return "model."
 }
