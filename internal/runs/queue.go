@@ -197,6 +197,16 @@ func Queues() (map[string]Queue, error) {
 	return queues, err
 }
 
+// isQueued reports whether a process holds or awaits a device for the run.
+func (r *Run) isQueued() bool {
+	dir, err := queueDir()
+	if err != nil {
+		return false
+	}
+	live, _ := claims(dir, -1) // a queue that cannot be read holds nothing up
+	return slices.ContainsFunc(live, func(c Claim) bool { return c.Run == r.ID() })
+}
+
 // Announce tells others who holds the ticket. It drops a failure, which costs them only that.
 func (t *Ticket) Announce(run string, bytes int) {
 	t.claim.Run, t.claim.Bytes = run, bytes

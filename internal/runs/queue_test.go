@@ -59,6 +59,22 @@ func TestSmallRunsShareAMachineAndALargeOneIsNotOvertaken(t *testing.T) {
 	elsewhere.Leave()
 }
 
+func TestStopWaitsUntilTheDevicesAreFree(t *testing.T) {
+	newHome(t)
+	r := newRun(t)
+	w, ticket := open(t, r), enqueue(t, r.ID(), "a", true)
+	go func() {
+		<-w.StopRequested()
+		assert.NoError(t, w.Finish(Stopped, nil))
+		time.Sleep(10 * pollInterval) // as a worker frees its memory
+		ticket.Leave()
+	}()
+	require.NoError(t, r.Stop(t.Context()))
+	next := enqueue(t, "next", "a", true)
+	defer next.Leave()
+	assert.Equal(t, "a", turn(t, next))
+}
+
 func TestEveryTicketIsServedAndNoDeviceHasTwoHolders(t *testing.T) {
 	newHome(t)
 	var holders [4]atomic.Int32

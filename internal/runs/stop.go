@@ -73,10 +73,11 @@ func (r *Run) askToStop(ctx context.Context) (bool, error) {
 	}
 }
 
-// awaitEnd reports false once the worker has held the run for patience without writing to a checkpoint.
+// awaitEnd reports false once the worker has held the run or its devices for patience without writing to a checkpoint.
 func (r *Run) awaitEnd(ctx context.Context, patience time.Duration) (bool, error) {
 	for since, saved := time.Now(), r.savedBytes(); ; {
-		if busy, err := r.busy(); !busy {
+		// A worker frees its devices last, and the next command may count on them.
+		if busy, err := r.busy(); err != nil || !busy && !r.isQueued() {
 			return err == nil, err
 		}
 		if time.Since(since) > patience {
