@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"github.com/gofrs/flock"
+
+	"hone/internal/lib/disk"
 )
 
 // draftMark is in the folder of a draft, and is locked while its launch lives.
@@ -56,7 +58,7 @@ func Stage(c Config) (*Draft, error) {
 	}
 	d := &Draft{run: r, lock: flock.New(r.path(draftMark))}
 	b := newBundler(c, r.path(bundleDir), root)
-	if err = d.lock.Lock(); err == nil || lacksLocks(err) {
+	if err = d.lock.Lock(); err == nil || disk.LacksLocks(err) {
 		r.manifest.Config, err = b.bundle(c)
 	}
 	if err != nil {

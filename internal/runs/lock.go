@@ -4,11 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"syscall"
 	"time"
 
 	"github.com/gofrs/flock"
 
+	"hone/internal/lib/disk"
 	"hone/internal/lib/usage"
 )
 
@@ -35,7 +35,7 @@ func (r *Run) lockHere() (*flock.Flock, error) {
 	_, err := lock.TryLockContext(ctx, pollInterval)
 	if errors.Is(err, context.DeadlineExceeded) {
 		return nil, usage.Errorf("run %s is already running; `hone stop %[1]s` stops it", r.ID())
-	} else if err != nil && !lacksLocks(err) {
+	} else if err != nil && !disk.LacksLocks(err) {
 		return nil, fmt.Errorf("cannot lock run %s: %w", r.ID(), err)
 	}
 	return lock, nil
@@ -46,17 +46,12 @@ func (r *Run) busy() (bool, error) {
 	probe := flock.New(r.path(lockFile))
 	defer release(probe)
 	free, err := probe.TryRLock()
-	if lacksLocks(err) {
+	if disk.LacksLocks(err) {
 		return false, nil
 	} else if err != nil {
 		return false, fmt.Errorf("cannot tell whether run %s has a worker: %w", r.ID(), err)
 	}
 	return !free, nil
-}
-
-// lacksLocks reports whether err comes from a file system without locks, as Lustre and NFS may be mounted.
-func lacksLocks(err error) bool {
-	return errors.Is(err, errors.ErrUnsupported) || errors.Is(err, syscall.ENOLCK)
 }
 
 // release drops the error: the lock's file has no content to lose.

@@ -22,6 +22,11 @@ func Free(dir string) (int64, error) {
 // IsFull reports whether err comes from a full disk or a spent quota.
 func IsFull(err error) bool { return errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) }
 
+// LacksLocks reports whether err comes from a file system without locks, as Lustre and NFS may be mounted.
+func LacksLocks(err error) bool {
+	return errors.Is(err, errors.ErrUnsupported) || errors.Is(err, syscall.ENOLCK)
+}
+
 // Reserve takes up room in dir with a file that has no name, so that the end of the process frees it as closing it does.
 func Reserve(dir string, bytes int64) (*os.File, error) {
 	file, err := os.CreateTemp(dir, ".tmp-")

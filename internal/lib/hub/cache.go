@@ -5,6 +5,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 )
 
@@ -56,6 +57,13 @@ func (c cache) lookUp(revision string) (dir string, complete bool) {
 		}
 	}
 	return dir, true
+}
+
+// knowsAll reports whether each file is in a snapshot, or is known not to exist.
+func (c cache) knowsAll(commit string, files []string) bool {
+	return !slices.ContainsFunc(files, func(file string) bool {
+		return !exists(filepath.Join(c.snapshot(commit), file)) && !exists(c.absence(commit, file))
+	})
 }
 
 func (c cache) setRef(revision, commit string) error {

@@ -20,6 +20,8 @@ import (
 
 var (
 	errNoFile = errors.New("the model has no file")
+	// errUnconfirmed is a 404 that lacks the hub's own code. Some mirrors give no other, but a proxy may give one by mistake.
+	errUnconfirmed = fmt.Errorf("%w", errNoFile)
 
 	hashPattern      = regexp.MustCompile(`^(?:[0-9a-f]{40}|[0-9a-f]{64})$`)
 	rateLimitPattern = regexp.MustCompile(`\bt=(\d+)`)
@@ -146,7 +148,11 @@ func (c *client) explain(response *http.Response, file string) error {
 	case status == http.StatusForbidden:
 		return usage.Errorf("%s: access is refused; %s, or download the model elsewhere and name its folder", summary, credentials)
 	case status == http.StatusNotFound:
-		return usage.Errorf("%s: %w %s; check the name, and that it is a transformers model with safetensors weights", summary, errNoFile, file)
+		cause := errUnconfirmed
+		if code == "EntryNotFound" {
+			cause = errNoFile
+		}
+		return usage.Errorf("%s: %w %s; check the name, and that it is a transformers model with safetensors weights", summary, cause, file)
 	case status == http.StatusTooManyRequests || status == http.StatusRequestTimeout || status >= http.StatusInternalServerError:
 		wait := response.Header.Get("Retry-After")
 		if match := rateLimitPattern.FindStringSubmatch(response.Header.Get("RateLimit")); match != nil && status == http.StatusTooManyRequests {

@@ -25,7 +25,7 @@ func FetchCompanions(ctx context.Context, name, dir string) error {
 	name, _, _ = strings.Cut(name, "@")
 	r, commit := repo{name: name, cache: cache{root: s.cacheRoot, name: name}, client: newClient(s), progress: io.Discard, impatient: true}, filepath.Base(dir)
 	for _, file := range companions {
-		if exists(filepath.Join(dir, file)) || exists(r.cache.absence(commit, file)) {
+		if r.cache.knowsAll(commit, []string{file}) {
 			continue
 		}
 		if s.offline {

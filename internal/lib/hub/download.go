@@ -3,6 +3,7 @@ package hub
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"crypto/sha1"
 	"crypto/sha256"
 	"encoding/hex"
@@ -16,12 +17,17 @@ import (
 	"time"
 
 	"github.com/gofrs/flock"
+
+	"hone/internal/lib/disk"
 )
 
 const maxAttempts = 4
 
 // firstWait is the pause after a failed attempt. It doubles with each one in a row.
 var firstWait = 500 * time.Millisecond
+
+// tryLock is replaced by tests, which have no file system that lacks locks.
+var tryLock = (*flock.Flock).TryLock
 
 // retry repeats an attempt until it works, fails for good, or keeps failing without getting further.
 func (r *repo) retry(ctx context.Context, attempt func() (advanced bool, err error)) error {
@@ -53,12 +59,17 @@ func (r *repo) fetchBlob(ctx context.Context, file remoteFile) (err error) {
 			return fmt.Errorf("%w; set HF_HOME to a folder that you can write to", err)
 		}
 	}
-	locked, err := lock.TryLock()
+	locked, err := tryLock(lock)
 	if err == nil && !locked {
 		r.say("Waiting for another download of %s", file.name)
 		_, err = lock.TryLockContext(ctx, 50*time.Millisecond)
 	}
-	if err != nil {
+	partial := blob + ".incomplete"
+	if disk.LacksLocks(err) {
+		// With no lock to take turns by, each download has a file of its own, which no other can continue.
+		partial = blob + "." + rand.Text() + ".incomplete"
+		defer func() { _ = os.Remove(partial) }() // it is gone if the download worked
+	} else if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, lock.Unlock()) }()
@@ -66,7 +77,6 @@ func (r *repo) fetchBlob(ctx context.Context, file remoteFile) (err error) {
 		return nil
 	}
 
-	partial := blob + ".incomplete"
 	resumed := exists(partial)
 	err = r.download(ctx, file, partial)
 	if resumed && errors.Is(err, errCorrupt) {

@@ -75,7 +75,7 @@ func resolveWith(ctx context.Context, nameOrFolder string, progress io.Writer, f
 	r := repo{name: name, cache: cache{root: s.cacheRoot, name: name}, client: newClient(s), progress: progress}
 
 	cached, complete := r.cache.lookUp(revision)
-	if complete && (s.offline || commitPattern.MatchString(revision)) {
+	if complete && (s.offline || commitPattern.MatchString(revision) && r.cache.knowsAll(revision, optionalFiles)) {
 		return cached, nil
 	}
 	carry := fmt.Sprintf("run `hone pull %s -o DIR` on another machine, bring that folder, and name it as the model", nameOrFolder)
@@ -170,16 +170,22 @@ func (r *repo) fetchIfAny(ctx context.Context, commit, file string) error {
 		return nil
 	}
 	err := r.fetchFile(ctx, commit, file)
-	if errors.Is(err, errNoFile) {
+	switch {
+	case errors.Is(err, errUnconfirmed): // the next fetch asks again
+	case errors.Is(err, errNoFile):
 		_ = writeFile(r.cache.absence(commit, file), "") // only saves a request next time
-		return nil
+	default:
+		return err
 	}
-	return err
+	return nil
 }
 
 func (r *repo) stat(ctx context.Context, revision, file string) (remote remoteFile, err error) {
 	err = r.retry(ctx, func() (bool, error) {
 		remote, err = r.client.stat(ctx, r.name, revision, file)
+		if errors.Is(err, errUnconfirmed) { // a stray one would cost the model its template or its stop tokens
+			remote, err = r.client.stat(ctx, r.name, revision, file)
+		}
 		return false, err
 	})
 	return remote, err

@@ -7,8 +7,10 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 
+	"github.com/gofrs/flock"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -232,6 +234,52 @@ func TestMockHubConcurrentFetchesDownloadOnce(t *testing.T) {
 	wg.Wait()
 	resolve(t, model)
 	assert.Equal(t, wanted, h.takeDownloads())
+}
+
+func TestMockHubDownloadsWithoutLocks(t *testing.T) {
+	h := newMockHub(t)
+	tryLock = func(*flock.Flock) (bool, error) { return false, syscall.ENOSYS }
+	t.Cleanup(func() { tryLock = (*flock.Flock).TryLock })
+	h.onShard(func(w http.ResponseWriter, _ *http.Request) bool { sendPart(w, 10); return true })
+	_, err := Resolve(t.Context(), model, nil)
+	require.ErrorContains(t, err, "broke off")
+
+	h.change(func() { h.intercept = nil })
+	var wg sync.WaitGroup
+	for range 4 {
+		wg.Go(func() {
+			_, err := Resolve(t.Context(), model, nil)
+			assert.NoError(t, err)
+		})
+	}
+	wg.Wait()
+	assert.Equal(t, weights, read(t, h.root, "snapshots", h.commit, shard))
+	left, _ := filepath.Glob(filepath.Join(h.root, "blobs", "*.incomplete"))
+	assert.Empty(t, left)
+}
+
+func TestMockHubStrayNotFoundIsNotBelieved(t *testing.T) {
+	const template = "chat_template.jinja"
+	for strays, foundAtOnce := range map[int]bool{1: true, 2: false} {
+		h := newMockHub(t)
+		h.intercept = func(w http.ResponseWriter, r *http.Request) bool {
+			if strays == 0 || !strings.HasSuffix(r.URL.Path, template) {
+				return false
+			}
+			strays--
+			fail(w, http.StatusNotFound, "")
+			return true
+		}
+		dir, _ := resolve(t, model)
+		assert.Equal(t, foundAtOnce, exists(filepath.Join(dir, template)))
+		assert.NoFileExists(t, filepath.Join(h.root, ".no_exist", h.commit, template))
+		resolve(t, model+"@"+h.commit)
+		assert.FileExists(t, filepath.Join(dir, template))
+
+		h.change(func() { clear(h.tokens) })
+		resolve(t, model+"@"+h.commit)
+		assert.Empty(t, h.tokens, "a commit whose files are all known needs no request")
+	}
 }
 
 func TestMockHubNamesCannotLeaveTheCache(t *testing.T) {
