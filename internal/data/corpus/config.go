@@ -45,7 +45,7 @@ type Config struct {
 	IDColumn       string `toml:"id_column" json:"id_column,omitempty" kinds:"local postgres"`
 	TextColumn     string `toml:"text_column" json:"text_column,omitempty"`
 	SourceColumn   string `toml:"source_column" json:"source_column,omitempty"`
-	VectorColumn   string `toml:"vector_column" json:"vector_column,omitempty" kinds:"postgres turbopuffer"`
+	VectorColumn   string `toml:"vector_column" json:"vector_column,omitempty" kinds:"postgres pinecone turbopuffer"`
 	TSVectorColumn string `toml:"tsvector_column" json:"tsvector_column,omitempty" kinds:"postgres"`
 	// Language is a text search configuration. The default is "english".
 	Language string `toml:"language" json:"language,omitempty" kinds:"postgres"`

@@ -90,11 +90,10 @@ func (h *hosted) troubles(config Config) {
 	assert.NotContains(t, err.Error(), "wrong-key")
 }
 
-func mockPinecone(t *testing.T) (*hosted, Config) {
-	h := newHosted(t, "Api-Key", "secret-key")
+func (h *hosted) describePinecone(schema object) {
 	h.HandleFunc("GET /indexes/shop", func(w http.ResponseWriter, r *http.Request) {
-		assert.Equal(t, "2026-04", r.Header.Get("X-Pinecone-Api-Version"))
-		reply(w, object{"name": "shop", "host": r.Host})
+		assert.Equal(h.t, "2026-10", r.Header.Get("X-Pinecone-Api-Version"))
+		reply(w, object{"name": "shop", "host": r.Host, "schema": object{"fields": schema}})
 	})
 	h.HandleFunc("POST /describe_index_stats", func(w http.ResponseWriter, _ *http.Request) {
 		namespaces := object{"other": object{"vectorCount": 1}}
@@ -103,7 +102,13 @@ func mockPinecone(t *testing.T) (*hosted, Config) {
 		}
 		reply(w, object{"namespaces": namespaces})
 	})
+}
+
+func mockPinecone(t *testing.T) (*hosted, Config) {
+	h := newHosted(t, "Api-Key", "secret-key")
+	h.describePinecone(object{"_values": object{"type": "dense_vector", "dimension": 2, "metric": "cosine"}})
 	h.HandleFunc("GET /vectors/list", func(w http.ResponseWriter, r *http.Request) {
+		assert.Equal(t, "2026-04", r.Header.Get("X-Pinecone-Api-Version"))
 		assert.Equal(t, "help", r.FormValue("namespace"))
 		token, _ := strconv.Atoi(r.FormValue("paginationToken"))
 		pages := slices.Insert(slices.Collect(slices.Chunk(h.ids(), 100)), 1, nil) // the second is empty
