@@ -94,7 +94,9 @@ func fetchLangfuse(ctx context.Context, s *service, _ string, take func(gjson.Re
 		query.Set("fromStartTime", s.Since.UTC().Format(time.RFC3339Nano))
 	}
 	// Servers before version 4 have only the numbered pages.
-	err = s.langfuseCursors(ctx, "/api/public/v2/observations", query, "core,basic,io,model", take)
+	whole := maps.Clone(query)
+	whole.Set("expandMetadata", "tools") // other values are cut to 200 characters
+	err = s.langfuseCursors(ctx, "/api/public/v2/observations", whole, "core,basic,io,model,metadata", take)
 	if isAbsent(err) {
 		err = s.langfusePages(ctx, "/api/public/observations", query, take)
 		if err == nil { // these observations do not name their session

@@ -99,6 +99,13 @@ func (m *mock) reply(r *http.Request, body gjson.Result) (string, int) {
 		if query.Get("cursor") == "2" && query.Get("limit") == "100" {
 			return "", http.StatusRequestEntityTooLarge
 		}
+		for i, record := range langfuse {
+			if metadata := gjson.Get(record, "metadata").Raw; metadata != "" && !strings.Contains(query.Get("fields"), "metadata") {
+				langfuse[i] = strings.Replace(record, metadata, "null", 1)
+			} else if tools := gjson.Get(metadata, "tools").Raw; len(tools) > 200 && query.Get("expandMetadata") != "tools" {
+				langfuse[i] = strings.Replace(record, tools, strconv.Quote(tools[:200]), 1)
+			}
+		}
 		list, next := page(langfuse, query.Get("cursor"))
 		return fmt.Sprintf(`{"data":%s,"meta":{"cursor":%s}}`, list, next), http.StatusOK
 	case m.old && (route == "GET /api/public/observations" || route == "GET /api/public/v2/scores"):
@@ -160,6 +167,17 @@ func TestEveryAPIGivesTheSameRowsAndFetchesNoPageTwice(t *testing.T) {
 			}
 		}
 	}
+}
+
+func TestLangfuseIsAskedForTheToolsInItsMetadata(t *testing.T) {
+	setKeys(t, "the-key")
+	m, o := serve(t, "langfuse", "sft", false, nil)
+	description := strings.Repeat("Find an order. ", 20)
+	m.records = []string{`{"id":"g","traceId":"t","type":"GENERATION","startTime":"2026-03-01T10:00:00Z",` +
+		`"input":[{"role":"user","content":"When does the shop open?"}],"output":{"role":"assistant","content":"It opens at nine."},` +
+		`"metadata":{"tools":[{"type":"function","function":{"name":"find_order","description":"` + description + `"}}]}}`}
+	rows, _ := convert(t, "shop & co", o)
+	assert.Contains(t, fmt.Sprint(rows), description)
 }
 
 func TestThrottlingAndOutagesAreWaitedOut(t *testing.T) {
