@@ -15,13 +15,15 @@ type Remote struct {
 	BaseURL, Model, APIKey string
 	// Params are laid over each request. A nil value removes a field.
 	Params map[string]any
+	// Dialect is shared by the sessions. It may be nil.
+	Dialect *openai.Dialect
 	// Timeout bounds each attempt at a request. The default is two minutes.
 	Timeout time.Duration
 }
 
 // Open implements Model. The context is counted in the server's tokens, as far as it reports them.
 func (r Remote) Open(sampling Sampling) *Session {
-	client := openai.Client{BaseURL: r.BaseURL, Model: r.Model, APIKey: r.APIKey, Params: r.Params, Web: web.Client{Timeout: r.Timeout}}
+	client := openai.Client{BaseURL: r.BaseURL, Model: r.Model, APIKey: r.APIKey, Params: r.Params, Dialect: r.Dialect, Web: web.Client{Timeout: r.Timeout}}
 	seed, s := int64(sampling.Seed&math.MaxInt32), &Session{sampling: sampling}
 	s.sample = func(ctx context.Context, c chat.Conversation, _, maxTokens int) (Reply, error) {
 		room := maxTokens

@@ -20,6 +20,8 @@ type Client struct {
 	APIKey  string
 	// Params are laid over the body of each chat request. A nil value removes a field.
 	Params map[string]any
+	// Dialect spares later requests the refusals that the first one met. It may be nil.
+	Dialect *Dialect
 	// Web sets attempts and timeouts.
 	Web web.Client
 }
@@ -35,8 +37,13 @@ func (c Client) Chat(ctx context.Context, r Request) (Response, error) {
 		Response
 		Error json.RawMessage `json:"error"`
 	}
-	if err := c.post(ctx, "chat/completions", body, &answer); err != nil {
-		return Response{}, err
+	for dialect := cmp.Or(c.Dialect, new(Dialect)); ; {
+		dialect.reword(body)
+		if err := c.post(ctx, "chat/completions", body, &answer); err == nil {
+			break
+		} else if !dialect.learn(body, err) {
+			return Response{}, err
+		}
 	}
 	if len(answer.Choices) == 0 { // some gateways report an error with status 200
 		return Response{}, fmt.Errorf("HTTP 200 without a completion: %.400q", c.web().Redact(string(answer.Error)))
@@ -45,11 +52,13 @@ func (c Client) Chat(ctx context.Context, r Request) (Response, error) {
 }
 
 // Servers share no code for a prompt that is too long.
-var tooLong = regexp.MustCompile(`(?i)context[_ ](length|budget|size|window)|prompt is too long`)
+var tooLong = regexp.MustCompile(`(?i)context[_ ](length|budget|size|window|limit)|(prompt|input) is too long|maximum (number of tokens|input length|prompt length)|` +
+	`input tokens exceed|tokens \+ .max_new_tokens. must be|reduce the length of the messages`)
 
 // IsTooLong reports whether a server refused a request because its messages do not fit the model.
 func IsTooLong(err error) bool {
-	return web.Status(err) == http.StatusBadRequest && tooLong.MatchString(err.Error())
+	status := web.Status(err)
+	return (status == http.StatusBadRequest || status == http.StatusUnprocessableEntity) && tooLong.MatchString(err.Error())
 }
 
 func (c Client) withParams(r Request) (map[string]any, error) {

@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/tidwall/gjson"
+
 	"hone/internal/model/chat"
 )
 
@@ -105,7 +107,7 @@ type ToolCallDelta struct {
 }
 
 // Message is a chat.Message as the protocol writes it: a call's arguments are a
-// string, and content may also be null or a list of text parts.
+// string, and content may also be null or a list of text and thinking parts.
 type Message chat.Message
 
 // WireCall returns a call as the protocol writes it: with a type, and its arguments in a string.
@@ -139,25 +141,35 @@ func (m *Message) UnmarshalJSON(text []byte) error {
 	}
 	reasoning, _ := wire.Reasoning.(string)
 	*m = Message(wire.Message)
-	m.Content, m.Reasoning = string(wire.Content), cmp.Or(m.Reasoning, reasoning)
+	m.Content, m.Reasoning = wire.Content.text, cmp.Or(m.Reasoning, reasoning, wire.Content.thinking)
 	return nil
 }
 
-type content string
+type content struct{ text, thinking string }
 
 func (c *content) UnmarshalJSON(text []byte) error {
 	if text[0] != '[' {
-		return json.Unmarshal(text, (*string)(c))
+		return json.Unmarshal(text, &c.text)
 	}
-	var parts []struct{ Type, Text string }
+	var parts []struct {
+		Type, Text string
+		Thinking   json.RawMessage // Anthropic's is a string, and Mistral's a list of parts
+	}
 	if err := json.Unmarshal(text, &parts); err != nil {
 		return err
 	}
 	for _, part := range parts {
-		if part.Type != "text" {
+		switch part.Type {
+		case "text":
+			c.text += part.Text
+		case "thinking":
+			for _, thought := range gjson.ParseBytes(part.Thinking).Array() {
+				c.thinking += cmp.Or(thought.Str, thought.Get("text").Str)
+			}
+		case "redacted_thinking", "reference": // these hold no words
+		default:
 			return fmt.Errorf("a message has a part of type %.40q, and only text is supported", part.Type)
 		}
-		*c += content(part.Text)
 	}
 	return nil
 }
