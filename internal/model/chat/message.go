@@ -36,6 +36,8 @@ type ToolCall struct {
 	ID       string   `json:"id,omitempty"`
 	Type     string   `json:"type,omitempty"`
 	Function Function `json:"function"`
+	// Extra is what a server needs sent back with the call, such as Gemini's signature of its thought.
+	Extra json.RawMessage `json:"extra_content,omitempty"`
 }
 
 // Function names the tool of a call and its arguments.
