@@ -81,7 +81,7 @@ func (a *app) evalCommand() *cobra.Command {
 	flags.StringArrayVar(&f.options.Only, "only", nil, "evaluate only the model with this `NAME`; repeatable")
 	flags.IntVar(&f.trainRows, "train-rows", 0, "also play `N` train rows with every model (default: up to 64, with a run's local models)")
 	flags.BoolVar(&f.fresh, "fresh", false, "do not continue an earlier eval")
-	flags.BoolVar(&f.reuse, "reuse", false, "continue the latest eval even if it is complete, as when adding a model")
+	flags.BoolVar(&f.reuse, "reuse", false, "reuse the replies of the latest eval even if it is complete, as when adding a model")
 	flags.StringArrayVar(&f.report.By, "by", nil, "split the results by a `COLUMN`; repeatable")
 	flags.BoolVar(&f.report.Transcripts, "transcripts", false, "list each loss, win and tie with both transcripts")
 	flags.StringVar(&f.html, "html", "", "write the report, with plots and transcripts, to `FILE`")

@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -238,6 +239,59 @@ func TestEvalWaitsAsToldAndRetriesOnlyFailures(t *testing.T) {
 	lines, err := os.ReadFile(filepath.Join(u.dir, "out.csv"))
 	require.NoError(t, err)
 	require.Equal(t, 17, strings.Count(string(lines), "\n"))
+}
+
+func TestNoEvalTakesThePlaceOfAnother(t *testing.T) {
+	t.Parallel()
+	api := newMockAPI(t, func(w http.ResponseWriter, _ *http.Request, n int) bool {
+		if n == 3 {
+			http.Error(w, "filtered", http.StatusBadRequest)
+		}
+		return n == 3
+	})
+	u := newUser(t).withAPI(api)
+	u.write("fewer.jsonl", fmt.Sprintf(rowFormats["grpo"], 3)+fmt.Sprintf(rowFormats["grpo"], 4))
+	args := []string{"eval", "eval.toml", "--only", "api"}
+	first := ask[evalJSON](u, 0, args...)
+	require.Equal(t, "partial", first.Status)
+	shown := func() any { return ask[any](u, 0, "eval", first.ID, "--transcripts") }
+	before := shown()
+	for _, change := range []string{
+		"--set=eval.samples=1", "--set=eval.max_rows=5", "--set=data.eval=fewer.jsonl", "--set=reward.number.weight=2",
+		"--set=eval.pass_threshold=0.25", "--set=eval.model.api.model=wrong", "--set=eval.model.api.params.top_p=0.9",
+	} {
+		require.NotEqual(t, first.ID, ask[evalJSON](u, 0, append(args, change)...).ID, change)
+	}
+	require.Equal(t, before, shown())
+
+	api.mend()
+	require.Equal(t, first.ID, ask[evalJSON](u, 0, append(args, "--set=eval.model.api.timeout_seconds=900")...).ID)
+	whole := ask[evalJSON](u, 0, append(args, "--fresh")...)
+	paid := api.mend()
+	reweighed := ask[evalJSON](u, 0, append(args, "--reuse", "--set=reward.number.weight=2")...)
+	require.Equal(t, paid, api.mend())
+	require.InDelta(t, 2, *reweighed.Models[0].Reward, 0)
+	require.Equal(t, whole, ask[evalJSON](u, 0, "eval", whole.ID))
+}
+
+func TestAWorseAttemptKeepsWhatAnEvalHadScored(t *testing.T) {
+	t.Parallel()
+	var scores atomic.Int64 // that the service will yet give
+	scores.Store(15)
+	service := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		if scores.Add(-1) < 0 {
+			http.Error(w, "no", http.StatusBadRequest)
+		} else {
+			_, _ = fmt.Fprint(w, `{"reward": 1}`)
+		}
+	}))
+	defer service.Close()
+	u := newUser(t).withAPI(newMockAPI(t, nil))
+	u.write("eval.toml", strings.Replace(string(u.contents(filepath.Join(u.dir, "eval.toml"))), `"number"`, fmt.Sprintf(`"http", url = %q`, service.URL), 1))
+	args := []string{"eval", "eval.toml", "--only", "api"}
+	first := ask[evalJSON](u, 0, args...)
+	require.Equal(t, 1, first.Models[0].Failed)
+	require.Equal(t, first, ask[evalJSON](u, 0, args...))
 }
 
 func TestEvalRefusesBeforeItPays(t *testing.T) {

@@ -154,17 +154,10 @@ func (v *evaluator) prepare(ctx context.Context) (err error) {
 			return err
 		}
 	}
-	task, err := runs.HashEnvironment(*c)
-	if err != nil {
-		return err
-	}
-	if v.key = hashOf(task, c.Train.MaxContextTokens); reward.LocalTokens(c.Rewards) > 0 {
-		v.key = hashOf(v.key, v.baseHash, c.Precision)
-	}
 	if v.store.Continued {
 		_, _ = fmt.Fprintf(v.Log, "continuing %s of %s with the replies that it has; --fresh starts anew\n", v.store.ID, v.store.Created.Format("2006-01-02 15:04 MST"))
 	} else if v.store.CopiedFrom != "" {
-		_, _ = fmt.Fprintf(v.Log, "reusing the replies of %s, which has other models and stays as it is; --fresh starts anew\n", v.store.CopiedFrom)
+		_, _ = fmt.Fprintf(v.Log, "reusing the replies of %s, which has other models or settings and stays as it is; --fresh starts anew\n", v.store.CopiedFrom)
 	}
 	return v.store.Start()
 }
@@ -204,8 +197,15 @@ func (v *evaluator) openModel(ctx context.Context) (err error) {
 	return v.format.CheckTemplate()
 }
 
-func (v *evaluator) begin() (err error) {
+func (v *evaluator) begin() error {
 	c := v.config
+	task, err := runs.HashEnvironment(c)
+	if err != nil {
+		return err
+	}
+	if v.key = hashOf(task, c.Train.MaxContextTokens); reward.LocalTokens(c.Rewards) > 0 {
+		v.key = hashOf(v.key, v.baseHash, c.Precision)
+	}
 	e := evals.Eval{Settings: evals.Settings{
 		Samples: c.Eval.Samples, K: c.Eval.K, PassReward: c.Eval.PassReward, PassThreshold: c.Eval.PassThreshold,
 		Seed: c.Train.Seed, MaxContextTokens: c.Train.MaxContextTokens,
@@ -218,8 +218,11 @@ func (v *evaluator) begin() (err error) {
 			return err
 		}
 	}
+	e.Fingerprint = hashOf(v.key, e.Settings, c.Eval.MaxRows, v.TrainRows, c.Thinking)
 	for _, m := range v.entries {
-		e.Models = append(e.Models, m.describe(c))
+		d := m.describe(c)
+		d.Fingerprint = hashOf(d, m.identity())
+		e.Models = append(e.Models, d)
 	}
 	v.store, err = evals.Open(e, v.Reuse)
 	return err

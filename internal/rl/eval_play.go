@@ -43,10 +43,8 @@ func (v *evaluator) play(ctx context.Context, m *entrant, p part, advance func(p
 						return err
 					}
 					defer advance(1)
-					if slices.ContainsFunc(groups[i], func(r evals.Rollout) bool { return r.Reward == nil }) {
-						return nil // the next attempt plays it again
-					}
-					return v.store.Put(keys[i], groups[i])
+					groups[i], err = v.keep(keys[i], groups[i])
+					return err
 				})
 			}
 			return all.Wait()
@@ -62,6 +60,29 @@ func (v *evaluator) play(ctx context.Context, m *entrant, p part, advance func(p
 		}
 	}
 	return nil
+}
+
+// keep stores a group. One with failures is kept apart, so that the next attempt plays it
+// again, and is returned in place of that attempt's if more fail then.
+func (v *evaluator) keep(key string, group []evals.Rollout) ([]evals.Rollout, error) {
+	if unscored(group) == 0 {
+		return group, v.store.Put(key, group)
+	}
+	key += " with failures"
+	var earlier []evals.Rollout
+	if v.store.Get(key, &earlier) && unscored(earlier) < unscored(group) {
+		return earlier, nil
+	}
+	return group, v.store.Put(key, group)
+}
+
+func unscored(group []evals.Rollout) (n int) {
+	for _, r := range group {
+		if r.Reward == nil {
+			n++
+		}
+	}
+	return n
 }
 
 // serve gives work the model, how many replies it makes at once, and a context in which a local judge can be asked.

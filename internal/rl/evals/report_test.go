@@ -3,6 +3,7 @@ package evals
 import (
 	"encoding/csv"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"math"
 	"os"
@@ -149,7 +150,7 @@ func TestTheJournalOutlivesATornLine(t *testing.T) {
 
 func TestLeavingAModelOutKeepsAnIncompleteEval(t *testing.T) {
 	t.Setenv("HONE_HOME", t.TempDir())
-	both := Eval{Run: "r", Models: []Model{{Name: "base"}, {Name: "paid"}}}
+	both := Eval{Run: "r", Fingerprint: "task", Models: []Model{{Name: "base", Fingerprint: "b"}, {Name: "paid", Fingerprint: "p"}}}
 	first, err := Open(both, ReuseIncomplete)
 	require.NoError(t, err)
 	require.NoError(t, first.Put("reply", 7))
@@ -158,7 +159,7 @@ func TestLeavingAModelOutKeepsAnIncompleteEval(t *testing.T) {
 	require.NoError(t, first.Finish([]Rollout{{}}, nil))
 	first.Close()
 
-	fewer, err := Open(Eval{Run: "r", Models: both.Models[:1]}, ReuseIncomplete)
+	fewer, err := Open(Eval{Run: "r", Fingerprint: "task", Models: both.Models[:1]}, ReuseIncomplete)
 	require.NoError(t, err)
 	require.NotEqual(t, first.ID, fewer.ID)
 	require.True(t, fewer.Get("reply", new(int)))
@@ -171,6 +172,22 @@ func TestLeavingAModelOutKeepsAnIncompleteEval(t *testing.T) {
 	defer again.Close()
 	require.Equal(t, first.ID, again.ID)
 	require.True(t, again.Get("reply", new(int)))
+}
+
+func TestAnEvalWithoutFingerprintsIsContinuedOnlyWhileItHasNoResults(t *testing.T) {
+	t.Setenv("HONE_HOME", t.TempDir())
+	old, err := Open(Eval{Run: "r"}, ReuseIncomplete)
+	require.NoError(t, err)
+	require.NoError(t, errors.Join(old.Start(), old.Put("reply", 7)))
+	old.Close()
+	for _, continued := range []bool{true, false} {
+		w, err := Open(Eval{Run: "r", Fingerprint: "task"}, ReuseIncomplete)
+		require.NoError(t, err)
+		require.Equal(t, continued, w.ID == old.ID)
+		require.True(t, w.Get("reply", new(int)))
+		w.Close()
+		require.NoError(t, old.Finish([]Rollout{{}}, nil))
+	}
 }
 
 func TestANewerEvalIsRefused(t *testing.T) {

@@ -31,7 +31,7 @@ const (
 	cacheDir     = "cache"
 )
 
-// The states of an eval. One that is under way, or was interrupted, is Unfinished and has no results.
+// The states of an eval. One whose first attempt is under way, or was interrupted, is Unfinished and has no results.
 const (
 	Unfinished = "unfinished"
 	Partial    = "partial" // some rollouts got no reward
@@ -50,6 +50,8 @@ type Eval struct {
 	Dir      string   `json:"dir"`
 	Settings Settings `json:"settings"`
 	Models   []Model  `json:"models"`
+	// Fingerprint covers all that the models share: the settings, rows, tools and rewards.
+	Fingerprint string `json:"fingerprint,omitempty"`
 }
 
 // Settings are what all models of an eval share.
@@ -78,6 +80,8 @@ type Model struct {
 	// The prices are for a million tokens.
 	InputPrice  *float64 `json:"input_price,omitempty"`
 	OutputPrice *float64 `json:"output_price,omitempty"`
+	// Fingerprint covers all of the above, and a local model's weights.
+	Fingerprint string `json:"fingerprint,omitempty"`
 }
 
 // Place says which model met which row. Split is "eval" or "train", and Prompt counts its rows from 0.

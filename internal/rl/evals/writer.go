@@ -20,10 +20,10 @@ import (
 	"hone/internal/lib/usage"
 )
 
-// Reuse says which earlier eval of the same run and config a new one continues.
+// Reuse says which earlier eval of the same run and config gives its work to a new one.
 type Reuse int
 
-// The latest eval is continued unless it is completed, never, or always.
+// The latest eval does so unless it is completed, never, or always.
 const (
 	ReuseIncomplete Reuse = iota
 	ReuseNever
@@ -35,7 +35,7 @@ const (
 type Writer struct {
 	Eval
 	Continued bool
-	// CopiedFrom is the incomplete eval of other models whose work a new one starts with.
+	// CopiedFrom is the eval of other models or settings whose work a new one starts with.
 	CopiedFrom string
 
 	lock    *flock.Flock
@@ -58,8 +58,8 @@ func Open(e Eval, reuse Reuse) (*Writer, error) {
 	e.Version, e.Status, e.ID, e.Created = version, Unfinished, "eval-"+strings.ToLower(rand.Text()[:8]), time.Now().UTC()
 	w := &Writer{Eval: e, known: map[string]json.RawMessage{}}
 	old := e.predecessor(reuse)
-	if old != nil && (reuse == ReuseAlways || e.hasModelsOf(old)) {
-		w.ID, w.Created, w.Continued = old.ID, old.Created, true
+	if old != nil && e.covers(old) {
+		w.ID, w.Created, w.Status, w.Continued = old.ID, old.Created, old.Status, true
 	}
 	w.Dir = filepath.Join(root, w.ID)
 	if err := os.MkdirAll(w.Dir, 0o700); err != nil {
@@ -71,7 +71,7 @@ func Open(e Eval, reuse Reuse) (*Writer, error) {
 	} else if !free {
 		return nil, usage.Errorf("%s is evaluating the same thing now; wait for it, or start another with --fresh", w.ID)
 	}
-	if old != nil && !w.Continued { // taking its place would lose the results of the models left out
+	if old != nil && !w.Continued { // taking its place would lose its results
 		w.CopiedFrom, err = old.ID, w.copyWork(old)
 	}
 	if err == nil {
@@ -85,7 +85,7 @@ func Open(e Eval, reuse Reuse) (*Writer, error) {
 	return w, nil
 }
 
-// predecessor returns the eval whose work e reuses, if any. One of the same models comes before a later one of others.
+// predecessor returns the eval whose work e reuses, if any: the latest that it repeats, or else of the same models, or else of any.
 func (e *Eval) predecessor(reuse Reuse) *Eval {
 	all, _ := List() // one that cannot be read cannot be continued
 	all = slices.DeleteFunc(all, func(old *Eval) bool { return old.Run != e.Run || old.Config != e.Config })
@@ -94,11 +94,27 @@ func (e *Eval) predecessor(reuse Reuse) *Eval {
 	} else if reuse == ReuseAlways {
 		return all[0]
 	}
-	same := slices.IndexFunc(all, func(old *Eval) bool { return e.hasModelsOf(old) && old.hasModelsOf(e) })
-	if old := all[max(same, 0)]; old.Status != Completed {
+	sameModels := func(old *Eval) bool { return e.hasModelsOf(old) && old.hasModelsOf(e) }
+	nearest := slices.IndexFunc(all, func(old *Eval) bool { return sameModels(old) && e.covers(old) })
+	if nearest < 0 {
+		nearest = slices.IndexFunc(all, sameModels)
+	}
+	if old := all[max(nearest, 0)]; old.Status != Completed {
 		return old
 	}
 	return nil
+}
+
+// covers reports whether e can take the place of old, since it asks for every result that old does.
+// Of one stored without fingerprints that is not known, so it must have no results to lose.
+func (e *Eval) covers(old *Eval) bool {
+	if old.Fingerprint == "" {
+		_, err := os.Stat(filepath.Join(old.Dir, rolloutsFile))
+		return errors.Is(err, os.ErrNotExist) && e.Settings == old.Settings && e.hasModelsOf(old)
+	}
+	return e.Fingerprint == old.Fingerprint && !slices.ContainsFunc(old.Models, func(o Model) bool {
+		return !slices.ContainsFunc(e.Models, func(m Model) bool { return m.Fingerprint == o.Fingerprint })
+	})
 }
 
 func (e *Eval) hasModelsOf(other *Eval) bool {
@@ -142,8 +158,13 @@ func (w *Writer) openJournal() (err error) {
 	return err
 }
 
-// Start stores the eval as unfinished, in place of any attempt that it continues.
-func (w *Writer) Start() error { return w.writeManifest() }
+// Start stores the eval as unfinished, unless it continues one that has results: those stay readable until Finish.
+func (w *Writer) Start() error {
+	if w.Status != Unfinished {
+		return nil
+	}
+	return w.writeManifest()
+}
 
 // Abandon leaves things as they were before Open.
 func (w *Writer) Abandon() {
