@@ -48,7 +48,7 @@ func (a *app) dataIndexCommand() *cobra.Command {
 					t.linef("the store also holds %s, which searches will find too", plural(r.Others, "other chunk"))
 				}
 				if len(r.Skipped) > 0 {
-					t.linef("skipped %s of other kinds, such as %s", plural(len(r.Skipped), "file"), r.Skipped[0])
+					t.linef("skipped files of other kinds and pages without text: %d, such as %s", len(r.Skipped), r.Skipped[0])
 				}
 			})
 		},

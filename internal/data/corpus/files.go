@@ -24,7 +24,7 @@ import (
 
 const defaultChunkChars = 1500
 
-// Read returns the chunks at c.Path, and the files in a folder that are of no kind that it reads.
+// Read returns the chunks at c.Path, and what gave none: files of other kinds in a folder, and pages without text.
 func Read(ctx context.Context, c Config) (chunks []Chunk, skipped []string, err error) {
 	info, err := os.Stat(c.Path)
 	switch {
@@ -41,10 +41,12 @@ func Read(ctx context.Context, c Config) (chunks []Chunk, skipped []string, err 
 			return nil, nil, usage.Errorf("%s: %w", dir, err)
 		}
 	}
-	if chunks, err = cutDocuments(ctx, dir, names, cmp.Or(c.ChunkChars, defaultChunkChars)); err == nil && len(chunks) == 0 {
+	var reader document.Reader
+	defer reader.Close()
+	if chunks, err = cutDocuments(ctx, &reader, dir, names, cmp.Or(c.ChunkChars, defaultChunkChars)); err == nil && len(chunks) == 0 {
 		err = usage.Errorf("%s has no text in Markdown, text, HTML or PDF files; for a file of chunks, name the file itself", c.Path)
 	}
-	return chunks, skipped, err
+	return chunks, append(skipped, reader.Textless...), err
 }
 
 // IsDocument reports whether Read takes a file of this name from a folder.
@@ -72,9 +74,7 @@ func listDocuments(dir string) (names, skipped []string, err error) {
 }
 
 // cutDocuments names every file that it cannot read.
-func cutDocuments(ctx context.Context, dir string, names []string, size int) ([]Chunk, error) {
-	var reader document.Reader
-	defer reader.Close()
+func cutDocuments(ctx context.Context, reader *document.Reader, dir string, names []string, size int) ([]Chunk, error) {
 	var chunks []Chunk
 	var faults []error
 	taken := map[string]bool{}

@@ -36,6 +36,9 @@ type Section struct {
 
 // Reader reads documents one at a time. Its zero value works.
 type Reader struct {
+	// Textless names the pages of PDFs that gave no text, such as scanned ones.
+	Textless []string
+
 	pool pdfium.Pool // started by the first PDF
 }
 

@@ -106,6 +106,7 @@ func TestPDF(t *testing.T) {
 	got, err := cut(t, &r, "a.pdf", pdf("BT /F 12 Tf 50 700 Td [(Hel)20(mets)-400(fit)] TJ 0 -14 Td (well.) Tj ET", "", "BT /F 12 Tf 50 700 Td (Page three.) Tj ET"), 100)
 	require.NoError(t, err)
 	assert.Equal(t, []string{"Helmets fit\nwell.", "Page three."}, got)
+	assert.Equal(t, []string{"page 2 of a.pdf"}, r.Textless)
 
 	page := func(lines ...string) string {
 		return "BT /F 12 Tf 50 700 Td (" + strings.Join(lines, ") Tj 0 -14 Td (") + ") Tj ET"

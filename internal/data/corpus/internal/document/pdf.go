@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -41,6 +42,11 @@ func (r *Reader) readPDF(ctx context.Context, path string) ([]Section, error) {
 		return nil, fmt.Errorf("%s: the PDF is damaged or needs a password (%w); save it again without one, or remove it", path, err)
 	case !slices.ContainsFunc(pages, func(page string) bool { return strings.TrimSpace(page) != "" }):
 		return nil, fmt.Errorf("%s: the PDF has no text, and may be a scan; run OCR on it, or remove it", path)
+	}
+	for i, page := range pages {
+		if strings.TrimSpace(page) == "" {
+			r.Textless = append(r.Textless, fmt.Sprintf("page %d of %s", i+1, filepath.Base(path)))
+		}
 	}
 	return pdfSections(pages, marks), nil
 }
