@@ -234,7 +234,11 @@ func listCheckpoints(p *RunPath) (*reply[[]checkpoint], error) {
 		return nil
 	}
 	saved := []checkpoint{}
-	for _, step := range summary.SavedSteps {
+	steps := summary.SavedSteps
+	if best := summary.BestStep; best != nil && !slices.Contains(steps, *best) { // step 0 needs no saving
+		steps = slices.Insert(steps, 0, *best)
+	}
+	for _, step := range steps {
 		saved = append(saved, checkpoint{step, summary.BestStep != nil && *summary.BestStep == step, at("eval/reward", step), at("eval/loss", step)})
 	}
 	return respond(saved, err)

@@ -7,6 +7,7 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 
 	"hone/internal/lib/jsonfile"
@@ -64,8 +65,11 @@ func find(name string) (Target, error) {
 		}
 		at = "last"
 	}
-	t.Adapter, err = runs.ResolveAdapter(run.ID() + "@" + cmp.Or(at, "last"))
-	t.step = filepath.Base(t.Adapter)
+	if run, err = runs.Find(run.ID() + "@" + cmp.Or(at, "last")); err != nil {
+		return t, err
+	}
+	dir, step, err := run.Adapter()
+	t.Adapter, t.step = dir, strconv.Itoa(step)
 	return t, err
 }
 
