@@ -9,7 +9,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"reflect"
 	"slices"
 	"strconv"
 	"strings"
@@ -57,9 +56,7 @@ type bundler struct {
 }
 
 func newBundler(c Config, to, runs string) *bundler {
-	b := &bundler{project: c.Dir, roots: c.roots, to: to, runs: runs, secrets: map[string]string{}, files: map[string]string{}, scanned: map[string]bool{}}
-	findSecrets(b.secrets, reflect.ValueOf(c), "")
-	return b
+	return &bundler{project: c.Dir, roots: c.roots, to: to, runs: runs, secrets: namedSecrets(c), files: map[string]string{}, scanned: map[string]bool{}}
 }
 
 // bundle copies the inputs of c and returns c with paths relative to the bundle.

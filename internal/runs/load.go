@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 
+	"hone/internal/lib/secret"
 	"hone/internal/lib/suggest"
 	"hone/internal/lib/tomlfile"
 	"hone/internal/lib/usage"
@@ -36,6 +37,7 @@ func (d *document) load(dir string) (_ Config, err error) {
 	if c.Dir, err = filepath.Abs(dir); err != nil {
 		return Config{}, err
 	}
+	learnKeyFiles(c.Dir)
 	d.fill(&c)
 	if err := d.err(); err != nil {
 		return Config{}, err
@@ -92,6 +94,7 @@ func (d *document) method() string {
 
 // fill overwrites the fields of c that the document gives.
 func (d *document) fill(c *Config) {
+	secret.LearnSettings(d.values) // before an error can quote one
 	d.foldDevices(c)
 	d.foldSchemas()
 	d.decode("", d.values, reflect.ValueOf(c).Elem())

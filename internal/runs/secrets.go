@@ -2,52 +2,110 @@ package runs
 
 import (
 	"bytes"
+	"encoding/json"
+	"io/fs"
 	"os"
-	"reflect"
+	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 
+	"hone/internal/data/corpus"
+	"hone/internal/lib/secret"
 	"hone/internal/lib/usage"
 )
 
-// shortestSecret keeps a placeholder such as "none" from being taken for a key.
-const shortestSecret = 16
+// What this process has read of configs and their files, it hides in all that it shows.
 
-// Redact puts the variable's name in place of each secret that the config names, as a run's log does.
-func (c Config) Redact(text string) string { return redactor(c).Replace(text) }
+// learnedRuns holds the folders of the runs whose files have been read for their secrets.
+var learnedRuns sync.Map
+
+// learnSecrets learns those of the run's config, and of the code and settings in its bundle.
+func (r *Run) learnSecrets() {
+	secret.LearnSettings(asSettings(r.manifest.Config))
+	if _, done := learnedRuns.Load(r.dir); done {
+		return
+	}
+	c := r.manifest.Config
+	_ = fs.WalkDir(os.DirFS(r.path(bundleDir)), ".", func(name string, entry fs.DirEntry, err error) error {
+		switch {
+		case err != nil: // a resume reports it
+		case !c.isData(name):
+			secret.LearnFile(r.path(bundleDir, name))
+		case entry.IsDir():
+			return fs.SkipDir
+		}
+		return nil
+	})
+	learnedRuns.Store(r.dir, true)
+}
+
+// isData reports whether a name in the bundle of a stored config is a part of its data, corpus or tasks.
+func (c Config) isData(name string) bool {
+	return slices.ContainsFunc(c.inputs(), func(input *string) bool {
+		_, inside := within(*input, name)
+		return *input != "" && inside && (*input != "." || name != "." && corpus.IsDocument(name))
+	})
+}
+
+// learnKeyFiles reads those beside a config, such as .env, which its code may load by itself.
+func learnKeyFiles(dir string) {
+	entries, _ := os.ReadDir(dir) // the config's own files report it
+	for _, entry := range entries {
+		if secret.HasCredentialName(entry.Name()) {
+			secret.LearnFile(filepath.Join(dir, entry.Name()))
+		}
+	}
+}
+
+// asSettings returns a config as JSON decodes it, with its numbers exact.
+func asSettings(config any) (settings map[string]any) {
+	text, _ := json.Marshal(config) // a config holds nothing that JSON cannot
+	decoder := json.NewDecoder(bytes.NewReader(text))
+	decoder.UseNumber()
+	_ = decoder.Decode(&settings)
+	return settings
+}
+
+func fromSettings(settings any) (c Config, err error) {
+	text, err := json.Marshal(settings)
+	if err == nil {
+		err = json.Unmarshal(text, &c)
+	}
+	return c, err
+}
+
+// Public returns the config without its secrets, to be shown and not to be run.
+func (c Config) Public() Config {
+	public, _ := fromSettings(secret.HideSetting("", asSettings(c))) // no field changes its type
+	public.Dir, public.CacheDir = c.Dir, c.CacheDir
+	return public
+}
+
+// Redact returns a text without its secrets.
+func (c Config) Redact(text string) string { return secret.Hide(text) }
 
 // redactor puts the variable's name in place of each secret that the config names.
 func redactor(c Config) *strings.Replacer {
-	secrets := map[string]string{}
-	findSecrets(secrets, reflect.ValueOf(c), "")
 	var pairs []string
-	for variable, value := range secrets {
+	for variable, value := range namedSecrets(c) {
 		pairs = append(pairs, value, "$"+variable)
 	}
 	return strings.NewReplacer(pairs...)
 }
 
-// findSecrets reads the variables that the keys ending in _env name.
-func findSecrets(secrets map[string]string, v reflect.Value, key string) {
-	switch v.Kind() {
-	case reflect.String:
-		if value := os.Getenv(v.String()); strings.HasSuffix(key, "_env") && len(value) >= shortestSecret {
-			secrets[v.String()] = value
-		}
-	case reflect.Pointer, reflect.Interface:
-		findSecrets(secrets, v.Elem(), key)
-	case reflect.Slice, reflect.Map:
-		for name, item := range v.Seq2() {
-			findSecrets(secrets, item, key)
-			if v.Kind() == reflect.Map {
-				findSecrets(secrets, item, name.String())
-			}
-		}
-	case reflect.Struct:
-		for name, field := range tomlFields(v.Type()) {
-			findSecrets(secrets, v.FieldByIndex(field.Index), name)
+// shortestSecret keeps a placeholder such as "none" from being taken for a key.
+const shortestSecret = 16
+
+// namedSecrets returns the long values of the variables that the config names, which no file of a run may hold.
+func namedSecrets(c Config) map[string]string {
+	secrets := map[string]string{}
+	for _, variable := range secret.Variables(asSettings(c)) {
+		if value := os.Getenv(variable); len(value) >= shortestSecret {
+			secrets[variable] = value
 		}
 	}
+	return secrets
 }
 
 // A secretGuard refuses a stream that holds a secret.

@@ -3,6 +3,7 @@ package runs
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -126,7 +127,8 @@ func batchScript(c Config, dir string) (script slurm.Script, err error) {
 		// Some versions of srun do not take over the job's number of cores.
 		`exec srun --export=ALL --kill-on-bad-exit=1 ${SLURM_CPUS_PER_TASK:+"--cpus-per-task=$SLURM_CPUS_PER_TASK"} \`,
 		"  "+slurm.Quote(program)+" resume --server= --slurm-task "+slurm.Quote(id))
-	if text := strings.Join(slices.Concat(s.Options, s.Setup), "\n"); redactor(c).Replace(text) != text {
+	text := strings.Join(slices.Concat(s.Options, s.Setup), "\n")
+	if slices.ContainsFunc(slices.Collect(maps.Values(namedSecrets(c))), func(value string) bool { return strings.Contains(text, value) }) {
 		return script, usage.Errorf("[slurm] holds the value of a variable that a key ending in _env names, and a run never stores a secret; " +
 			"remove it, since the job inherits your environment")
 	}

@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"hone/internal/lib/secret"
 	"hone/internal/lib/slurm"
 )
 
@@ -94,7 +95,7 @@ func (r *Run) JobOutput() string {
 	defer func() { _ = file.Close() }()
 	_, tooShort := file.Seek(-mostBytes, io.SeekEnd)
 	text, _ := io.ReadAll(file)
-	lines := strings.Split(redactor(r.Config()).Replace(string(text)), "\n")
+	lines := strings.Split(secret.Hide(string(text)), "\n")
 	if tooShort == nil {
 		lines = lines[1:] // it may be the end of a secret
 	}
