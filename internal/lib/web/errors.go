@@ -6,6 +6,7 @@ import (
 	"maps"
 	"net/http"
 	"net/url"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -30,7 +31,24 @@ func (e *StatusError) Error() string {
 	return text + ": " + e.Body
 }
 
+// deadAccount finds a bad key or an empty account behind a status that usually means something else:
+// Gemini and Anthropic answer 400, and OpenAI 429.
+var deadAccount = regexp.MustCompile(`(?i)API key (not valid|expired)|pass a valid API key|API_KEY_INVALID|insufficient_quota|billing_not_active|credit balance is too low`)
+
+func (e *StatusError) rejected() bool {
+	switch e.Code {
+	case http.StatusUnauthorized, http.StatusPaymentRequired, http.StatusForbidden:
+		return true
+	case http.StatusBadRequest, http.StatusTooManyRequests:
+		return deadAccount.MatchString(e.Body)
+	}
+	return false
+}
+
 func (e *StatusError) temporary() bool {
+	if e.rejected() {
+		return false
+	}
 	return e.Code == http.StatusRequestTimeout || e.Code == http.StatusTooManyRequests || e.Code >= 500 && e.Code != http.StatusNotImplemented
 }
 
@@ -50,9 +68,10 @@ func RetryAfter(err error) time.Duration {
 	return 0
 }
 
-// IsRejected reports whether err is a 401 or a 403.
+// IsRejected reports whether a service refused the key, or has no credit for it. No waiting mends either.
 func IsRejected(err error) bool {
-	return Status(err) == http.StatusUnauthorized || Status(err) == http.StatusForbidden
+	s, ok := errors.AsType[*StatusError](err)
+	return ok && s.rejected()
 }
 
 // Failure marks a call's error as an operational failure, and as a rejected one if the key was refused.
