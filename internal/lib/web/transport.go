@@ -27,7 +27,12 @@ var caVariables = []string{"SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDL
 type transport struct{}
 
 func (transport) RoundTrip(request *http.Request) (*http.Response, error) {
-	t, unusable := configured()
+	t, _ := configured()
+	return send(t, request)
+}
+
+func send(t *http.Transport, request *http.Request) (*http.Response, error) {
+	_, unusable := configured()
 	response, err := t.RoundTrip(request)
 	if errors.As(err, new(x509.UnknownAuthorityError)) {
 		err = fmt.Errorf("%w; %w", err, cmp.Or(unusable, errors.New("to trust a private CA, set SSL_CERT_FILE to its PEM file")))
@@ -78,9 +83,13 @@ func trustedRoots() (roots *x509.CertPool, unusable error) {
 	return roots, unusable
 }
 
-// StayOnHost is a client's CheckRedirect. It follows no redirect that would hand a key to another server, or drop a request's body.
+// StayOnHost is a client's CheckRedirect. It follows no redirect that would hand a key to another server,
+// drop a request's body, or send it where it has been.
 func StayOnHost(next *http.Request, via []*http.Request) error {
 	if first := via[0]; len(via) > 5 || next.URL.Host != first.URL.Host || next.URL.Scheme != first.URL.Scheme || next.Method != first.Method {
+		return http.ErrUseLastResponse
+	}
+	if slices.ContainsFunc(via, func(r *http.Request) bool { return r.URL.String() == next.URL.String() }) {
 		return http.ErrUseLastResponse
 	}
 	return nil

@@ -33,6 +33,8 @@ type Client struct {
 	Header map[string]string
 	// Attempts is how often a request is sent at most. The default is 4.
 	Attempts int
+	// AtMostOnce is for requests with effects: one is sent again only if the service cannot have acted on it.
+	AtMostOnce bool
 	// Backoff is the first pause between attempts, which then doubles. The default is half a second.
 	Backoff time.Duration
 	// Timeout bounds each attempt. The default is two minutes.
@@ -40,8 +42,6 @@ type Client struct {
 	// MaxBytes bounds a response. The default is 64 MiB.
 	MaxBytes int64
 }
-
-var shared = &http.Client{Transport: Transport, CheckRedirect: StayOnHost}
 
 // pastedKey matches what is given in place of a variable's name: an address, or a long run of random letters and digits.
 var pastedKey = regexp.MustCompile(`\W|[a-zA-Z\d]{20}`)
@@ -101,11 +101,12 @@ func (c Client) exchange(ctx context.Context, method, address string, body []byt
 }
 
 // Do sends a JSON body, or none, and returns the body of a 2xx response. It tries again after
-// a broken connection, a timeout, 408, 429 or 5xx. If ctx ends, the error is that of ctx.
+// a broken connection, a timeout, 408, 429 or 5xx, as far as AtMostOnce allows. If ctx ends, the error is that of ctx.
 func (c Client) Do(ctx context.Context, method, address string, body []byte) ([]byte, error) {
 	backoff := cmp.Or(c.Backoff, time.Second/2)
 	for attempt := 1; ; attempt++ {
-		answer, err := c.attempt(ctx, method, address, body)
+		watched, delivery := Watch(ctx)
+		answer, err := c.attempt(watched, method, address, body)
 		if err == nil {
 			return answer, nil
 		} else if ctx.Err() != nil {
@@ -116,7 +117,7 @@ func (c Client) Do(ctx context.Context, method, address string, body []byte) ([]
 		if s, ok := errors.AsType[*StatusError](err); ok {
 			again, wait = s.temporary(), max(wait, s.retryAfter)
 		}
-		if !again || wait > maxWait || attempt >= cmp.Or(c.Attempts, 4) {
+		if !again || delivery.Delivered() || wait > maxWait || attempt >= cmp.Or(c.Attempts, 4) {
 			if attempt > 1 {
 				err = fmt.Errorf("%w (after %d attempts)", err, attempt)
 			}
@@ -164,7 +165,11 @@ func (c Client) attempt(ctx context.Context, method, address string, body []byte
 	for name, value := range c.Header {
 		request.Header.Set(name, value)
 	}
-	response, err := shared.Do(request)
+	client := http.Client{Transport: Transport, CheckRedirect: StayOnHost}
+	if c.AtMostOnce {
+		client.Transport = Once
+	}
+	response, err := client.Do(request)
 	if err != nil {
 		return nil, broken(err)
 	}

@@ -23,9 +23,9 @@ func (set *Set) addHTTP(spec Spec, o Options) error {
 		d.Parameters = encode(spec.Parameters)
 	}
 	return set.add(spec, d, func(ctx context.Context, s *Session, arguments json.RawMessage) (string, error) {
-		client := web.Client{Key: key, Timeout: spec.timeout(o.Timeout), Header: map[string]string{"Hone-Episode": s.id}}
+		client := web.Client{Key: key, AtMostOnce: true, Timeout: spec.timeout(o.Timeout), Header: map[string]string{"Hone-Episode": s.id}}
 		body, err := client.Do(ctx, http.MethodPost, spec.URL, arguments)
-		if status, ok := errors.AsType[*web.StatusError](err); ok && slices.Contains(mistakeStatuses, status.Code) {
+		if status, ok := errors.AsType[*web.StatusError](err); ok && slices.Contains(mistakeStatuses, status.Code) && !web.IsRejected(err) {
 			return mistake("%s", status.Body)
 		} else if err != nil {
 			return "", web.Failure("tool_error", err)

@@ -116,7 +116,25 @@ func (m *mcpServer) transport(stderr io.Writer) mcp.Transport {
 	}
 	cmd := tether.Command(m.spec.Command[0], m.spec.Command[1:]...)
 	cmd.Dir, cmd.Stderr, cmd.WaitDelay = m.options.Dir, stderr, time.Second
-	return &mcp.CommandTransport{Command: cmd, TerminateDuration: 2 * time.Second}
+	return pipes{&mcp.CommandTransport{Command: cmd, TerminateDuration: 2 * time.Second}}
+}
+
+// pipes is a command's transport that, like web.Once, notes each message which reaches the server.
+type pipes struct{ mcp.Transport }
+
+func (p pipes) Connect(ctx context.Context) (mcp.Connection, error) {
+	connection, err := p.Transport.Connect(ctx)
+	return pipe{connection}, err
+}
+
+type pipe struct{ mcp.Connection }
+
+func (p pipe) Write(ctx context.Context, message jsonrpc.Message) error {
+	err := p.Connection.Write(ctx, message)
+	if err == nil {
+		web.Deliver(ctx)
+	}
+	return err
 }
 
 // drop retires a session, unless another call has already. Calls that are still running on it may finish.
@@ -135,7 +153,7 @@ func (m *mcpServer) close() error {
 	return nil
 }
 
-// call tries twice, because the server may have died at another episode's call, or between calls.
+// call tries a second time only if the first cannot have run: the server had died or forgotten the session before it.
 func (m *mcpServer) call(ctx context.Context, name string, arguments json.RawMessage) (string, error) {
 	timeout := m.spec.timeout(m.options.Timeout)
 	for attempt := 1; ; attempt++ {
@@ -144,6 +162,7 @@ func (m *mcpServer) call(ctx context.Context, name string, arguments json.RawMes
 			return "", m.failure(err)
 		}
 		callCtx, cancel := context.WithTimeout(ctx, timeout)
+		callCtx, delivery := web.Watch(callCtx)
 		result, err := session.CallTool(callCtx, &mcp.CallToolParams{Name: name, Arguments: arguments})
 		timedOut := callCtx.Err() != nil
 		cancel()
@@ -155,13 +174,13 @@ func (m *mcpServer) call(ctx context.Context, name string, arguments json.RawMes
 			return "", ctx.Err()
 		case answered && answer.Code == jsonrpc.CodeInvalidParams:
 			return mistake("%s", m.redact(answer.Message))
-		case answered && !slices.Contains(brokenCodes, answer.Code):
+		case answered && delivery.Delivered() && !slices.Contains(brokenCodes, answer.Code):
 			return "", m.failure(err)
 		}
 		m.drop(session)
 		if timedOut {
 			return "", m.failure(fmt.Errorf("the MCP server did not answer in %v", timeout))
-		} else if attempt == 2 {
+		} else if delivery.Delivered() || attempt == 2 {
 			return "", m.failure(err)
 		}
 	}
@@ -215,7 +234,7 @@ func (key bearer) RoundTrip(request *http.Request) (*http.Response, error) {
 		request = request.Clone(request.Context())
 		request.Header.Set("Authorization", "Bearer "+string(key))
 	}
-	response, err := web.Transport.RoundTrip(request)
+	response, err := web.Once.RoundTrip(request)
 	if err != nil {
 		return nil, err
 	}

@@ -12,6 +12,7 @@ import (
 	"sync/atomic"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 	"github.com/stretchr/testify/assert"
@@ -41,6 +42,7 @@ func newServer() *mcp.Server {
 			case "refuse":
 				return nil, nil, errors.New("not that")
 			case "die":
+				_, _ = fmt.Fprint(os.Stderr, "died.")
 				os.Exit(1)
 			case "hang":
 				<-ctx.Done()
@@ -65,6 +67,9 @@ func TestAnMCPCommandIsRestarted(t *testing.T) {
 	pid, err := strconv.Atoi(e.with("act", "do", "pid"))
 	require.NoError(t, err)
 	require.NoError(t, syscall.Kill(pid, syscall.SIGKILL))
+	for syscall.Kill(pid, 0) == nil { // A call that reached it as it died would not be sent again.
+		time.Sleep(time.Millisecond)
+	}
 	var calls sync.WaitGroup
 	pids := make([]string, 8)
 	for i := range pids {
