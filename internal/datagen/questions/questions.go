@@ -187,17 +187,30 @@ func (r *run) round(ctx context.Context, drafts []*draft) error {
 	return nil
 }
 
+// A reference is a chunk as a row holds it. benchmax's RagEnv knows its document only as metadata.file.
+type reference struct {
+	corpus.Chunk
+	Metadata map[string]string `json:"metadata"`
+}
+
+func references(chunks []corpus.Chunk) (all []reference) {
+	for _, c := range chunks {
+		all = append(all, reference{c, map[string]string{"file": c.Source}})
+	}
+	return all
+}
+
 func (r *run) finish(quotas []*quota) (*datagen.Manifest, error) {
 	// In a random order, so that the first rows of a file are a fair sample.
 	for _, i := range random.Permutation(len(r.kept), uint64(r.config.Seed)) {
 		d := r.kept[i]
 		row := struct {
-			Question string         `json:"question"`
-			Answer   string         `json:"answer"`
-			Chunks   []corpus.Chunk `json:"reference_chunks"`
-			Depth    string         `json:"reasoning_depth"`
-			Source   string         `json:"depth_source"`
-		}{d.question, d.answer, d.chunks, d.quota.depth, "requested"}
+			Question string      `json:"question"`
+			Answer   string      `json:"answer"`
+			Chunks   []reference `json:"reference_chunks"`
+			Depth    string      `json:"reasoning_depth"`
+			Source   string      `json:"depth_source"`
+		}{d.question, d.answer, references(d.chunks), d.quota.depth, "requested"}
 		r.job.Counts[d.quota.depth]++
 		if err := r.job.Add(pipeline.Row{JSON: pipeline.Marshal(row), Prompt: d.question, Side: d.quota.side}); err != nil {
 			return nil, err

@@ -111,6 +111,7 @@ func TestQuestionsFollowTheMixAndTheSplit(t *testing.T) {
 			for _, chunk := range chunks {
 				assert.Contains(t, row.Get("answer").Str, "ship"+chunk.Get("id").Str[1:])
 				assert.Contains(t, []string{"", file.Name}, sideOf[chunk.Get("source").Str])
+				assert.Equal(t, chunk.Get("source").Str, chunk.Get("metadata.file").Str)
 				sideOf[chunk.Get("source").Str] = file.Name
 			}
 			if port := regexp.MustCompile(`port\d+ `); len(chunks) > 1 {
