@@ -6,6 +6,7 @@ import (
 	"encoding/gob"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 
 	"hone/internal/engine"
@@ -86,6 +87,11 @@ func (l letter) converted(shift int) letter {
 		o.Tasks = slices.Clone(o.Tasks)
 		for i, task := range o.Tasks {
 			o.Tasks[i].Example.Messages = shifted(task.Example.Messages)
+			o.Tasks[i].Kept = maps.Clone(task.Kept)
+			for sibling, kept := range task.Kept {
+				kept.Messages, kept.Conversation.Messages = shifted(kept.Messages), nil
+				o.Tasks[i].Kept[sibling] = kept
+			}
 		}
 		l.Order = o
 	}

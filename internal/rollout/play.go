@@ -33,7 +33,12 @@ func Play(ctx context.Context, g Group, rewards *reward.Set, play func(ctx conte
 	for i, s := range g.Sessions {
 		siblings.Go(func() (err error) {
 			defer recoverTo(&err)
-			e, err := s.timed(each, func(ctx context.Context) (Episode, error) { return play(ctx, i, s) })
+			e, err := s.timed(each, func(ctx context.Context) (Episode, error) {
+				if kept, ok := g.Kept[i]; ok {
+					return s.restore(kept), nil
+				}
+				return play(ctx, i, s)
+			})
 			s.Close() // a judge may need the room
 			t := s.Trace()
 			if errors.Is(err, ErrContextExceeded) {
@@ -48,6 +53,9 @@ func Play(ctx context.Context, g Group, rewards *reward.Set, play func(ctx conte
 			} else if !slices.Contains(scorable, outcomes[i].Reason) {
 				return fmt.Errorf("the environment scored a rollout that ended in %q; a failure gets an error and no score", e.Reason)
 			}
+			// A loop of the user's own may not have noticed that a reply was cut short.
+			outcomes[i].Reason = cmp.Or(t.Cut, outcomes[i].Reason)
+			outcomes[i].Played = &Ending{outcomes[i].Reason, e.Given}
 			episodes[i] = reward.Episode{Example: g.Example, Messages: e.Messages, Tokens: t.Tokens, MaxTokens: s.sampling.MaxNewTokens, Given: e.Given}
 			score, err := rewards.Score(each, episodes[i])
 			if err != nil {

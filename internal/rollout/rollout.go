@@ -48,6 +48,7 @@ type Group struct {
 	Example  data.Example
 	Split    string // "train" or "eval"
 	Sessions []*Session
+	Replay
 }
 
 // Outcome is how a rollout ended.
@@ -58,6 +59,8 @@ type Outcome struct {
 	// Score is nil after an operational failure, which is not a zero. Err then says what failed.
 	Score *reward.Score
 	Err   error
+	// Played is nil if the episode broke off before it could be scored.
+	Played *Ending
 }
 
 // Rollout is one episode.
@@ -71,6 +74,7 @@ type Task struct {
 	Example data.Example
 	Split   string
 	Seeds   []uint64 // one for each rollout
+	Replay
 }
 
 // maxRollouts bounds those under way, and with them the threads that wait in the host's memory.
@@ -85,7 +89,7 @@ func Collect(ctx context.Context, d Driver, m Model, sampling Sampling, tasks []
 		all.SetLimit(max(1, maxRollouts/max(1, len(tasks[0].Seeds))))
 	}
 	for i, t := range tasks {
-		g := Group{Example: t.Example, Split: t.Split}
+		g := Group{Example: t.Example, Split: t.Split, Replay: t.Replay}
 		for _, sampling.Seed = range t.Seeds {
 			g.Sessions = append(g.Sessions, m.Open(sampling))
 		}

@@ -63,6 +63,8 @@ type Trace struct {
 	Tokens       int // in the replies
 	Turns        int
 	ToolCalls    int // asked for, whether or not they were readable or ran
+	// Cut is OutputExceeded or ContextExceeded once a reply has been cut short, or has found no room.
+	Cut string
 }
 
 // Session is one rollout's use of a model. Its conversation may be extended, never rewritten.
@@ -117,6 +119,11 @@ func (s *Session) ReplyWithin(ctx context.Context, c chat.Conversation, maxToken
 	from := len(t.Conversation.Messages)
 	c.Messages = slices.Concat(t.Conversation.Messages, c.Messages[from:]) // an echo may have dropped reasoning
 	reply, err := s.sample(ctx, c, from, maxTokens)
+	if errors.Is(err, ErrContextExceeded) {
+		t.Cut = ContextExceeded
+	} else if Truncated(reply.Reason) {
+		t.Cut = reply.Reason
+	}
 	if err != nil {
 		return Reply{}, err
 	}

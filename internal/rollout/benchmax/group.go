@@ -3,6 +3,7 @@ package benchmax
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -28,6 +29,10 @@ type outcome struct {
 
 // Run implements rollout.Driver with the environment's run_group.
 func (d *Driver) Run(ctx context.Context, g rollout.Group) ([]rollout.Outcome, error) {
+	if len(g.Kept) == len(g.Sessions) {
+		return rollout.Play(ctx, g, d.options.Rewards, nil)
+	}
+	g.Kept = nil // run_group scores its rollouts together, so none can stay out
 	trackers := make([]*tracker, len(g.Sessions))
 	for i, s := range g.Sessions {
 		trackers[i] = d.track(ctx, s)
@@ -66,7 +71,11 @@ func (d *Driver) runGroup(ctx context.Context, g rollout.Group, trackers []*trac
 		key, revoke := d.endpoint.admit(t)
 		defer revoke()
 		// The id repeats on resume, since an environment may seed itself with it.
-		rollouts[i] = map[string]string{"id": fmt.Sprintf("%s-%016x-%d", g.Split, t.session.Sampling().Seed, i), "key": key}
+		id := fmt.Sprintf("%s-%016x-%d", g.Split, t.session.Sampling().Seed, i)
+		if g.Repeated { // but a replay must not find what the first attempt left under its id
+			id += "-" + rand.Text()[:8]
+		}
+		rollouts[i] = map[string]string{"id": id, "key": key}
 	}
 	pickle, _ := d.pickles.Load(g.Example.ID)
 	request := map[string]any{
