@@ -31,8 +31,11 @@ type pair [2][]chat.Sequence
 type pairScore [2]float64
 
 func (b *base) renderPair(format *chat.Format, row data.Pair, limit int) (p pair, err error) {
-	for side, conversation := range []chat.Conversation{row.Chosen, row.Rejected} {
-		if p[side], err = b.renderTrained(format, conversation, limit); err != nil {
+	if p, err = format.Pair(row.Chosen, row.Rejected); err != nil {
+		return p, err
+	}
+	for side := range p {
+		if err := b.checkTrainable(p[side], limit); err != nil {
 			return p, err
 		}
 		p[side] = slices.DeleteFunc(p[side], func(s chat.Sequence) bool { return !slices.Contains(s.Trained, true) })
@@ -41,7 +44,8 @@ func (b *base) renderPair(format *chat.Format, row data.Pair, limit int) (p pair
 }
 
 func newDPO(ctx context.Context, b *base, format *chat.Format, c runs.Config) (method, error) {
-	render := func(row data.Pair) (pair, error) { return b.renderPair(format, row, c.Train.MaxContextTokens) }
+	format, limit := b.rulesFor(format, c)
+	render := func(row data.Pair) (pair, error) { return b.renderPair(format, row, limit) }
 	train, eval, err := preflight(ctx, c.Data, render, func(path string, accept func(data.Pair) error) ([]data.Pair, error) {
 		return data.ReadPairs(path, c.Data.PairOptions(accept))
 	})

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"slices"
 
 	"hone/internal/data"
@@ -23,16 +24,32 @@ type sft struct {
 }
 
 func newSFT(ctx context.Context, b *base, format *chat.Format, c runs.Config) (method, error) {
+	format, limit := b.rulesFor(format, c)
 	render := func(row data.SFTRow) ([]chat.Sequence, error) {
-		return b.renderTrained(format, row.Conversation, c.Train.MaxContextTokens)
+		return b.renderTrained(format, row.Conversation, limit)
 	}
 	train, eval, err := preflight(ctx, c.Data, render, func(path string, accept func(data.SFTRow) error) ([]data.SFTRow, error) {
-		return data.ReadSFT(path, c.Data.SFTOptions(accept))
+		o, skipped := c.Data.SFTOptions(accept), 0
+		o.Skip = func(int) { skipped++ }
+		rows, err := data.ReadSFT(path, o)
+		if skipped > 0 && err == nil {
+			b.notef("%s: %d of %d rows are marked as not to be trained, and are left out", filepath.Base(path), skipped, skipped+len(rows))
+		}
+		return rows, err
 	})
 	if err != nil {
 		return nil, err
 	}
 	return &sft{train: train, eval: evalRows(eval, c.Eval.MaxRows), batchSize: c.Train.GlobalBatchSize, format: format}, nil
+}
+
+// rulesFor returns the format of a config's rows, and their limit of tokens. A run that began before
+// rows were checked must resume, even where a row has grown by the reasoning that it used to lose.
+func (b *base) rulesFor(format *chat.Format, c runs.Config) (_ *chat.Format, limit int) {
+	if c.Data.Legacy {
+		return format.Lenient(), b.checkpoint.Config.Positions
+	}
+	return format, c.Train.MaxContextTokens
 }
 
 // renderTrained returns the sequences of a conversation that has something to train, within a limit of tokens.
@@ -41,19 +58,23 @@ func (b *base) renderTrained(format *chat.Format, c chat.Conversation, limit int
 	if err != nil {
 		return nil, err
 	}
+	return sequences, b.checkTrainable(sequences, limit)
+}
+
+func (b *base) checkTrainable(sequences []chat.Sequence, limit int) error {
 	for _, s := range sequences {
 		if len(s.IDs) > limit {
-			return nil, fmt.Errorf("the row has %d tokens, above the limit of %d; shorten it, or raise train.max_context_tokens",
+			return fmt.Errorf("the row has %d tokens, above the limit of %d; shorten it, or raise train.max_context_tokens",
 				len(s.IDs), limit)
 		}
 		if err := b.checkIDs(s.IDs); err != nil {
-			return nil, err
+			return err
 		}
 	}
 	if trainedTokens(sequences) == 0 {
-		return nil, errors.New("the row has no token to train on; give it an assistant turn of weight 1")
+		return errors.New("the row has no token to train on; give it an assistant turn of weight 1")
 	}
-	return sequences, nil
+	return nil
 }
 
 func (s *sft) rows() (train, eval int) { return len(s.train), len(s.eval) }

@@ -12,11 +12,6 @@ import (
 	"hone/internal/model/tokenizer"
 )
 
-const (
-	thinkOpen  = "<think>"
-	thinkClose = "</think>"
-)
-
 // Format is a model's tokenizer and chat template. It is safe for concurrent use.
 //
 // Only the template's own text yields special tokens: inside a message, a tool or an
@@ -30,28 +25,36 @@ type Format struct {
 	specials  specials
 	stopIDs   []int32
 	variables map[string]jinja.Value // bos_token and the like
+	source    Source
+	base      *Format // the model's own, where this is an adapter's
 
 	plain, withTools template
 	ignoresTools     bool // so they are written for it, in the Hermes form
 	bareCalls        bool // a call is JSON without tags, as in Llama 3
+
+	header              string // opens a reply, where the template has no generation prompt
+	readsReasoning      bool   // the template writes reasoning_content
+	promptSkipsThinking bool   // with thinking off, the prompt ends in an empty think block
+
+	outlines *outlines
+	lenient  bool
 }
 
 // Load reads the tokenizer, chat template and stop tokens of the model in dir. A model
 // without a usable template loads, and fails when asked to render a conversation.
-func Load(dir string) (*Format, error) {
-	tok, err := tokenizer.Load(dir)
+func Load(dir string) (*Format, error) { return loadOver(dir, "") }
+
+func loadOver(dir, adapter string) (*Format, error) {
+	tok, err := tokenizer.Load(tokenizerFolder(dir, adapter))
 	if err != nil {
 		return nil, err
 	}
-	config, err := readTokenizerConfig(dir)
+	config, sources, origin, err := readChatFiles(dir, adapter)
 	if err != nil {
 		return nil, err
 	}
-	sources, origin, err := readTemplates(dir, config.Templates)
-	if err != nil {
-		return nil, err
-	}
-	f := &Format{tokenizer: tok, specials: newSpecials(tok.Special()), variables: map[string]jinja.Value{}}
+	f := &Format{tokenizer: tok, specials: newSpecials(tok.Special()), variables: map[string]jinja.Value{}, outlines: new(outlines)}
+	f.source = Source{sources["default"], sources["tool_use"], string(config.BOS), string(config.EOS)}
 	for name, text := range config.namedTokens() {
 		if len(text) > maxTemplateBytes {
 			return nil, usage.Errorf("%s: %s is too long to be a token; fetch or save the tokenizer again", dir, name)
@@ -68,6 +71,8 @@ func Load(dir string) (*Format, error) {
 		f.withTools = f.specials.compile(source, origin)
 	}
 	f.probeTools()
+	f.probeHeader()
+	f.probeThinking()
 
 	if f.stopIDs, err = readEOSIDs(dir, tok.Size()); err != nil {
 		return nil, err
@@ -147,12 +152,16 @@ func (f *Format) render(c Conversation, o options) (string, error) {
 	if len(c.Tools) > 0 {
 		t = f.withTools
 	}
-	return t.render(f.variables, map[string]jinja.Value{
+	text, err := t.render(f.variables, map[string]jinja.Value{
 		"messages":              messages,
 		"tools":                 tools,
 		"add_generation_prompt": jinja.NewBool(o.generationPrompt),
 		"enable_thinking":       jinja.NewBool(o.thinking),
 	})
+	if o.generationPrompt {
+		text += f.header
+	}
+	return restoreTags(text), err
 }
 
 // encode returns the ids of marked text.
@@ -168,17 +177,37 @@ func (f *Format) encode(marked string) []int32 {
 	}
 }
 
+// probeText is a text that no template writes by itself.
+const probeText = "0123456789"
+
+// exchange is a conversation for finding out how the template writes a reply.
+func exchange(reply Message) Conversation {
+	reply.Role = "assistant"
+	return Conversation{Messages: []Message{{Role: "user", Content: "Count."}, reply}}
+}
+
+// probeHeader supplies the generation prompt of a template that has none: what it writes between a question and its reply.
+func (f *Format) probeHeader() {
+	c := exchange(Message{Content: probeText})
+	prompt, promptErr := f.render(c.first(1), options{generationPrompt: true})
+	closed, closedErr := f.render(c.first(1), options{})
+	through, err := f.render(c, options{})
+	turn, extends := strings.CutPrefix(through, closed)
+	header, _, found := strings.Cut(turn, probeText)
+	if errors.Join(promptErr, closedErr, err) != nil || prompt != closed || !extends || !found || isBlank(header) {
+		return
+	}
+	header, _, _ = strings.Cut(header, thinkOpen)
+	f.header = strings.TrimRight(header, " "+marker) // a space belongs to the reply's first token
+}
+
 // endOfTurn finds the special token that the template writes after an assistant's text.
 func (f *Format) endOfTurn() (int32, bool) {
-	const reply = "0123456789"
-	text, err := f.render(Conversation{Messages: []Message{
-		{Role: "user", Content: "Count."},
-		{Role: "assistant", Content: reply},
-	}}, options{})
+	text, err := f.render(exchange(Message{Content: probeText}), options{})
 	if err != nil {
 		return 0, false
 	}
-	_, rest, _ := strings.Cut(text, reply)
+	_, rest, _ := strings.Cut(text, probeText)
 	before, id, _, found := f.specials.cut(rest)
-	return id, found && strings.TrimSpace(before) == ""
+	return id, found && isBlank(before)
 }

@@ -15,19 +15,20 @@ const hermesInstructions = "You can call these tools:\n<tools>\n%s</tools>\nTo c
 
 // probeTools finds out how the template writes tools and calls.
 func (f *Format) probeTools() {
-	const name = "probe_0123456789"
-	c := Conversation{
-		Messages: []Message{{Role: "user", Content: "Count."}},
-		Tools: []json.RawMessage{[]byte(`{"type": "function", "function": {"name": "` + name + `", "description": "Counts.",` +
-			`"parameters": {"type": "object", "properties": {}, "required": []}}}`)},
-	}
-	text, err := f.render(c, options{})
+	const name = "probe_" + probeText
+	c := exchange(Message{ToolCalls: []ToolCall{{Function: Function{Name: name}}}})
+	c.Tools = []json.RawMessage{probeTool(name)}
+	text, err := f.render(c.first(1), options{})
 	if f.ignoresTools = err == nil && !strings.Contains(text, name); f.ignoresTools {
 		return
 	}
-	c.Messages = append(c.Messages, Message{Role: "assistant", ToolCalls: []ToolCall{{Function: Function{Name: name}}}})
 	text, err = f.render(c, options{})
 	f.bareCalls = err == nil && !strings.Contains(text, callOpen) && strings.Contains(text, name+`", "parameters": {}`)
+}
+
+func probeTool(name string) json.RawMessage {
+	return json.RawMessage(`{"type": "function", "function": {"name": "` + name + `", "description": "Counts.",` +
+		`"parameters": {"type": "object", "properties": {}, "required": []}}}`)
 }
 
 // inHermesForm spells out tools, calls and results in the text of plain messages, for a template that knows none of them.

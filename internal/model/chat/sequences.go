@@ -1,10 +1,10 @@
 package chat
 
 import (
-	"errors"
-	"fmt"
+	"reflect"
 	"slices"
 	"strings"
+	"unicode"
 
 	"hone/internal/lib/usage"
 )
@@ -36,19 +36,15 @@ func (s *Sequence) append(ids []int32, trained bool) {
 // history gives several. The last sequence runs to the end of the conversation. It alone
 // may have nothing trained: when no turn is, or when later messages rewrite the last that is.
 //
-// It is an error if a template that knows tools leaves out the conversation's tools, calls or results.
+// It is an error if the template leaves out any part of the conversation but the thinking of earlier turns.
 func (f *Format) Sequences(c Conversation) ([]Sequence, error) {
-	var wholeOptions options
-	for _, m := range c.Messages {
-		if m.Role == "assistant" {
-			wholeOptions.thinking = m.thinks()
-		}
+	c = f.asMeant(c)
+	whole, err := f.render(c, options{thinking: Last(c.Messages, "assistant").thinks()})
+	endsTrained := err == nil && IsTrained(c.Messages[len(c.Messages)-1])
+	if err == nil && !endsTrained {
+		err = f.checkContext(c, whole, false)
 	}
-	whole, err := f.render(c, wholeOptions)
 	if err != nil {
-		return nil, usage.Wrap(err)
-	}
-	if err := f.checkNothingDropped(c, wholeOptions, whole); err != nil {
 		return nil, usage.Wrap(err)
 	}
 
@@ -65,10 +61,13 @@ func (f *Format) Sequences(c Conversation) ([]Sequence, error) {
 		}
 		var prompt, reply string
 		if err == nil {
-			prompt, reply, err = f.splitTurn(c.first(i), m.thinks(), through)
+			prompt, reply, err = f.splitTurn(c.first(i+1), through)
 		}
 		if err != nil {
 			return nil, usage.Errorf("message %d cannot be trained: %w", i+1, err)
+		}
+		if err := f.checkTurn(c.first(i+1), prompt, reply); err != nil {
+			return nil, usage.Wrap(err)
 		}
 		// Ids decide, not text: in a later prompt, tokens may merge across an earlier prompt's end.
 		context := f.encode(prompt)
@@ -79,87 +78,93 @@ func (f *Format) Sequences(c Conversation) ([]Sequence, error) {
 		current.append(f.encode(reply), true)
 		currentText = prompt + reply
 	}
-	rest, extends := strings.CutPrefix(whole, currentText)
-	if !extends {
-		done, current = append(done, current), Sequence{}
+	if rest, extends := strings.CutPrefix(whole, currentText); extends {
+		current.append(f.encode(rest), false)
+	} else if !endsTrained {
+		done, current = append(done, current), Continuation(f.encode(whole), nil)
 	}
-	current.append(f.encode(rest), false)
 	return append(done, current), f.tokenizer.Err()
 }
 
-// thinks needs only the closing tag, which is all that a reply has when its prompt opened the block.
-func (m Message) thinks() bool { return m.Reasoning != "" || strings.Contains(m.Content, thinkClose) }
+// Pair renders two replies to one prompt, for comparison. Where only one of them thinks, the template
+// gives them prompts that end differently. Those endings are the choice to think, so they carry loss too.
+func (f *Format) Pair(chosen, rejected Conversation) (sides [2][]Sequence, err error) {
+	var histories [2][]Message
+	var prompts [2][]int32
+	for i, c := range [...]Conversation{chosen, rejected} {
+		if sides[i], err = f.Sequences(c); err != nil {
+			return sides, err
+		}
+		first := sides[i][0]
+		histories[i] = c.Messages[:max(0, slices.IndexFunc(c.Messages, IsTrained))]
+		prompts[i] = first.IDs[:max(0, slices.Index(first.Trained, true))]
+	}
+	if slices.Equal(prompts[0], prompts[1]) || !reflect.DeepEqual(histories[0], histories[1]) {
+		return sides, nil
+	}
+	shared := 0
+	for shared < min(len(prompts[0]), len(prompts[1])) && prompts[0][shared] == prompts[1][shared] {
+		shared++
+	}
+	if trimTags(f.spell(prompts[0])) != trimTags(f.spell(prompts[1])) {
+		if f.lenient {
+			return sides, nil
+		}
+		return sides, usage.Errorf("only one reply has reasoning, and the chat template words the whole prompt differently for it; give both replies reasoning, or neither")
+	}
+	for i, prompt := range prompts {
+		for j := shared; j < len(prompt); j++ {
+			sides[i][0].Trained[j] = true
+		}
+	}
+	return sides, nil
+}
+
+// asMeant respells a row's assistant turns so that this model's template writes what they mean.
+func (f *Format) asMeant(c Conversation) Conversation {
+	c.Messages = slices.Clone(c.Messages)
+	greeting := greetingEnd(c.Messages)
+	for i, m := range c.Messages {
+		if m.Role != "assistant" {
+			continue
+		}
+		m.Content = f.withoutStops(m.Content)
+		if m = f.withOneThought(m); !f.readsReasoning {
+			m = m.withThoughtInContent()
+		}
+		if i < greeting && m.Weight == nil {
+			m.Weight = new(0)
+		}
+		c.Messages[i] = m
+	}
+	return c
+}
+
+// greetingEnd returns the place of the first user message, if only a greeting comes before it and a reply is trained after it.
+func greetingEnd(messages []Message) int {
+	first := slices.IndexFunc(messages, func(m Message) bool { return m.Role != "system" && m.Role != "assistant" })
+	if first < 0 || messages[first].Role != "user" || !slices.ContainsFunc(messages[first:], IsTrained) {
+		return 0
+	}
+	return first
+}
+
+// withoutStops takes spelled stop tokens off the end of a reply, since the template writes the real one there.
+func (f *Format) withoutStops(content string) string {
+	for {
+		trimmed := strings.TrimRightFunc(content, unicode.IsSpace)
+		i := slices.IndexFunc(f.stopIDs, func(id int32) bool {
+			text, special := f.specials.texts[id]
+			return special && strings.HasSuffix(trimmed, text)
+		})
+		if i < 0 {
+			return content
+		}
+		content = strings.TrimSuffix(trimmed, f.specials.texts[f.stopIDs[i]])
+	}
+}
 
 func (c Conversation) first(n int) Conversation {
 	c.Messages = c.Messages[:n]
 	return c
-}
-
-// splitTurn returns the prompt after history, and what the model would have to write
-// there. through is the rendering of history and the turn.
-func (f *Format) splitTurn(history Conversation, thinking bool, through string) (prompt, reply string, err error) {
-	if len(history.Messages) == 0 {
-		return "", "", errors.New("no message comes before it")
-	}
-	if prompt, err = f.render(history, options{generationPrompt: true, thinking: thinking}); err != nil {
-		return "", "", err
-	}
-	if rest, ok := strings.CutPrefix(through, prompt); ok && prompt != "" {
-		reply, _ = f.cutAfterStop(rest)
-		return prompt, reply, nil
-	}
-
-	// The turn's presence changed how earlier ones are written, so look for its own opening.
-	closed, err := f.render(history, options{thinking: thinking})
-	if err != nil {
-		return "", "", err
-	}
-	if opening, ok := strings.CutPrefix(prompt, closed); ok && strings.Contains(opening, marker) {
-		if at := strings.LastIndex(through, opening); at >= 0 {
-			reply, rest := f.cutAfterStop(through[at+len(opening):])
-			if strings.TrimSpace(rest) == "" {
-				return prompt, reply, nil
-			}
-		}
-	}
-	return "", "", errors.New("the chat template does not write it as a continuation of its generation prompt")
-}
-
-// cutAfterStop slices marked text after its first stop token, or at its end.
-func (f *Format) cutAfterStop(marked string) (through, rest string) {
-	_, rest, _ = f.nextStop(marked)
-	return marked[:len(marked)-len(rest)], rest
-}
-
-// checkNothingDropped finds what a template ignores: a part whose change leaves the rendered text as it is.
-func (f *Format) checkNothingDropped(c Conversation, o options, text string) error {
-	const remedy = "use a model whose template supports that, or remove it from the data"
-	ignores := func(changed Conversation) bool {
-		other, err := f.render(changed, o)
-		return err == nil && other == text
-	}
-	if len(c.Tools) > 0 && ignores(Conversation{Messages: c.Messages}) {
-		return errors.New("the chat template leaves out the tools; " + remedy)
-	}
-	for i, m := range c.Messages {
-		var part string
-		switch {
-		case len(m.ToolCalls) > 0:
-			// The last call, because some templates write only the first.
-			m.ToolCalls = slices.Clone(m.ToolCalls)
-			m.ToolCalls[len(m.ToolCalls)-1].Function.Name += "_"
-			part = "a tool call"
-		case m.Role == "user", m.Role == "assistant", m.Role == "system" && i == 0:
-			continue
-		default:
-			m.Content += "_"
-			part = fmt.Sprintf("the role %q", m.Role)
-		}
-		changed := Conversation{Messages: slices.Clone(c.Messages), Tools: c.Tools}
-		changed.Messages[i] = m
-		if ignores(changed) {
-			return fmt.Errorf("the chat template leaves out %s in message %d; %s", part, i+1, remedy)
-		}
-	}
-	return nil
 }

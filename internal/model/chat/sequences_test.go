@@ -59,7 +59,7 @@ func TestSequences(t *testing.T) {
 		{"text after the last turn", closesLast, talk(user("Q"), assistant("A"), user("R"), assistant("B")),
 			[]string{"^user Q$ ^assistant [A$] ^user R$ ^assistant [B$] #"}},
 		{"a turn changes the text before it", countsTurns, talk(user("Q"), assistant("A")),
-			[]string{"1^user Q$ ^assistant [A$]", "2^user Q$ ^assistant A$ "}},
+			[]string{"1^user Q$ ^assistant [A$]"}},
 		{"history rewritten", reasoning, talk(user("Q"), assistant("<think>T</think>A"), user("R"), assistant("B")),
 			[]string{"^user Q$ ^assistant <think> [T</think>A$]", "^user Q$ ^assistant A$ ^user R$ ^assistant <think> </think>[B$] "}},
 		{"rewritten by a last question", reasoning, talk(user("Q"), assistant("T</think>A"), user("R")),
@@ -121,7 +121,7 @@ func TestSequencesRefuses(t *testing.T) {
 	noCalls := withTemplate(t, "{{ tools }}"+chatML)
 	firstTurnTools := withTemplate(t, "{% if messages | length == 1 %}{{ tools }}{% endif %}"+chatML)
 	noResults := withTemplate(t, "{{ tools }}"+strings.Replace(chatML, "in messages", "in messages if m.role != 'tool'", 1))
-	otherOpening := withTemplate(t, strings.Replace(chatML, `assistant\n`, `assistant\n<think>`, 1))
+	otherOpening := withTemplate(t, strings.Replace(chatML, `assistant\n`, `model\n`, 1))
 	for _, c := range []struct {
 		format *Format
 		c      Conversation

@@ -34,14 +34,15 @@ func unmark(text string) string {
 // specials are a tokenizer's special tokens.
 type specials struct {
 	ids     map[string]int32
+	texts   map[int32]string
 	sorted  []string
 	longest int
 }
 
 func newSpecials(ids map[string]int32) specials {
-	s := specials{ids: ids, sorted: slices.Sorted(maps.Keys(ids))}
-	for text := range ids {
-		s.longest = max(s.longest, len(text))
+	s := specials{ids: ids, texts: map[int32]string{}, sorted: slices.Sorted(maps.Keys(ids))}
+	for text, id := range ids {
+		s.texts[id], s.longest = text, max(s.longest, len(text))
 	}
 	return s
 }

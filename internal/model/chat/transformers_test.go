@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/ardanlabs/jinja"
@@ -88,8 +89,13 @@ func TestPromptAndSequencesAgreeWithTransformers(t *testing.T) {
 			assert.Equal(t, c.IDs, prompt(t, f, conversation, kwargs.Thinking))
 		}
 
+		if !strings.Contains(family, "qwen3") && family != "nothink" {
+			for i := range conversation.Messages {
+				conversation.Messages[i].Reasoning = "" // transformers drops it, where we write a think block
+			}
+		}
 		sequences, err := f.Sequences(conversation)
-		if c.Name == "unknown_role" && (family == "qwen3" || family == "qwen2") {
+		if c.Name == "unknown_role" && (family == "qwen3" || family == "qwen2") || c.Name == "tool_call_after_text" && family == "llama3" {
 			assert.ErrorContains(t, err, "leaves out")
 			return
 		}

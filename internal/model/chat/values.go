@@ -40,9 +40,13 @@ func (f *Format) messageValues(messages []Message) (jinja.Value, error) {
 // content escapes a message's text. An assistant's think tags stay tokens even in a model that calls them special.
 func (f *Format) content(m Message) string {
 	text := escape(m.Content)
+	if m.Role != "assistant" {
+		return text
+	}
+	text = hideTextTags(text)
 	for _, tag := range [...]string{thinkOpen, thinkClose} {
-		if _, special := f.specials.ids[tag]; special && m.Role == "assistant" {
-			text = strings.ReplaceAll(text, tag, marker+tag)
+		if _, special := f.specials.ids[tag]; special {
+			text = strings.NewReplacer(tag, marker+tag, hidden(tag), marker+hidden(tag)).Replace(text)
 		}
 	}
 	return text
