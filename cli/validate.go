@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"hone/internal/lib/openai"
 	"hone/internal/lib/usage"
 	"hone/internal/lib/web"
 	"hone/internal/rl"
@@ -74,6 +75,7 @@ func chooseRemote(remote rollout.Remote, keyEnv string) (*rollout.Remote, error)
 	if err := web.CheckURL(remote.BaseURL); err != nil {
 		return nil, usage.Errorf("--base-url: %w", err)
 	}
+	remote.Dialect = &openai.Dialect{AnyTemperature: true}
 	return &remote, nil
 }
 

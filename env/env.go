@@ -49,14 +49,15 @@ type Example struct {
 // Episode is a conversation that has ended.
 type Episode struct {
 	Example Example
-	// Messages are the prompt and all that followed it.
+	// Messages are the prompt and all that followed it. An assistant's Content is its reply, and its Reasoning its
+	// thinking. Thinking that was cut off leaves the reply empty.
 	Messages []Message
 	// Tokens is how many tokens the model sampled.
 	Tokens int
 }
 
 type (
-	// Message is a turn in the OpenAI layout, with a Role, Content, ToolCalls and a ToolCallID.
+	// Message is a turn in the OpenAI layout, with a Role, Content, Reasoning, ToolCalls and a ToolCallID.
 	Message = chat.Message
 	// ToolCall is an assistant's request to run a Function.
 	ToolCall = chat.ToolCall

@@ -53,6 +53,29 @@ func TestEachPartWorksAlone(t *testing.T) {
 	}
 }
 
+func TestThinkingIsApartFromTheAnswer(t *testing.T) {
+	var answer, scored env.Message
+	result, err := try(t, env.Environment{
+		Rows: rows,
+		Play: func(ctx context.Context, s *env.Session) (err error) {
+			if _, err := s.Ask(ctx); err != nil {
+				return err
+			}
+			s.Tell("Again.")
+			answer, err = s.Ask(ctx)
+			return err
+		},
+		Rewards: map[string]env.Reward{"seen": func(_ context.Context, e env.Episode) (float64, error) {
+			scored = e.Messages[3]
+			return 0, nil
+		}},
+	}, "", func([]env.Message) env.Message { return env.Message{Content: "<think>\nhi?\n</think>\n\nhello"} })
+	require.NoError(t, err)
+	for _, m := range []env.Message{answer, scored, result.Messages[1]} {
+		require.Equal(t, env.Message{Role: "assistant", Content: "hello", Reasoning: "hi?"}, m)
+	}
+}
+
 func TestALimitKeepsItsReasonWhereTheProgramIgnoresIt(t *testing.T) {
 	play := func(ctx context.Context, s *env.Session) error {
 		s.Give("played", 1)

@@ -8,6 +8,7 @@ import (
 
 	"hone/internal/model/chat"
 	"hone/internal/rollout"
+	"hone/internal/rollout/reward"
 )
 
 // ErrLimit ends an episode that ran out of tokens, turns or tool calls. The episode is still scored and trained.
@@ -32,7 +33,7 @@ func (s *Session) Tell(text string) {
 	s.conversation.Messages = append(slices.Clip(s.conversation.Messages), Message{Role: "user", Content: text})
 }
 
-// Ask lets the model reply and call tools until it answers, and returns that answer.
+// Ask lets the model reply and call tools until it answers, and returns that answer, with any thinking apart in its Reasoning.
 // The config's env.max_turns and env.max_tool_calls bound each call.
 func (s *Session) Ask(ctx context.Context) (Message, error) {
 	if s.limit != "" {
@@ -46,7 +47,7 @@ func (s *Session) Ask(ctx context.Context) (Message, error) {
 		s.limit = e.Reason
 		return Message{}, ErrLimit
 	}
-	return chat.Last(e.Messages, "assistant"), nil // the results of its other calls may follow a call that is the answer
+	return reward.Apart(chat.Last(e.Messages, "assistant")), nil // the results of its other calls may follow a call that is the answer
 }
 
 // Give sets a component of the episode's reward. It has weight 1, unless a [[reward]] table of the kind "given" has its name.

@@ -7,11 +7,13 @@ import (
 	"hone/internal/model/chat"
 	"hone/internal/rl"
 	"hone/internal/rollout"
+	"hone/internal/rollout/reward"
 	"hone/internal/runs"
 )
 
 // Result is a scored episode.
 type Result struct {
+	// Messages are as an [Episode] has them.
 	Messages []Message
 	// Reason is the termination reason, such as "finished".
 	Reason string
@@ -45,7 +47,7 @@ func Try(ctx context.Context, path string, row any, reply func([]Message) Messag
 		return Result{}, err
 	}
 	outcome := groups[0][0].Outcome
-	result := Result{Messages: outcome.Messages, Reason: outcome.Reason}
+	result := Result{Messages: reward.AllApart(outcome.Messages), Reason: outcome.Reason}
 	if outcome.Score != nil {
 		result.Reward, result.Rewards = outcome.Score.Total, outcome.Score.Components
 	}

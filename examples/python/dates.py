@@ -22,6 +22,5 @@ def correct(messages: list[dict[str, Any]], example: dict[str, Any]) -> float:
     """1 if the reply's last date is the answer. A tool's result is not a reply."""
     if messages[-1]["role"] != "assistant":
         return 0.0
-    reply = messages[-1]["content"].rpartition("</think>")[2]
-    dates = [] if "<think>" in reply else re.findall(r"\d{4}-\d\d-\d\d", reply)
+    dates = re.findall(r"\d{4}-\d\d-\d\d", messages[-1]["content"])
     return float(dates[-1:] == [example["answer"]])

@@ -185,7 +185,10 @@ func (r *rescorer) episode(id string) (reward.Episode, map[string]string, error)
 		return !supplied && !slices.Contains(r.reused, name)
 	})
 	maps.DeleteFunc(o.Notes, func(name, _ string) bool { return !slices.Contains(r.reused, name) })
-	return reward.Episode{Example: example, Messages: o.Messages, Tokens: o.Tokens, MaxTokens: r.old.Train.MaxNewTokens, Given: o.Rewards}, o.Notes, nil
+	return reward.Episode{
+		Example: example, Messages: o.Messages, Tokens: o.Tokens, MaxTokens: r.old.Train.MaxNewTokens,
+		Truncated: rollout.Truncated(o.TerminationReason), Given: o.Rewards,
+	}, o.Notes, nil
 }
 
 // group rescores siblings. As in training, an operational failure costs a rollout its new reward.

@@ -52,7 +52,7 @@ func Screen(ctx context.Context, c runs.Config) error {
 // inert returns the rewards that start no process and need no key, without their gates and weights.
 func inert(specs []reward.Spec) (kept []reward.Spec) {
 	for _, s := range specs {
-		if s.Gate, s.Weight = "", nil; slices.Contains([]string{"match", "contains", "number", "f1", "citation", "retrieval", "tool_call"}, s.Kind) {
+		if s.Gate, s.Weight = "", nil; slices.Contains([]string{"match", "contains", "number", "math", "f1", "citation", "retrieval", "tool_call"}, s.Kind) {
 			kept = append(kept, s)
 		}
 	}

@@ -8,15 +8,34 @@ type failure struct {
 	error
 	reason   string
 	rejected bool
+	service  string
 }
 
 func (f failure) Unwrap() error { return f.error }
 
 // New gives err a termination reason, such as "tool_error".
-func New(reason string, err error) error { return failure{err, reason, false} }
+func New(reason string, err error) error { return failure{error: err, reason: reason} }
 
 // Rejected is New for a refused key, which no waiting will mend.
-func Rejected(reason string, err error) error { return failure{err, reason, true} }
+func Rejected(reason string, err error) error {
+	return failure{error: err, reason: reason, rejected: true}
+}
+
+// In names the service in which an operational failure arose. Any other error is returned as it is.
+func In(service string, err error) error {
+	f, ok := errors.AsType[failure](err)
+	if !ok {
+		return err
+	}
+	f.error, f.service = err, service
+	return f
+}
+
+// Service returns the name that In gave to err, or "".
+func Service(err error) string {
+	f, _ := errors.AsType[failure](err)
+	return f.service
+}
 
 // Reason returns the termination reason of an operational failure, and "" for any other error.
 func Reason(err error) string {

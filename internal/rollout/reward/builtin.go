@@ -14,28 +14,14 @@ import (
 	"golang.org/x/text/unicode/norm"
 
 	"hone/internal/data"
-	"hone/internal/model/chat"
 )
-
-// finalReply returns the last assistant turn after its thinking, trimmed. It is
-// empty if the thinking never closed.
-func finalReply(messages []chat.Message) string {
-	for _, m := range slices.Backward(messages) {
-		if m.Role != "assistant" {
-			continue
-		}
-		reply := afterLast(m.Content, "</think>")
-		if strings.Contains(reply, "<think>") {
-			return ""
-		}
-		return strings.TrimSpace(reply)
-	}
-	return ""
-}
 
 // reply returns the part of the final reply that the component reads.
 func (c component) reply(e Episode) string {
 	reply := finalReply(e.turns())
+	if c.thinking {
+		reply = wholeTurn(e.turns())
+	}
 	if c.extract != nil {
 		reply = lastMatch(c.extract, reply)
 	}
@@ -56,17 +42,19 @@ func afterLast(text, mark string) string {
 // checkAnswer says why the component cannot compare a reply with the example's answer.
 func (c component) checkAnswer(e data.Example) error {
 	switch {
-	case c.Value != "" || !slices.Contains([]string{"match", "contains", "number", "f1"}, c.Kind):
+	case c.Value != "" || !slices.Contains([]string{"match", "contains", "number", "math", "f1"}, c.Kind):
 		return nil
 	case !e.HasAnswer:
 		return errors.New(`the row has no answer; give it a "ground_truth" or an "answer", or name the column in data.answer`)
 	case e.AnswerIsJSON:
 		return errors.New("the answer is a list or an object; make it a string, or score it with a python reward")
-	case strings.TrimSpace(e.Answer) == "":
+	case replyIn(e.Answer) == "":
 		return errors.New("the answer is empty")
 	case c.Kind == "number":
-		return checkNumber(e.Answer)
-	case c.Kind == "f1" && len(f1Words(e.Answer)) == 0, c.normalize(e.Answer) == "":
+		return checkNumber(replyIn(e.Answer))
+	case c.Kind == "math":
+		return checkMath(replyIn(e.Answer))
+	case c.Kind == "f1" && len(f1Words(replyIn(e.Answer))) == 0, c.normalize(replyIn(e.Answer)) == "":
 		return fmt.Errorf("the answer %.60q has no word to compare", e.Answer)
 	}
 	return nil
@@ -74,14 +62,17 @@ func (c component) checkAnswer(e data.Example) error {
 
 // compare computes the kinds that read nothing but the reply and the answer.
 func (c component) compare(e Episode) (float64, error) {
-	reply, answer := c.reply(e), cmp.Or(c.Value, e.Example.Answer)
+	reply, answer := c.reply(e), cmp.Or(c.Value, replyIn(e.Example.Answer))
+	cut := e.Truncated && c.extract == nil // what extract matched is a final answer
 	switch c.Kind {
 	case "match":
 		return oneIf(c.normalize(reply) == c.normalize(answer)), nil
 	case "contains":
 		return oneIf(contains(c.normalize(reply), c.normalize(answer), c.WholeWord)), nil
 	case "number":
-		return oneIf(sameNumber(reply, answer, c.Tolerance)), nil
+		return oneIf(rightNumber(reply, cut, answer, c.Tolerance)), nil
+	case "math":
+		return oneIf(rightMath(reply, cut, answer, c.Tolerance)), nil
 	case "regex":
 		return oneIf(c.pattern.MatchString(reply)), nil
 	case "f1":

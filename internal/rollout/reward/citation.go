@@ -56,7 +56,8 @@ func (s Spec) references(e data.Example) (references []reference, err error) {
 		var r reference
 		if object, ok := item.(map[string]any); ok {
 			metadata, _ := object["metadata"].(map[string]any)
-			if file := idOf(metadata["file"]); file != "" {
+			// The rows of hone data questions name their file only for benchmax, and are matched by id.
+			if file := idOf(metadata["file"]); file != "" && (object["id"] == nil || object["source"] == nil) {
 				r.file = stem(file)
 			}
 			item = object["id"]

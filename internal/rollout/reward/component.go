@@ -19,7 +19,9 @@ import (
 type component struct {
 	Spec
 	// waits is set where the component compares siblings, or is gated by one that does.
-	waits            bool
+	waits bool
+	// thinking is set where it reads the whole turn in place of the reply.
+	thinking         bool
 	pattern, extract *regexp.Regexp
 	python           *pythonFunction
 	function         Func
@@ -36,7 +38,7 @@ type verdict struct {
 }
 
 func newComponent(spec Spec, o Options) (c component, err error) {
-	c.Spec = spec
+	c.Spec, c.thinking = spec, spec.readsThinking()
 	if spec.Extract != "" {
 		c.extract = regexp.MustCompile(spec.Extract) // Check has compiled it
 	}
@@ -144,6 +146,7 @@ func (e Episode) given(name string) (float64, error) {
 }
 
 func (f Func) call(ctx context.Context, e Episode) (float64, error) {
+	e.Messages = AllApart(e.Messages)
 	value, err := f(ctx, e)
 	if err != nil && failure.Reason(err) == "" && ctx.Err() == nil {
 		err = fmt.Errorf("%w: %w", ErrMalformed, err)

@@ -33,7 +33,7 @@ func newService(s Spec, o Options) (*service, error) {
 }
 
 func (s *service) score(ctx context.Context, e Episode) (verdict, error) {
-	request := map[string]any{"messages": e.Messages, "example": e.Example.Row, "reply": finalReply(e.turns()), "answer": nil}
+	request := map[string]any{"messages": e.sentMessages(), "example": e.Example.Row, "reply": finalReply(e.turns()), "answer": nil}
 	if e.Example.HasAnswer {
 		request["answer"] = e.Example.Answer
 	}

@@ -46,8 +46,6 @@ type judge struct {
 	running *semaphore.Weighted
 	journal *journal
 	shared  bool // with other ranks
-	// ownTemperature is set once the server has refused temperature 0, as reasoning models do.
-	ownTemperature atomic.Bool
 	// down is set while the server's last request failed through no fault of its own.
 	down atomic.Bool
 }
@@ -57,7 +55,8 @@ func newJudge(s Spec, o Options) (*judge, error) {
 	if err != nil {
 		return nil, err
 	}
-	j := &judge{Spec: s, local: o.Local, running: s.slots(8), shared: o.Ranks > 1, remote: openai.Client{BaseURL: s.BaseURL, Model: s.Model, Web: client}}
+	j := &judge{Spec: s, local: o.Local, running: s.slots(8), shared: o.Ranks > 1}
+	j.remote = openai.Client{BaseURL: s.BaseURL, Model: s.Model, Web: client, Dialect: &openai.Dialect{AnyTemperature: true}}
 	j.journal, err = openJournal(o, s.name(), s.MaxCalls)
 	return j, err
 }
@@ -178,20 +177,13 @@ func (j *judge) ask(ctx context.Context, messages []chat.Message) (answer string
 }
 
 func (j *judge) askRemote(ctx context.Context, messages []chat.Message) (answer string, cut bool, err error) {
-	request := openai.Request{Messages: messages, MaxTokens: j.MaxTokens}
-	if !j.ownTemperature.Load() {
-		request.Temperature = new(0.0)
-	}
-	response, err := j.remote.Chat(ctx, request)
+	response, err := j.remote.Chat(ctx, openai.Request{Messages: messages, MaxTokens: j.MaxTokens, Temperature: new(0.0)})
 	status := web.Status(err)
 	refused := status == http.StatusBadRequest || status == http.StatusRequestEntityTooLarge || status == http.StatusUnprocessableEntity
 	if ctx.Err() == nil {
-		j.down.Store(err != nil && !refused)
+		j.down.Store(err != nil && (!refused || web.IsRejected(err)))
 	}
-	if refused && request.Temperature != nil && strings.Contains(err.Error(), "temperature") {
-		j.ownTemperature.Store(true)
-		return j.askRemote(ctx, messages)
-	} else if err != nil {
+	if err != nil {
 		return "", false, err
 	}
 	choice := response.Choices[0]

@@ -270,7 +270,7 @@ func TestHTTPRewardFromAMockServer(t *testing.T) {
 	score := func(status int, response string) (Score, error) {
 		url := mockServer(t, func(w http.ResponseWriter, r *http.Request) {
 			body, _ := io.ReadAll(r.Body)
-			assert.Equal(t, `{"answer":"b","example":{"n":12345678901234567890},"messages":[{"role":"user","content":"q"},{"role":"assistant","content":" a"}],"reply":"a"}`, string(body))
+			assert.Equal(t, `{"answer":"b","example":{"n":12345678901234567890},"messages":[{"role":"user","content":"q"},{"role":"assistant","content":" a","reasoning_content":""}],"reply":"a"}`, string(body))
 			w.WriteHeader(status)
 			_, _ = io.WriteString(w, response)
 		})

@@ -25,7 +25,7 @@ func importFunction(function string, o Options) (*pythonFunction, error) {
 }
 
 func (f *pythonFunction) call(ctx context.Context, e Episode) (float64, error) {
-	result, err := f.function.Call(ctx, []any{e.Messages, e.Example.Row}, nil)
+	result, err := f.function.Call(ctx, []any{e.sentMessages(), e.Example.Row}, nil)
 	if _, fault := errors.AsType[*python.Fault](err); fault || errors.Is(err, python.ErrArguments) {
 		return 0, fmt.Errorf("%w: %w", ErrMalformed, err)
 	} else if err != nil {

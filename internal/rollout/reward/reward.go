@@ -42,7 +42,8 @@ type Options struct {
 	Funcs map[string]Func
 }
 
-// Func is a reward written in Go. An error that is not an operational failure fails the run.
+// Func is a reward written in Go. It gets the messages with their thinking Apart.
+// An error that is not an operational failure fails the run.
 type Func func(context.Context, Episode) (float64, error)
 
 // Episode is a finished rollout.
@@ -52,6 +53,8 @@ type Episode struct {
 	Messages []chat.Message
 	// Tokens is how many tokens were sampled, and MaxTokens how many could have been.
 	Tokens, MaxTokens int
+	// Truncated says that the last reply ran out of tokens.
+	Truncated bool
 	// Given are the components that the environment itself supplies. One that no spec
 	// of the kind "given" names has weight 1.
 	Given map[string]float64
@@ -84,6 +87,7 @@ type Set struct {
 	components []component
 	// order has each component after its gate.
 	order []component
+	lead  string
 }
 
 // New checks specs and imports their Python functions, so that a bad file fails
@@ -131,6 +135,10 @@ func (s *Set) schedule(c component) bool {
 func indexOf(components []component, name string) int {
 	return slices.IndexFunc(components, func(c component) bool { return c.name() == name })
 }
+
+// Lead names the one of an environment's components that sums up the rest. Where it is given, the
+// others that no spec names have weight 0. Call it before any episode is scored.
+func (s *Set) Lead(name string) { s.lead = name }
 
 // CheckExample reports, on one line, each reward that cannot use the example.
 // The caller adds the file and the line.

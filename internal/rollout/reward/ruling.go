@@ -8,8 +8,6 @@ import (
 	"regexp"
 	"slices"
 	"strings"
-
-	"hone/internal/model/chat"
 )
 
 var (
@@ -23,7 +21,7 @@ var (
 // quotation, and is passed over; the verdicts that remain must agree.
 func readRuling(answer string, count int, judged []string) (ruling, error) {
 	if _, ok := parseRuling(answer); !ok { // else a tag in the reasoning is only text
-		answer = finalReply([]chat.Message{{Role: "assistant", Content: answer}})
+		answer = replyIn(answer)
 	}
 	r, whole := parseRuling(fenced.ReplaceAllString(answer, "$1"))
 	if !whole {

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+
+	"hone/internal/lib/failure"
 )
 
 // Score computes the components of one episode, but not those that need its siblings:
@@ -57,7 +59,7 @@ func (s *Set) add(ctx context.Context, episodes []Episode, scores []Score, waiti
 			continue
 		}
 		if err := c.addTo(ctx, episodes, scores); err != nil {
-			return fmt.Errorf("reward %q: %w", c.name(), err)
+			return failure.In(c.Service(), fmt.Errorf("reward %q: %w", c.name(), err))
 		}
 	}
 	for i := range scores {
@@ -103,8 +105,9 @@ func (s *Set) total(values map[string]float64) (total float64) {
 	for _, c := range s.components {
 		total += float64(c.weight() * values[c.name()]) // the conversion forbids fusing, so every CPU sums alike
 	}
+	_, led := values[s.lead]
 	for _, name := range slices.Sorted(maps.Keys(values)) {
-		if indexOf(s.components, name) < 0 {
+		if indexOf(s.components, name) < 0 && (s.lead == "" || !led || name == s.lead) {
 			total += values[name]
 		}
 	}

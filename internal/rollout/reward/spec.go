@@ -46,7 +46,7 @@ type Spec struct {
 	IgnorePunctuation bool `toml:"ignore_punctuation,omitempty" json:"ignore_punctuation,omitempty"`
 	// WholeWord keeps contains from finding "4" in "42".
 	WholeWord bool `toml:"whole_word,omitempty" json:"whole_word,omitempty"`
-	// Tolerance is the absolute difference that number accepts.
+	// Tolerance is the absolute difference that number and math accept.
 	Tolerance float64 `toml:"tolerance,omitempty" json:"tolerance,omitempty"`
 	// MaxTokens is the number of sampled tokens at which length falls to 0.
 	// With no limit set, length uses the episode's own. For a judge it bounds the verdict.
@@ -97,6 +97,7 @@ var kindKeys = map[string][]string{
 	"match":           {"extract", "value", "ignore_case", "ignore_punctuation", "ignore_citations"},
 	"contains":        {"extract", "value", "ignore_case", "ignore_punctuation", "ignore_citations", "whole_word"},
 	"number":          {"extract", "tolerance", "ignore_citations"},
+	"math":            {"extract", "tolerance"},
 	"regex":           {"pattern", "ignore_case"},
 	"f1":              {"extract", "ignore_citations"},
 	"length":          {"max_tokens", "max_words", "max_chars", "ignore_citations"},
@@ -144,6 +145,9 @@ func (s Spec) judges() bool { return s.Kind == "judge" || s.Kind == "ranking" }
 
 // ComparesSiblings reports whether the kind needs a whole group.
 func (s Spec) ComparesSiblings() bool { return s.Kind == "ranking" || s.Kind == "diversity" }
+
+// Service names the component in its operational failures.
+func (s Spec) Service() string { return "reward " + s.name() }
 
 // timeout returns the spec's limit on time, or the default given.
 func (s Spec) timeout(otherwise time.Duration) time.Duration {
