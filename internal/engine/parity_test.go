@@ -177,7 +177,7 @@ func TestTrainingMatchesPEFT(t *testing.T) {
 }
 
 func TestOtherSizesMatchPEFT(t *testing.T) {
-	for _, family := range []string{"qwen3_5", "qwen3", "qwen2", "llama"} {
+	for _, family := range []string{"qwen3_5", "qwen3", "qwen2", "llama", "yarn"} {
 		t.Run(family, func(t *testing.T) {
 			eachBackEnd(t, allBackEnds, func(t *testing.T, b backEnd) {
 				r := openReference(t, filepath.Join(fixture.Root(), "testdata", "shapes", family))

@@ -6,10 +6,11 @@ import "hone/internal/kernels"
 type attention struct {
 	shape               kernels.AttentionShape
 	freqs, qNorm, kNorm *kernels.Buffer
+	ropeScale           float32
 }
 
 func (m *Model) newAttention(prefix string, freqs *kernels.Buffer) *attention {
-	a := &attention{shape: m.attention, freqs: freqs, qNorm: new(kernels.Buffer), kNorm: new(kernels.Buffer)}
+	a := &attention{shape: m.attention, freqs: freqs, ropeScale: m.config.RopeScale, qNorm: new(kernels.Buffer), kNorm: new(kernels.Buffer)}
 	if m.config.QKNorm {
 		a.qNorm, a.kNorm = m.loader.norm(prefix+"q_norm"), m.loader.norm(prefix+"k_norm")
 	}
@@ -24,7 +25,7 @@ func (a *attention) newStore(arena *kernels.Arena, size CacheSize, act kernels.T
 }
 
 func (a *attention) rope(f *frame) kernels.Rope {
-	return kernels.Rope{Freqs: *a.freqs, QNorm: *a.qNorm, KNorm: *a.kNorm, Eps: f.eps}
+	return kernels.Rope{Freqs: *a.freqs, QNorm: *a.qNorm, KNorm: *a.kNorm, Eps: f.eps, Scale: a.ropeScale}
 }
 
 func (a *attention) forward(f *frame, s *saved, cache store) {

@@ -2,7 +2,8 @@
 
 Each folder beside this script gets model/, adapter/ and expected/, laid out as in
 testdata/fixtures. All maths is float32, from the stored weights.
-Made with torch 2.13.0, transformers 5.17.0 and peft 0.18.1.
+Made with torch 2.13.0, transformers 5.17.0 and peft 0.18.1;
+yarn with torch 2.11.0 and peft 0.22.0.
 """
 
 import json
@@ -114,6 +115,30 @@ CASES = [
             "num_key_value_heads": 1,
             "head_dim": 80,
             "tie_word_embeddings": True,
+        },
+    ),
+    Case(
+        family="yarn",
+        model_type="qwen2",
+        dtype=torch.bfloat16,
+        rank=2,
+        alpha=4,
+        config={
+            "vocab_size": 67,
+            "hidden_size": 32,
+            "intermediate_size": 40,
+            "num_hidden_layers": 2,
+            "num_attention_heads": 2,
+            "num_key_value_heads": 1,
+            "head_dim": 32,
+            "max_position_embeddings": 768,
+            "tie_word_embeddings": True,
+            "rope_parameters": {
+                "rope_type": "yarn",
+                "rope_theta": 1e4,
+                "factor": 3.0,
+                "original_max_position_embeddings": 256,
+            },
         },
     ),
 ]

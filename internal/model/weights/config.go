@@ -22,6 +22,7 @@ type Config struct {
 	Recurrent                     []bool // for each layer: true for Gated DeltaNet, false for attention
 	Heads, KVHeads, HeadDim       int
 	RopeFreqs                     []float32 // inverse frequencies, one for each pair of rotary dimensions
+	RopeScale                     float32   // on the turned dimensions of queries and keys
 	Eps                           float32
 	Tied                          bool // the embedding is also the head
 	Gated                         bool // q_proj also gives a sigmoid gate on attention's output
@@ -35,8 +36,8 @@ type Config struct {
 	qkvBias, outBias, mlpBias bool
 }
 
-// maxLayers, like the other limits on sizes, stops a wrong config before it takes memory.
-const maxLayers = 1024
+// These, like the other limits on sizes, stop a wrong config before it takes memory.
+const maxLayers, maxPositions = 1024, 1 << 30
 
 // settings is config.json, or its text_config. A pointer's key may be null.
 type settings struct {
@@ -173,7 +174,7 @@ func (s settings) config(family string) (Config, error) {
 		c.Recurrent, err = s.recurrentLayers(family == "qwen3_5")
 	}
 	if err == nil {
-		c.RopeFreqs, err = s.ropeFreqs(c.HeadDim, family == "qwen3_5")
+		err = s.setRope(&c)
 	}
 	return c, err
 }
@@ -204,7 +205,7 @@ func (c Config) checkSizes(layers int) error {
 		{"hidden_size", c.Hidden, 1 << 16},
 		{"intermediate_size", c.MLP, 1 << 18},
 		{"num_hidden_layers", layers, maxLayers},
-		{"max_position_embeddings", c.Positions, 1 << 30},
+		{"max_position_embeddings", c.Positions, maxPositions},
 		{"num_attention_heads", c.Heads, 1024},
 		{"num_key_value_heads", c.KVHeads, 1024},
 		{"head_dim", c.HeadDim, 256},

@@ -35,13 +35,13 @@ func TestReadsAHybridConfig(t *testing.T) {
 	c.RopeFreqs = nil
 	require.Equal(t, Config{
 		Family: "qwen3_5", Vocab: 301, Hidden: 28, MLP: 44, Positions: 32768, Recurrent: []bool{true, false, true},
-		Heads: 6, KVHeads: 1, HeadDim: 48, Eps: 1e-6, Gated: true, QKNorm: true, ZeroCentredNorm: true,
+		Heads: 6, KVHeads: 1, HeadDim: 48, RopeScale: 1, Eps: 1e-6, Gated: true, QKNorm: true, ZeroCentredNorm: true,
 		KeyHeads: 3, ValueHeads: 9, KeyDim: 16, ValueDim: 24, ConvWidth: 4,
 	}, c)
 }
 
 func TestRopeFrequenciesAreThoseOfTransformers(t *testing.T) {
-	for _, family := range []string{"qwen3_5", "qwen3", "qwen2", "llama"} {
+	for _, family := range []string{"qwen3_5", "qwen3", "qwen2", "llama", "yarn"} {
 		c, err := ReadConfig(shapesPath(family, "model"))
 		require.NoError(t, err)
 		var want []float32
@@ -57,6 +57,8 @@ func TestSpellingsOfOneConfigAgree(t *testing.T) {
 		{"llama", `"rope_theta":5e5,"rope_scaling":{"type":"llama3",` + bands + `}`,
 			`"rope_parameters":{"rope_type":"llama3","rope_theta":5e5,"original_max_position_embeddings":2048,` + bands + `}`},
 		{"qwen2", `"num_attention_heads":16,"num_key_value_heads":null`, `"num_attention_heads":16,"num_key_value_heads":16,"head_dim":256`},
+		{"qwen2", `"rope_scaling":{"type":"yarn","factor":4}`,
+			`"max_position_embeddings":131072,"rope_scaling":{"rope_type":"yarn","original_max_position_embeddings":32768,"beta_fast":32,"mscale":3}`},
 		{"qwen2", ``, `"use_sliding_window":true,"max_window_layers":32`},
 		{"qwen3", `"hidden_size":64,"rope_theta":1e6`, `"hidden_size":64,"head_dim":128,"rope_theta":5,"rope_parameters":{"rope_theta":1e6}`},
 		{"qwen3_5_text", `"num_hidden_layers":2,"full_attention_interval":2`,
@@ -81,8 +83,8 @@ func TestUnsupportedModelsAreRefusedByFeature(t *testing.T) {
 		{"qwen3", `"num_hidden_layers":1,"layer_types":["sliding_attention"]`, "sliding window"},
 		{"qwen3", `"num_hidden_layers":1,"layer_types":["linear_attention"]`, "linear_attention"},
 		{"qwen3", `"layer_types":["full_attention"]`, "1 entries"},
-		{"qwen3", `"rope_scaling":{"type":"yarn","factor":4}`, "yarn"},
-		{"qwen3_5", `"text_config":{"rope_parameters":{"rope_type":"yarn"}}`, "yarn"},
+		{"qwen3", `"rope_scaling":{"type":"yarn","factor":0.5}`, "yarn needs factor"},
+		{"qwen3_5", `"text_config":{"rope_parameters":{"rope_type":"dynamic"}}`, "dynamic"},
 		{"llama", `"rope_scaling":{"rope_type":"llama3"}`, "low_freq_factor"},
 		{"llama", `"rope_theta":0`, "rope_theta"},
 		{"llama", `"partial_rotary_factor":0.5`, "partial_rotary_factor"},

@@ -19,6 +19,7 @@ type ropeStore struct {
 	shape  ops.AttentionShape
 	rotary int // dims
 	norms  bool
+	yarn   float32 // what Scale exceeds 1 by
 }
 
 func (ropeStore) name() string { return "RopeStore" }
@@ -30,7 +31,7 @@ func (c ropeStore) run(t *trial) {
 	for i := range freqs {
 		freqs[i] = float32(math.Pow(1e7, -float64(i)/float64(len(freqs))))
 	}
-	rope := ops.Rope{Freqs: t.constant("Freqs", f32, ops.AsBytes(freqs)), Eps: eps}
+	rope := ops.Rope{Freqs: t.constant("Freqs", f32, ops.AsBytes(freqs)), Eps: eps, Scale: 1 + c.yarn}
 	if c.norms {
 		rope.QNorm, rope.KNorm = t.vector("QNorm", s.Dim, around(1, 0.3)), t.vector("KNorm", s.Dim, around(1, 0.3))
 	}

@@ -29,7 +29,7 @@ func quickCases() [][]Case {
 		backward("tiny", rows(5), swiGLU{width: 40}),
 
 		backward("tiny", tree, ropeStore{shape: gatedHeads(2, 1, 32), rotary: 8, norms: true}),
-		backward("tiny, no norms", tree, ropeStore{shape: heads(2, 1, 16), rotary: 16}),
+		backward("tiny, no norms", tree, ropeStore{shape: heads(2, 1, 16), rotary: 16, yarn: 0.14}),
 		backward("tiny, heads of 256", tree, attention{shape: gatedHeads(2, 1, 256)}),
 		backward("tiny, heads of 128", tree, attention{shape: heads(2, 1, 128)}),
 		backward("tiny, heads of 64", tree, attention{shape: heads(3, 1, 64)}),
@@ -171,7 +171,7 @@ func smallAttentionCases() [][]Case {
 	return [][]Case{
 		both("the 4B's heads", group, ropeStore{shape: qwen, rotary: 64, norms: true}),
 		both("all dims turn, no norms", deep, ropeStore{shape: heads(3, 1, 64), rotary: 64}),
-		both("heads of 24, scattered", fragments, ropeStore{shape: heads(7, 1, 24), rotary: 6, norms: true}),
+		both("heads of 24, scattered", fragments, ropeStore{shape: heads(7, 1, 24), rotary: 6, norms: true, yarn: 0.35}),
 		both("heads of 80, earlier parents", resumed, ropeStore{shape: gatedHeads(2, 2, 80), rotary: 80, norms: true}),
 		both("past position 65536", far, ropeStore{shape: heads(3, 1, 8), rotary: 8}),
 		forward("decode", forks, ropeStore{shape: gatedHeads(4, 2, 128), rotary: 32, norms: true}),

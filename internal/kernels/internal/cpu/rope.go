@@ -12,23 +12,24 @@ type angles struct {
 	arena
 	table matrix
 	freqs []float32 // that the table was made from; empty in a new pass
+	scale float32
 }
 
 // place fills in the rows' positions and pool rows, once in a pass, and returns their angles.
-func (b *backend) place(freqs []float32) matrix {
+func (b *backend) place(freqs []float32, scale float32) matrix {
 	a, r := &b.angles, len(freqs)
-	if r > 0 && slices.Equal(a.freqs, freqs) {
+	if r > 0 && slices.Equal(a.freqs, freqs) && a.scale == scale {
 		return a.table
 	}
 	b.positions, b.poolRows = resized(b.positions, len(b.pass.IDs)), resized(b.poolRows, len(b.pass.IDs))
 	b.pass.Place(b.positions, b.poolRows)
 	a.release(0)
-	a.freqs, a.table = append(a.freqs[:0], freqs...), a.matrix(len(b.positions), 2*r)
+	a.freqs, a.scale, a.table = append(a.freqs[:0], freqs...), scale, a.matrix(len(b.positions), 2*r)
 	b.eachRow(a.table.rows, 32*r+1, func(_ *worker, i int) {
 		row := a.table.row(i)
 		for j, f := range freqs {
 			sin, cos := math.Sincos(float64(float32(b.positions[i]) * f))
-			row[j], row[r+j] = float32(cos), float32(sin)
+			row[j], row[r+j] = float32(cos)*scale, float32(sin)*scale
 		}
 	})
 	return a.table
@@ -41,7 +42,7 @@ func (p *primitives) turn(head, angles []float32, sign float32) {
 }
 
 func (b *backend) RopeStore(op ops.RopeStore) {
-	s, angles := op.Shape, b.place(floats(op.Rope.Freqs))
+	s, angles := op.Shape, b.place(floats(op.Rope.Freqs), op.Rope.Scale)
 	q, proj := matrixOf(op.Q, s.QWidth()), matrixOf(op.Proj, s.ProjWidth())
 	keys, values := matrixOf(op.Keys, s.KVWidth()), matrixOf(op.Values, s.KVWidth())
 	qNorm, kNorm := floats(op.Rope.QNorm), floats(op.Rope.KNorm)
@@ -66,7 +67,7 @@ func (b *backend) RopeStore(op ops.RopeStore) {
 }
 
 func (b *backend) RopeStoreBackward(op ops.RopeStoreBackward) {
-	s, angles := op.Shape, b.place(floats(op.Rope.Freqs))
+	s, angles := op.Shape, b.place(floats(op.Rope.Freqs), op.Rope.Scale)
 	dq, proj, dProj := matrixOf(op.DQ, s.QWidth()), matrixOf(op.Proj, s.ProjWidth()), matrixOf(op.DProj, s.ProjWidth())
 	dKeys, dValues := matrixOf(op.DKeys, s.KVWidth()), matrixOf(op.DValues, s.KVWidth())
 	qNorm, kNorm := floats(op.Rope.QNorm), floats(op.Rope.KNorm)

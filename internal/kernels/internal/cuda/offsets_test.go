@@ -33,7 +33,7 @@ func attendAtRow(t *testing.T, b *backend, row int) []byte {
 	keys, values, dKeys, dValues := pool(b.act), pool(b.act), pool(ops.F32), pool(ops.F32)
 	proj, dProj := buffer(b.act, n*shape.ProjWidth()), buffer(b.act, n*shape.ProjWidth())
 	q, dq, out, dOut, logSum := queries(), queries(), queries(), queries(), buffer(ops.F32, n*shape.Heads)
-	rope := ops.Rope{Freqs: buffer(ops.F32, 8)}
+	rope := ops.Rope{Freqs: buffer(ops.F32, 8), Scale: 1}
 
 	limits := tinyLimits
 	limits.Tokens, limits.Context, limits.Backward, limits.Attention = n, n, true, shape

@@ -12,7 +12,7 @@ const (
 type ropeLayout struct {
 	freqs, qNorm, kNorm, positions, poolRows ops.Buffer
 	pairs                                    int
-	eps                                      float32
+	eps, scale                               float32
 	heads, kvHeads, dim, qStride             int
 }
 
@@ -28,7 +28,7 @@ func (b *backend) rope(name string, proj ops.Buffer, r ops.Rope, s ops.Attention
 	k := kernel{name: b.typed(name), grid: grid{rows}, threads: min((s.Heads+2*s.KVHeads)*warpSize, ropeThreads)}
 	return k, ropeLayout{
 		freqs: r.Freqs, qNorm: r.QNorm, kNorm: r.KNorm, positions: b.pass.positions, poolRows: b.pass.poolRows,
-		pairs: r.Freqs.Len, eps: r.Eps,
+		pairs: r.Freqs.Len, eps: r.Eps, scale: r.Scale,
 		heads: s.Heads, kvHeads: s.KVHeads, dim: s.Dim, qStride: s.QStride(),
 	}
 }

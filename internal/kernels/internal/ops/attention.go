@@ -31,11 +31,12 @@ func (s AttentionShape) ProjWidth() int { return s.Heads*s.QStride() + 2*s.KVWid
 // Rope prepares a query or key head x. With norms, x is first replaced by
 // x / sqrt(mean(x*x) + Eps) * norm. Then, for i < R = Freqs.Len, the pair
 // (x[i], x[i+R]) is rotated by the float32 product position x Freqs[i], with
-// sine and cosine accurate at any position. Dims from 2R on pass through.
+// sine and cosine accurate at any position, and multiplied by Scale. Dims from 2R on pass through.
 type Rope struct {
 	Freqs        Buffer // F32 [R], 2R <= Dim
 	QNorm, KNorm Buffer // F32 [Dim], both or neither
 	Eps          float32
+	Scale        float32 // 1 except under YaRN
 }
 
 // RopeStore prepares the queries of the pass, and stores its keys and values in the pools.

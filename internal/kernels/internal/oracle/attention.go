@@ -31,6 +31,7 @@ func rotate(x vector, rope ops.Rope, position int) vector {
 	half := rope.Freqs.Len
 	for i, frequency := range ops.Host[float32](rope.Freqs) {
 		sin, cos := math.Sincos(float64(float32(float32(position) * frequency)))
+		sin, cos = sin*float64(rope.Scale), cos*float64(rope.Scale)
 		x[i], x[i+half] = cos*x[i]-sin*x[i+half], sin*x[i]+cos*x[i+half]
 	}
 	return x

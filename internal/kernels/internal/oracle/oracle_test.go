@@ -180,7 +180,7 @@ func TestSwiGLUGradients(t *testing.T) {
 
 func TestAttentionLayerGradients(t *testing.T) {
 	r, s := newRig(t), ops.AttentionShape{Heads: 4, KVHeads: 2, Dim: 6, Gated: true}
-	rope := ops.Rope{Freqs: floats(1, .3), QNorm: r.draw(6), KNorm: r.draw(6), Eps: .1}
+	rope := ops.Rope{Freqs: floats(1, .3), QNorm: r.draw(6), KNorm: r.draw(6), Eps: .1, Scale: 1.2}
 	proj, keys, vals := r.input(n*s.ProjWidth()), r.input(poolRows*s.KVWidth()), r.input(poolRows*s.KVWidth())
 	q, out, y, logSum := r.input(n*s.QWidth()), r.input(n*s.QWidth()), r.output(n*s.QWidth()), blank(n*s.Heads)
 	earlier := func(p pair) pair {

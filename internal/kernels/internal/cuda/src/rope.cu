@@ -59,7 +59,7 @@ struct Rope {
   const float *freqs, *q_norm, *k_norm;
   const int *positions, *pool_rows;
   int pairs;
-  float eps;
+  float eps, scale;
   int heads, kv_heads, dim, q_stride;
 
   // Where things lie in a row of the projection.
@@ -79,8 +79,8 @@ struct Turn {
     for (int i = threadIdx.x; i < rope.pairs; i += blockDim.x) {
       float s, c;
       sincosf(__fmul_rn((float)rope.positions[token], rope.freqs[i]), &s, &c);
-      cosine[i] = c;
-      sine[i] = direction * s;
+      cosine[i] = rope.scale * c;
+      sine[i] = direction * rope.scale * s;
     }
     __syncthreads();
   }
