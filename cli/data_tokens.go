@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 
@@ -14,40 +15,97 @@ import (
 	"hone/internal/model/chat"
 )
 
-// A tokenView is an SFT file, of any layout, as one model sees it.
+// A tokenView is a file of rows, of any layout, as one model sees it.
 type tokenView struct {
-	model   string
-	options data.SFTOptions
+	model, method string
+	thinking      bool
+	options       data.SFTOptions
 }
 
 func (v *tokenView) register(cmd *cobra.Command) {
 	cmd.Flags().StringVar(&v.model, "model", "", "the folder or hub name of the model whose template and tokenizer to use")
+	cmd.Flags().StringVar(&v.method, "method", "", "read the rows for sft, dpo or grpo (default: as the first row's columns suggest)")
+	cmd.Flags().BoolVar(&v.thinking, "thinking", false, "render GRPO prompts with thinking on")
 	registerColumns(cmd, &v.options)
 }
 
-// scanTokens checks the whole file, and gives accept each row.
-func (a *app) scanTokens(ctx context.Context, v tokenView, path string, accept func(*chat.Format, data.SFTRow) error) error {
+// A tokenRow is rendered only on demand, since show needs just one.
+type tokenRow struct {
+	line int
+	// sides returns the sequences of each side of a pair, or else of the only side. It is nil for a row that is marked as not to be trained.
+	sides func() ([][]chat.Sequence, error)
+}
+
+// openFormat loads the model's template, and settles the method.
+func (a *app) openFormat(ctx context.Context, v *tokenView, path string) (*chat.Format, error) {
 	if v.model == "" {
-		return usage.Errorf("--model is missing; give a folder or a hub name")
+		return nil, usage.Errorf("--model is missing; give a folder or a hub name")
+	}
+	if v.method == "" {
+		v.method = v.guessMethod(path)
+	}
+	if !slices.Contains([]string{"sft", "dpo", "grpo"}, v.method) {
+		return nil, usage.Errorf("--method must be sft, dpo or grpo, not %q", v.method)
+	} else if v.thinking && v.method != "grpo" {
+		return nil, usage.Errorf("--thinking is for GRPO prompts; in these rows, each reply's own reasoning decides")
 	}
 	dir, err := hub.Resolve(ctx, v.model, a.console)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	format, err := chat.Load(dir)
 	if err == nil {
 		err = format.CheckTemplate()
 	}
-	if err != nil {
-		return usage.Wrap(err)
+	return format, usage.Wrap(err)
+}
+
+func (v *tokenView) guessMethod(path string) string {
+	// A pipe can be read only once.
+	if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() && v.options.Answer == "" {
+		for row := range data.Rows(path) {
+			return row.Method() // the reader reports a row that is bad
+		}
 	}
-	v.options.Format, v.options.Accept = "auto", func(row data.SFTRow) error { return accept(format, row) }
-	_, err = data.CheckSFT(path, v.options)
+	return "sft"
+}
+
+// scan checks the whole file, and gives accept each row.
+func (v *tokenView) scan(format *chat.Format, path string, accept func(tokenRow) error) (err error) {
+	o := v.options
+	switch v.method {
+	case "dpo":
+		_, err = data.ReadPairs(path, data.PairOptions{Prompt: o.Prompt, Accept: func(row data.Pair) error {
+			return accept(tokenRow{row.Line, func() ([][]chat.Sequence, error) {
+				sides, err := format.Pair(row.Chosen, row.Rejected)
+				return sides[:], err
+			}})
+		}})
+	case "grpo":
+		_, err = data.ReadExamples(path, data.PromptOptions{Prompt: o.Prompt, Answer: o.Answer, Accept: func(row data.Example) error {
+			return accept(tokenRow{row.Line, func() ([][]chat.Sequence, error) {
+				prompt, err := format.CheckedPrompt(chat.Conversation{Messages: row.Messages, Tools: row.Tools}, v.thinking)
+				return [][]chat.Sequence{{chat.Continuation(prompt, nil)}}, err
+			}})
+		}})
+	default:
+		o.Format, o.Skip = "auto", func(line int) { _ = accept(tokenRow{line: line}) } // nothing is rendered, so nothing fails
+		o.Accept = func(row data.SFTRow) error {
+			return accept(tokenRow{row.Line, func() ([][]chat.Sequence, error) {
+				sequences, err := format.Sequences(row.Conversation)
+				return [][]chat.Sequence{sequences}, err
+			}})
+		}
+		_, err = data.CheckSFT(path, o)
+	}
 	return err
 }
 
 type tokenStats struct {
-	Rows          int     `json:"rows"`
+	Method string `json:"method"`
+	Rows   int    `json:"rows"`
+	// LeftOut counts the further rows that are marked as not to be trained.
+	LeftOut       int     `json:"left_out"`
 	Sequences     int     `json:"sequences"`
 	Tokens        int     `json:"tokens"`
 	TrainedTokens int     `json:"trained_tokens"`
@@ -67,10 +125,14 @@ type lengthStats struct {
 	Max    int `json:"max"`
 }
 
-func (s *tokenStats) add(format *chat.Format, row data.SFTRow) error {
-	sequences, err := format.Sequences(row.Conversation)
+func (s *tokenStats) add(row tokenRow) error {
+	if row.sides == nil {
+		s.LeftOut++
+		return nil
+	}
+	sides, err := row.sides()
 	length := 0
-	for _, sequence := range sequences {
+	for _, sequence := range slices.Concat(sides...) {
 		s.Sequences, s.Tokens, length = s.Sequences+1, s.Tokens+len(sequence.IDs), max(length, len(sequence.IDs))
 		for _, trained := range sequence.Trained {
 			if trained {
@@ -79,7 +141,7 @@ func (s *tokenStats) add(format *chat.Format, row data.SFTRow) error {
 		}
 	}
 	if length > s.Length.Max {
-		s.Length.Max, s.LongestLine = length, row.Line
+		s.Length.Max, s.LongestLine = length, row.line
 	}
 	s.Rows, s.lengths = s.Rows+1, append(s.lengths, length)
 	return err
@@ -96,17 +158,26 @@ func (a *app) dataStatsCommand() *cobra.Command {
 	var view tokenView
 	cmd := &cobra.Command{
 		Use:   "stats --model M FILE",
-		Short: "Count an SFT file's tokens, and those that carry loss",
+		Short: "Count a file's tokens, and those that carry loss",
 		Args:  arguments("FILE"),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			var s tokenStats
-			if err := a.scanTokens(cmd.Context(), view, args[0], s.add); err != nil {
+			format, err := a.openFormat(cmd.Context(), &view, args[0])
+			if err != nil {
 				return err
+			}
+			s := tokenStats{Method: view.method}
+			if err := view.scan(format, args[0], s.add); err != nil {
+				return err
+			} else if s.Rows == 0 {
+				return usage.Errorf("every row of %s is marked as not to be trained", args[0])
 			}
 			s.finish()
 			return a.print(s, func(t *text) {
 				l := s.Length
-				t.row("rows", fmt.Sprintf("%d, as %s", s.Rows, plural(s.Sequences, "sequence")))
+				t.row("rows", fmt.Sprintf("%d for %s, as %s", s.Rows, strings.ToUpper(s.Method), plural(s.Sequences, "sequence")))
+				if s.LeftOut > 0 {
+					t.row("left out", fmt.Sprintf("%d, marked as not to be trained", s.LeftOut))
+				}
 				t.row("tokens", fmt.Sprintf("%d, of which %d carry loss (%.1f%%)", s.Tokens, s.TrainedTokens, 100*s.TrainedShare))
 				t.row("length", fmt.Sprintf("min %d, median %d, p90 %d, p99 %d, max %d (line %d)", l.Min, l.Median, l.P90, l.P99, l.Max, s.LongestLine))
 			})
@@ -118,7 +189,27 @@ func (a *app) dataStatsCommand() *cobra.Command {
 
 type shownRow struct {
 	Line      int           `json:"line"`
+	Method    string        `json:"method"`
 	Sequences [][]chat.Span `json:"sequences"`
+	// Sides says of each sequence of a pair whether it is chosen or rejected.
+	Sides []string `json:"sides,omitempty"`
+}
+
+func (r *shownRow) fill(format *chat.Format, row tokenRow) error {
+	r.Line, r.Sequences = row.line, [][]chat.Span{}
+	if row.sides == nil {
+		return nil
+	}
+	sides, err := row.sides()
+	for i, sequences := range sides {
+		for _, sequence := range sequences {
+			r.Sequences = append(r.Sequences, format.Spans(sequence))
+			if r.Method == "dpo" {
+				r.Sides = append(r.Sides, [...]string{"chosen", "rejected"}[i])
+			}
+		}
+	}
+	return err
 }
 
 func (a *app) dataShowCommand() *cobra.Command {
@@ -126,20 +217,19 @@ func (a *app) dataShowCommand() *cobra.Command {
 	var line int
 	cmd := &cobra.Command{
 		Use:   "show --model M FILE",
-		Short: "Print an SFT row as the model sees it, with trained text between ⟦ and ⟧",
+		Short: "Print a conversation, pair or prompt as the model sees it, with trained text between ⟦ and ⟧",
 		Args:  arguments("FILE"),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			var shown shownRow
-			err := a.scanTokens(cmd.Context(), view, args[0], func(format *chat.Format, row data.SFTRow) error {
-				if shown.Line > 0 || row.Line < line {
+			format, err := a.openFormat(cmd.Context(), &view, args[0])
+			if err != nil {
+				return err
+			}
+			shown := shownRow{Method: view.method}
+			err = view.scan(format, args[0], func(row tokenRow) error {
+				if shown.Line > 0 || row.line < line {
 					return nil
 				}
-				sequences, err := format.Sequences(row.Conversation)
-				shown.Line = row.Line
-				for _, sequence := range sequences {
-					shown.Sequences = append(shown.Sequences, format.Spans(sequence))
-				}
-				return err
+				return shown.fill(format, row)
 			})
 			if err != nil {
 				return err
@@ -155,14 +245,37 @@ func (a *app) dataShowCommand() *cobra.Command {
 }
 
 func (r shownRow) describe(t *text) {
-	for i, spans := range r.Sequences {
-		var marked strings.Builder
-		for _, span := range spans {
-			if span.Trained {
-				span.Text = "⟦" + span.Text + "⟧"
-			}
-			marked.WriteString(span.Text)
-		}
-		t.linef("=== line %d, sequence %d of %d\n%s", r.Line, i+1, len(r.Sequences), marked.String())
+	if len(r.Sequences) == 0 {
+		t.linef("=== line %d is marked as not to be trained, and is left out", r.Line)
 	}
+	for i, spans := range r.Sequences {
+		title := fmt.Sprintf("sequence %d of %d", i+1, len(r.Sequences))
+		switch r.Method {
+		case "dpo":
+			title += ", " + r.Sides[i]
+		case "grpo":
+			title = "a GRPO prompt"
+		}
+		t.linef("=== line %d, %s\n%s", r.Line, title, markSpans(spans))
+	}
+	if slices.ContainsFunc(slices.Concat(r.Sequences...), func(s chat.Span) bool { return s.Spelled }) {
+		t.linef("=== between ⟪ and ⟫ is ordinary text that spells a special token")
+	}
+}
+
+func markSpans(spans []chat.Span) string {
+	var marked strings.Builder
+	for i, span := range spans {
+		if span.Spelled {
+			span.Text = "⟪" + span.Text + "⟫"
+		}
+		if span.Trained && (i == 0 || !spans[i-1].Trained) {
+			span.Text = "⟦" + span.Text
+		}
+		if span.Trained && (i == len(spans)-1 || !spans[i+1].Trained) {
+			span.Text += "⟧"
+		}
+		marked.WriteString(span.Text)
+	}
+	return marked.String()
 }

@@ -38,7 +38,6 @@ func (b *base) renderPair(format *chat.Format, row data.Pair, limit int) (p pair
 		if err := b.checkTrainable(p[side], limit); err != nil {
 			return p, err
 		}
-		p[side] = slices.DeleteFunc(p[side], func(s chat.Sequence) bool { return !slices.Contains(s.Trained, true) })
 	}
 	return p, nil
 }

@@ -22,11 +22,14 @@ type TrainedRow struct {
 
 func (s *sft) screen(_ context.Context, j *Job, v *Validation) error {
 	warnOfOverlap(v, s.train, s.eval, lastPrompt, func(row []chat.Sequence) string {
-		reply := ""
+		reply, within := "", false
 		for _, span := range s.format.Spans(row[len(row)-1]) {
-			if span.Trained {
+			if span.Trained && within {
+				reply += span.Text
+			} else if span.Trained {
 				reply = span.Text
 			}
+			within = span.Trained
 		}
 		return fmt.Sprintf("the one whose last reply is %.60q", reply)
 	})

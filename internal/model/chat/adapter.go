@@ -30,7 +30,11 @@ func LoadAdapted(dir, adapter string) (*Format, error) {
 func (f *Format) Base() *Format { return cmp.Or(f.base, f) }
 
 // Source is the text that a Format's conversations are written by.
-type Source struct{ Template, ToolTemplate, BOS, EOS string }
+type Source struct {
+	Template, ToolTemplate, BOS, EOS string
+	// Amended says that the model's own template lacks the generation prompt that Template has.
+	Amended bool
+}
 
 // Source returns the templates, and the tokens that they may name.
 func (f *Format) Source() Source { return f.source }

@@ -32,9 +32,8 @@ type Format struct {
 	ignoresTools     bool // so they are written for it, in the Hermes form
 	bareCalls        bool // a call is JSON without tags, as in Llama 3
 
-	header              string // opens a reply, where the template has no generation prompt
-	readsReasoning      bool   // the template writes reasoning_content
-	promptSkipsThinking bool   // with thinking off, the prompt ends in an empty think block
+	readsReasoning      bool // the template writes reasoning_content
+	promptSkipsThinking bool // with thinking off, the prompt ends in an empty think block
 
 	outlines *outlines
 	lenient  bool
@@ -54,7 +53,7 @@ func loadOver(dir, adapter string) (*Format, error) {
 		return nil, err
 	}
 	f := &Format{tokenizer: tok, specials: newSpecials(tok.Special()), variables: map[string]jinja.Value{}, outlines: new(outlines)}
-	f.source = Source{sources["default"], sources["tool_use"], string(config.BOS), string(config.EOS)}
+	f.source = Source{Template: sources["default"], ToolTemplate: sources["tool_use"], BOS: string(config.BOS), EOS: string(config.EOS)}
 	for name, text := range config.namedTokens() {
 		if len(text) > maxTemplateBytes {
 			return nil, usage.Errorf("%s: %s is too long to be a token; fetch or save the tokenizer again", dir, name)
@@ -63,15 +62,16 @@ func loadOver(dir, adapter string) (*Format, error) {
 		}
 	}
 	f.plain = template{err: fmt.Errorf("the model in %s has no chat template; use an instruction-tuned model, or add a chat_template.jinja", dir)}
-	if source := sources["default"]; source != "" {
-		f.plain = f.specials.compile(source, origin)
-	}
-	f.withTools = f.plain
-	if source := sources["tool_use"]; source != "" {
-		f.withTools = f.specials.compile(source, origin)
+	f.compileSource(origin)
+	if header := f.missingHeader(); header != "" {
+		f.source.Template, f.source.Amended = withHeader(f.source.Template, header), true
+		if strings.Contains(f.source.ToolTemplate, "add_generation_prompt") {
+			header = ""
+		}
+		f.source.ToolTemplate = withHeader(f.source.ToolTemplate, header)
+		f.compileSource(origin)
 	}
 	f.probeTools()
-	f.probeHeader()
 	f.probeThinking()
 
 	if f.stopIDs, err = readEOSIDs(dir, tok.Size()); err != nil {
@@ -86,6 +86,16 @@ func loadOver(dir, adapter string) (*Format, error) {
 	slices.Sort(f.stopIDs)
 	f.stopIDs = slices.Compact(f.stopIDs)
 	return f, tok.Err()
+}
+
+func (f *Format) compileSource(origin string) {
+	if f.source.Template != "" {
+		f.plain = f.specials.compile(f.source.Template, origin)
+	}
+	f.withTools = f.plain
+	if f.source.ToolTemplate != "" {
+		f.withTools = f.specials.compile(f.source.ToolTemplate, origin)
+	}
 }
 
 // CheckTemplate returns an error if the model has no template that compiles.
@@ -158,9 +168,6 @@ func (f *Format) render(c Conversation, o options) (string, error) {
 		"add_generation_prompt": jinja.NewBool(o.generationPrompt),
 		"enable_thinking":       jinja.NewBool(o.thinking),
 	})
-	if o.generationPrompt {
-		text += f.header
-	}
 	return restoreTags(text), err
 }
 
@@ -186,19 +193,27 @@ func exchange(reply Message) Conversation {
 	return Conversation{Messages: []Message{{Role: "user", Content: "Count."}, reply}}
 }
 
-// probeHeader supplies the generation prompt of a template that has none: what it writes between a question and its reply.
-func (f *Format) probeHeader() {
+// missingHeader returns, for a template with no generation prompt, what it writes between a question and its reply.
+func (f *Format) missingHeader() string {
 	c := exchange(Message{Content: probeText})
 	prompt, promptErr := f.render(c.first(1), options{generationPrompt: true})
 	closed, closedErr := f.render(c.first(1), options{})
 	through, err := f.render(c, options{})
 	turn, extends := strings.CutPrefix(through, closed)
-	header, _, found := strings.Cut(turn, probeText)
+	header, _, found := strings.Cut(unmark(turn), probeText)
 	if errors.Join(promptErr, closedErr, err) != nil || prompt != closed || !extends || !found || isBlank(header) {
-		return
+		return ""
 	}
 	header, _, _ = strings.Cut(header, thinkOpen)
-	f.header = strings.TrimRight(header, " "+marker) // a space belongs to the reply's first token
+	return strings.TrimRight(header, " ") // a space belongs to the reply's first token
+}
+
+// withHeader adds a generation prompt to a template's source, if there is a source.
+func withHeader(source, header string) string {
+	if source == "" {
+		return ""
+	}
+	return fmt.Sprintf(`%s{{ %s if add_generation_prompt else "" }}`, strings.TrimSuffix(newlines.Replace(source), "\n"), quote(header))
 }
 
 // endOfTurn finds the special token that the template writes after an assistant's text.

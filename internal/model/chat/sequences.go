@@ -86,7 +86,7 @@ func (f *Format) Sequences(c Conversation) ([]Sequence, error) {
 	return append(done, current), f.tokenizer.Err()
 }
 
-// Pair renders two replies to one prompt, for comparison. Where only one of them thinks, the template
+// Pair returns the trained sequences of two replies to one prompt. Where only one of them thinks, the template
 // gives them prompts that end differently. Those endings are the choice to think, so they carry loss too.
 func (f *Format) Pair(chosen, rejected Conversation) (sides [2][]Sequence, err error) {
 	var histories [2][]Message
@@ -96,10 +96,11 @@ func (f *Format) Pair(chosen, rejected Conversation) (sides [2][]Sequence, err e
 			return sides, err
 		}
 		first := sides[i][0]
+		sides[i] = slices.DeleteFunc(sides[i], func(s Sequence) bool { return !slices.Contains(s.Trained, true) })
 		histories[i] = c.Messages[:max(0, slices.IndexFunc(c.Messages, IsTrained))]
 		prompts[i] = first.IDs[:max(0, slices.Index(first.Trained, true))]
 	}
-	if slices.Equal(prompts[0], prompts[1]) || !reflect.DeepEqual(histories[0], histories[1]) {
+	if len(sides[0]) == 0 || len(sides[1]) == 0 || slices.Equal(prompts[0], prompts[1]) || !reflect.DeepEqual(histories[0], histories[1]) {
 		return sides, nil
 	}
 	shared := 0
