@@ -39,6 +39,7 @@ func (a *app) rescoreCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
+			a.noteDeleted(localRun{run}, ifGiven(cmd, "step", step))
 			report, err := rl.Rescore(cmd.Context(), run, c, runs.RolloutFilter{Mode: mode, Step: ifGiven(cmd, "step", step)}, a.console)
 			if err != nil {
 				return err

@@ -59,6 +59,13 @@ func (a *app) downloadCommand() *cobra.Command {
 	return cmd
 }
 
+// noteDeleted says that rollouts which were asked for, of one step or with nil of all, may be gone.
+func (a *app) noteDeleted(run view, step *int) {
+	if s, err := run.Summary(); err == nil && s.RolloutsDeletedThrough > 0 && (step == nil || *step <= s.RolloutsDeletedThrough) {
+		a.console.notef("train.keep_transcripts has deleted the rollouts of steps 1 to %d, but for those of a few evaluations", s.RolloutsDeletedThrough)
+	}
+}
+
 const startWins = "no trained step did as well on the eval rows as the start"
 
 // noteStartWins tells a user who asks for a local run's @best that it is untrained.
@@ -177,6 +184,9 @@ func describeRun(t *text, s runs.Summary, withError bool) {
 		t.row("best step", "0: "+startWins)
 	} else if s.BestStep != nil {
 		t.row("best step", strconv.Itoa(*s.BestStep))
+	}
+	if s.RolloutsDeletedThrough > 0 {
+		t.row("rollouts", fmt.Sprintf("deleted up to step %d (train.keep_transcripts)", s.RolloutsDeletedThrough))
 	}
 	if s.Status == runs.Stalled {
 		t.row("last activity", s.Updated.Local().Format(time.DateTime))

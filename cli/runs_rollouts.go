@@ -36,6 +36,7 @@ func (a *app) rolloutsCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
+		a.noteDeleted(run, filter.Step)
 		return a.print(found, func(t *text) { describeRollouts(t, found) })
 	})
 	cmd.Flags().StringVar(&filter.Mode, "mode", "train", "train or eval")

@@ -85,8 +85,8 @@ func Rollouts(ctx context.Context, runOrEval string, o RolloutOptions) (*Manifes
 	stage := func(filter string) *pipeline.Stage { return job.Funnel.Stage(filter, "rollouts") }
 	o.Mode = source.split
 	h := harvest{
-		RolloutOptions: o, job: job, source: source, failed: stage("no reward"), unfinished: stage("cut short"), low: stage("low reward"),
-		deleted: stage("transcript deleted"), invalid: stage("fails the data check"), repeated: stage("same as a better one"),
+		RolloutOptions: o, job: job, source: source, deleted: stage("transcript deleted"), failed: stage("no reward"), unfinished: stage("cut short"),
+		low: stage("low reward"), invalid: stage("fails the data check"), repeated: stage("same as a better one"),
 	}
 	if o.As == "dpo" {
 		h.unpaired = job.Funnel.Stage("no pair beyond the margin", "prompts")
@@ -95,6 +95,16 @@ func Rollouts(ctx context.Context, runOrEval string, o RolloutOptions) (*Manifes
 	job.Sources = append(job.Sources, pipeline.File{Name: source.name, Rows: len(source.rollouts), SHA256: fmt.Sprintf("%x", listing)})
 	if job.Settings = o; source.split == "eval" {
 		job.Warnf("these rollouts answer held-out prompts; a model that is trained on them needs a new eval set")
+	}
+
+	for _, step := range slices.Sorted(maps.Keys(source.deleted)) {
+		example := fmt.Sprintf("step %d", step)
+		for range source.deleted[step] {
+			h.deleted.Drop(example)
+		}
+	}
+	if h.deleted.Dropped > 0 {
+		job.Warnf("train.keep_transcripts has deleted %d of the run's %s rollouts; the rows come from the other %d", h.deleted.Dropped, source.split, len(source.rollouts))
 	}
 
 	groups := map[string][]candidate{}
@@ -108,7 +118,7 @@ func Rollouts(ctx context.Context, runOrEval string, o RolloutOptions) (*Manifes
 			groups[c.ExampleID] = append(groups[c.ExampleID], c)
 		}
 	}
-	job.Counts["rollouts"], job.Counts["prompts"] = len(source.rollouts), len(groups)
+	job.Counts["rollouts"], job.Counts["prompts"] = len(source.rollouts)+h.deleted.Dropped, len(groups)
 	for i, id := range slices.Sorted(maps.Keys(groups)) {
 		group := groups[id]
 		slices.SortStableFunc(group, func(a, b candidate) int {

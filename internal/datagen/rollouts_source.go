@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -25,6 +26,7 @@ type candidate struct {
 type rolloutSource struct {
 	name, split string
 	rollouts    []candidate
+	deleted     map[int]int // the rollouts that are gone, by step
 	// load returns a transcript, and how many of its assistant turns came with the prompt.
 	load func(candidate) (c chat.Conversation, given int, err error)
 }
@@ -57,11 +59,21 @@ func runRollouts(ref, split string) (*rolloutSource, error) {
 		return nil, err
 	}
 	listed, err := run.Rollouts(runs.RolloutFilter{Mode: split})
+	if err != nil {
+		return nil, err
+	}
 	s, columns := &rolloutSource{name: "run " + run.ID(), split: split}, run.Config().Data
+	s.deleted, err = run.DeletedRollouts(split)
+	maps.DeleteFunc(s.deleted, func(step, _ int) bool { return step > summary.Step })
 	for _, r := range listed {
 		if r.Step <= summary.Step {
 			s.rollouts = append(s.rollouts, candidate{Rollout: r})
 		}
+	}
+	if err == nil && len(s.rollouts) == 0 && len(s.deleted) > 0 {
+		return nil, usage.Errorf("train.keep_transcripts has deleted the %s rollouts of %s up to step %d; name a later step", split, s.name, summary.Step)
+	} else if err == nil && len(s.rollouts) == 0 && len(listed) > 0 {
+		return nil, usage.Errorf("%s is step %d, which has no %s rollouts before it; name a later step, or the run alone", ref, summary.Step, split)
 	}
 	s.load = func(c candidate) (chat.Conversation, int, error) {
 		r, err := run.Rollout(c.ID)

@@ -4,13 +4,12 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
-
-	"hone/internal/lib/usage"
 )
 
 // migrations hold the SQL that takes a store from each version to the next, the first from 1 to 2.
 // A new store starts at version 1 and takes them all, so the schema itself never changes.
-var migrations []string
+// Only a run's worker migrates. Readers take any version as it is, since an older worker may still be writing it.
+var migrations = []string{transcriptsTable}
 
 func storeVersion() int { return 1 + len(migrations) }
 
@@ -27,30 +26,6 @@ func versionOf(store interface {
 		return 0, fmt.Errorf("%s, of version %d, %w", path, version, errNewer)
 	}
 	return version, nil
-}
-
-// upgrade brings the run's store to this build's version. That needs the worker's
-// lock, which the caller may have already: an older worker writes the older format.
-func (r *Run) upgrade(db *sql.DB, locked bool) error {
-	path := r.path(storeFile)
-	version, err := versionOf(db, path)
-	if err != nil || version == storeVersion() {
-		return err
-	}
-	if !locked {
-		lock, err := r.lock()
-		if usage.Is(err) {
-			if now, err := versionOf(db, path); err != nil || now == storeVersion() { // the holder has upgraded it
-				return err
-			}
-			return fmt.Errorf("run %s is held by an older hone, whose store (version %d) this one must upgrade to read; "+
-				"use that hone, let the run end, or `hone stop %[1]s` and resume it", r.ID(), version)
-		} else if err != nil {
-			return err
-		}
-		defer release(lock)
-	}
-	return migrate(db, path)
 }
 
 // migrate takes every missing step, or none.

@@ -28,22 +28,15 @@ func TestAStoreIsNeverMigratedUnderItsWorker(t *testing.T) {
 	w := open(t, r)
 	asLaterBuild(t, "UPDATE scalars SET value = value + 1", "UPDATE scalars SET value = value * 10")
 
-	_, err := r.Summary()
-	require.ErrorContains(t, err, "held by an older hone")
-	_, err = r.Open()
+	assert.Equal(t, Running, summary(t, r).Status)
+	_, err := r.Open()
 	require.ErrorContains(t, err, "already running")
 	require.Equal(t, old, storedVersion(t, r))
 	require.NoError(t, w.Record(Step{Step: 1, Mode: "train", Scalars: map[string]float64{"train/loss": 2}}))
 
-	// The later build can stop the worker that it cannot read.
-	finished := make(chan error)
-	go func() {
-		<-w.StopRequested()
-		finished <- w.Finish(Stopped, nil)
-	}()
-	require.NoError(t, r.Stop(t.Context()))
-	require.NoError(t, <-finished)
+	require.NoError(t, w.Finish(Stopped, nil))
 	for range 2 {
+		require.NoError(t, open(t, r).Finish(Stopped, nil))
 		scalars, err := r.Scalars("train")
 		require.NoError(t, err)
 		assert.Equal(t, []Point{{1, 30}}, scalars["train/loss"], "each step once, in order")
@@ -58,7 +51,7 @@ func TestAFailedMigrationChangesNothing(t *testing.T) {
 	newHome(t)
 	r, present := newRun(t), migrations
 	asLaterBuild(t, "UPDATE run SET step = 99", "UPDATE no_such_table SET x = 1")
-	_, err := r.Summary()
+	_, err := r.Open()
 	require.ErrorContains(t, err, "cannot upgrade")
 	migrations = present
 	assert.Zero(t, summary(t, r).Step)

@@ -3,7 +3,6 @@ package runs
 import (
 	"database/sql"
 	"encoding/json"
-	"errors"
 	"math"
 	"time"
 
@@ -89,12 +88,11 @@ func (r *Run) Scalars(mode string) (map[string][]Point, error) {
 
 const rolloutColumns = "id, step, example_id, sample, reward, rewards, termination_reason, error, tokens"
 
-// scanRollout reads rolloutColumns, and any further columns into more.
-func scanRollout(rows *sql.Rows, more ...any) (Rollout, error) {
+// scanRollout reads rolloutColumns.
+func scanRollout(rows *sql.Rows) (Rollout, error) {
 	var o Rollout
 	var rewards []byte
-	columns := []any{&o.ID, &o.Step, &o.ExampleID, &o.Sample, &o.Reward, &rewards, &o.TerminationReason, &o.Error, &o.Tokens}
-	if err := rows.Scan(append(columns, more...)...); err != nil {
+	if err := rows.Scan(&o.ID, &o.Step, &o.ExampleID, &o.Sample, &o.Reward, &rewards, &o.TerminationReason, &o.Error, &o.Tokens); err != nil {
 		return o, err
 	}
 	err := json.Unmarshal(rewards, &o.Rewards)
@@ -104,13 +102,16 @@ func scanRollout(rows *sql.Rows, more ...any) (Rollout, error) {
 // Rollout returns one rollout in full.
 func (r *Run) Rollout(id string) (Rollout, error) {
 	var o Rollout
-	err := r.query(func(rows *sql.Rows) (err error) {
-		var messages, row, tools, notes []byte
-		if o, err = scanRollout(rows, &messages, &row, &tools, &notes); err != nil {
+	err := r.read(func(tx *sql.Tx) error {
+		err := eachRow(tx, func(rows *sql.Rows) (err error) {
+			o, err = scanRollout(rows)
+			return err
+		}, "SELECT "+rolloutColumns+" FROM rollouts WHERE id = ?", id)
+		if err != nil || o.ID == "" {
 			return err
 		}
-		return errors.Join(json.Unmarshal(messages, &o.Messages), json.Unmarshal(row, &o.Row), json.Unmarshal(tools, &o.Tools), json.Unmarshal(notes, &o.Notes))
-	}, "SELECT "+rolloutColumns+", messages, example, tools, notes FROM rollouts WHERE id = ?", id)
+		return readTranscript(tx, &o)
+	})
 	if err == nil && o.ID == "" {
 		err = usage.Errorf("run %s has no rollout %q, or train.keep_transcripts has dropped it; `hone runs rollouts %[1]s` lists them", r.ID(), id)
 	}

@@ -68,7 +68,19 @@ func TestRetentionSparesTheBestAndTheLatest(t *testing.T) {
 	require.Equal(t, []int{2, 5, 6}, summary(t, r).SavedSteps, "the best, and those that have a checkpoint")
 	require.Equal(t, []int{5, 6}, kept("train"))
 	require.Equal(t, []int{0, 2, 5, 6}, kept("eval"))
-	_, err := Find(r.ID() + "@1")
+	require.Equal(t, 4, summary(t, r).RolloutsDeletedThrough)
+	lines, err := r.Logs()
+	require.NoError(t, err)
+	var logged []string
+	for _, line := range lines[len(lines)-3:] {
+		logged = append(logged, line.Message)
+	}
+	require.Equal(t, []string{
+		"deleted the adapter of step 4 (train.keep_adapters = 1)",
+		"deleted 1 train rollouts with their transcripts, from step 4 to 4 (train.keep_transcripts = 2)",
+		"deleted 1 eval rollouts with their transcripts, from step 4 to 4 (train.keep_transcripts = 2)",
+	}, logged)
+	_, err = Find(r.ID() + "@1")
 	require.ErrorContains(t, err, "train.keep_adapters")
 	_, err = r.Rollout("train-1-0")
 	require.ErrorContains(t, err, "train.keep_transcripts")

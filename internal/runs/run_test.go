@@ -141,7 +141,7 @@ func TestNewerFormatsAreRefused(t *testing.T) {
 	require.Len(t, all, 1)
 
 	w := open(t, present)
-	require.NoError(t, w.commit(exec("PRAGMA user_version = 2")))
+	require.NoError(t, w.commit(exec("PRAGMA user_version = 99")))
 	_, err = present.Summary()
 	require.ErrorContains(t, err, "newer hone")
 }

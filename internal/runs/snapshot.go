@@ -49,17 +49,10 @@ func (r *Run) openSnapshot() (*sql.DB, error) {
 	if err != nil {
 		return nil, err
 	}
-	version, err := versionOf(db, path)
-	if err == nil && version == storeVersion() {
-		return db, nil
+	if _, err := versionOf(db, path); err != nil {
+		return nil, errors.Join(err, db.Close())
 	}
-	if err = errors.Join(err, db.Close()); err != nil {
-		return nil, err
-	}
-	if err := r.editSnapshot(); err != nil {
-		return nil, fmt.Errorf("cannot upgrade %s from version %d: %w", path, version, err)
-	}
-	return r.openSnapshot()
+	return db, nil
 }
 
 // editSnapshot upgrades the snapshot of a run that has no worker, and applies the statements.

@@ -61,6 +61,8 @@ func TestASnapshotHoldsAllThatACheckpointFollows(t *testing.T) {
 	assert.Empty(t, left)
 
 	asLaterBuild(t, "DELETE FROM scalars WHERE step = 3")
+	assert.Equal(t, 3, losses(t, reader), "only a worker migrates")
+	require.NoError(t, open(t, r).Finish(Completed, nil))
 	assert.Equal(t, 2, losses(t, reader))
 }
 

@@ -1,6 +1,7 @@
 package runs
 
 import (
+	"context"
 	"database/sql"
 	"errors"
 	"fmt"
@@ -105,28 +106,45 @@ func (r *Run) openStore() (*sql.DB, error) {
 }
 
 func (r *Run) openStoreAs(mode string, worker bool) (*sql.DB, error) {
-	db, err := connect(r.path(storeFile), mode)
+	path := r.path(storeFile)
+	db, err := connect(path, mode)
 	if err != nil {
 		return nil, err
 	}
-	if err := r.upgrade(db, worker); err != nil {
+	version, err := versionOf(db, path)
+	if err == nil && worker && version < storeVersion() {
+		err = migrate(db, path)
+	}
+	if err != nil {
 		return nil, errors.Join(err, db.Close())
 	}
 	return db, nil
 }
 
-// query opens the store for one statement and calls scan on each row.
-func (r *Run) query(scan func(*sql.Rows) error, statement string, args ...any) (err error) {
+// read opens the store for work, which sees it as of one moment.
+func (r *Run) read(work func(*sql.Tx) error) error {
 	db, err := r.openStore()
 	if err != nil {
 		return err
 	}
-	defer func() {
-		if err = errors.Join(err, db.Close()); err != nil {
-			err = fmt.Errorf("cannot read %s: %w", r.path(storeFile), explainStore(err, r.path(storeFile)))
-		}
-	}()
-	rows, err := db.Query(statement, args...)
+	tx, err := db.BeginTx(context.Background(), &sql.TxOptions{ReadOnly: true})
+	if err == nil {
+		err = work(tx)
+		_ = tx.Rollback() // nothing was written
+	}
+	if err = errors.Join(err, db.Close()); err != nil {
+		return fmt.Errorf("cannot read %s: %w", r.path(storeFile), explainStore(err, r.path(storeFile)))
+	}
+	return nil
+}
+
+// query opens the store for one statement and calls scan on each row.
+func (r *Run) query(scan func(*sql.Rows) error, statement string, args ...any) error {
+	return r.read(func(tx *sql.Tx) error { return eachRow(tx, scan, statement, args...) })
+}
+
+func eachRow(tx *sql.Tx, scan func(*sql.Rows) error, statement string, args ...any) error {
+	rows, err := tx.Query(statement, args...)
 	if err != nil {
 		return err
 	}

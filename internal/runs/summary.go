@@ -40,9 +40,11 @@ type Summary struct {
 	Model      string      `json:"model"`
 	TotalSteps int         `json:"total_steps"`
 	// SavedSteps have an adapter each. BestStep is the one that RUN@best picks, if any: one of them, or 0.
-	SavedSteps []int  `json:"saved_steps"`
-	BestStep   *int   `json:"best_step"`
-	Error      string `json:"error,omitempty"`
+	SavedSteps []int `json:"saved_steps"`
+	BestStep   *int  `json:"best_step"`
+	// RolloutsDeletedThrough is the last step whose rollouts train.keep_transcripts has deleted, if any.
+	RolloutsDeletedThrough int    `json:"rollouts_deleted_through,omitempty"`
+	Error                  string `json:"error,omitempty"`
 	// Waiting names the device that a pending run is queued for, or the outage that a running one is waiting out.
 	Waiting string `json:"waiting,omitempty"`
 	// SlurmJob is the id of the job of a run that has not ended, if it has one.
@@ -117,8 +119,8 @@ func (r *Run) readRow(s *Summary) (slowest float64, err error) {
 	var devices []byte
 	var updated int64
 	err = r.query(func(rows *sql.Rows) error {
-		return rows.Scan(&s.Status, &s.Error, &s.Waiting, &s.Step, &s.TotalSteps, &devices, &updated, &slowest)
-	}, `SELECT status, error, waiting, step, total_steps, devices, updated,
+		return rows.Scan(&s.Status, &s.Error, &s.Waiting, &s.Step, &s.TotalSteps, &devices, &updated, &s.RolloutsDeletedThrough, &slowest)
+	}, `SELECT status, error, waiting, step, total_steps, devices, updated, `+deletedThrough+`,
 		(SELECT coalesce(max(max), 0) FROM curves WHERE mode = 'train' AND width = ? AND name = 'perf/step_seconds') FROM run`, slices.Max(curveWidths))
 	s.Updated = time.UnixMilli(max(updated, s.Created.UnixMilli())).UTC()
 	s.Devices = []DeviceUse{}

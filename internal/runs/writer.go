@@ -145,8 +145,14 @@ func (w *Writer) transact(statements []statement) error {
 
 // Logf adds a line to the run's log. It drops a failure, which the next Record or Finish meets too.
 func (w *Writer) Logf(format string, args ...any) {
-	_ = w.commit(exec("INSERT INTO logs (time, message) VALUES (?, ?)", time.Now().UnixMilli(), w.secrets.Replace(fmt.Sprintf(format, args...))),
-		exec("INSERT INTO events (kind, mode, step, log) SELECT 'log', '', step, last_insert_rowid() FROM run"))
+	_ = w.commit(w.addLog(fmt.Sprintf(format, args...))...)
+}
+
+func (w *Writer) addLog(line string) []statement {
+	return []statement{
+		exec("INSERT INTO logs (time, message) VALUES (?, ?)", time.Now().UnixMilli(), w.secrets.Replace(line)),
+		exec("INSERT INTO events (kind, mode, step, log) SELECT 'log', '', step, last_insert_rowid() FROM run"),
+	}
 }
 
 // SetWaiting says what the run is waiting for, or with "" that it no longer is. Like Logf, it drops a failure.
@@ -190,35 +196,30 @@ func (w *Writer) Record(s Step) error {
 	}
 	statements = append(append(statements, addEvent("scalars", s.Mode, s.Step)), refreshCurves(s.Mode, s.Step, s.Step)...)
 	for position := range s.Rollouts {
-		insert, err := w.insertRollout(s, position)
-		if err != nil {
-			return err
-		}
-		statements = append(statements, insert)
+		statements = append(statements, w.insertRollout(s, position))
 	}
-	return w.commit(statements...)
+	packs, err := insertTranscripts(s)
+	if err != nil {
+		return err
+	}
+	return w.commit(append(statements, packs...)...)
 }
 
-func (w *Writer) insertRollout(s Step, position int) (statement, error) {
+func rolloutID(s Step, position int) string { return fmt.Sprintf("%s-%d-%d", s.Mode, s.Step, position) }
+
+// insertRollout leaves the columns of the transcript empty, since that goes into a pack.
+func (w *Writer) insertRollout(s Step, position int) statement {
 	o := s.Rollouts[position]
-	id := fmt.Sprintf("%s-%d-%d", s.Mode, s.Step, position)
 	components := map[string]float64{}
 	for name, value := range o.Rewards {
 		if finite(value) {
 			components[name] = value
 		}
 	}
-	var encoded [5]string
-	for i, value := range []any{components, o.Messages, o.Row, o.Tools, o.Notes} {
-		text, err := json.Marshal(value)
-		if err != nil {
-			return statement{}, fmt.Errorf("cannot store rollout %s: %w", id, err)
-		}
-		encoded[i] = string(text)
-	}
-	return exec("INSERT INTO rollouts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-		id, s.Mode, s.Step, position, o.ExampleID, o.Sample, finiteOrNil(o.Reward), encoded[0],
-		o.TerminationReason, w.secrets.Replace(o.Error), o.Tokens, encoded[1], encoded[2], encoded[3], encoded[4]), nil
+	rewards, _ := json.Marshal(components) // finite numbers cannot fail
+	return exec("INSERT INTO rollouts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, '', '', '', '')",
+		rolloutID(s, position), s.Mode, s.Step, position, o.ExampleID, o.Sample, finiteOrNil(o.Reward), string(rewards),
+		o.TerminationReason, w.secrets.Replace(o.Error), o.Tokens)
 }
 
 // Finish records how the run ended, as Completed, Stopped or Failed, and frees it for another worker.

@@ -25,7 +25,7 @@ export function groupTab(run, query) {
 
   async function load() {
     const [group, history] = await Promise.all([list({ step }), list({ sort: "-step", limit: historyRollouts })]);
-    if (group.length === 0) return fill(content, empty("This prompt has no rollouts at this step", "A resume drops the steps that came after its checkpoint."));
+    if (group.length === 0) return fill(content, empty("This prompt has no rollouts at this step", "train.keep_transcripts deletes old steps, and a resume drops those that came after its checkpoint."));
     const first = await rollout(run.id, group[0].id), prompt = opening(first), tint = shade([...history, ...group]);
     const byStep = [...Map.groupBy(history.reverse(), (r) => r.step)], steps = byStep.map(([step]) => step);
 

@@ -35,7 +35,7 @@ function toolbar(filter, ...more) {
 
 export function rolloutsTab(run, query) {
   const filter = { mode: query.get("mode") ?? "train", sort: query.get("sort") ?? "-step", ...Object.fromEntries(narrowing.map((key) => [key, query.get(key)])) };
-  const list = h("div"), outcome = h("div"), prompts = new Map();
+  const list = h("div"), deleted = h("div"), outcome = h("div"), prompts = new Map();
   let rollouts = [], loadedAt, step = run.step;
   // New rollouts wait for a click, so that the rows do not move under the reader.
   const newer = action("button", { hidden: true }, "Show new steps", outcome, () => load());
@@ -70,8 +70,10 @@ export function rolloutsTab(run, query) {
 
   async function refresh(now) {
     step = now.step;
+    fill(deleted, now.rollouts_deleted_through && h("div.callout", { id: "deleted" },
+      `train.keep_transcripts has deleted the rollouts of steps 1 to ${now.rollouts_deleted_through}, but for those of a few evaluations.`));
     if (rollouts.length === 0) await load();
     else newer.hidden = step === loadedAt || Boolean(filter.step);
   }
-  return { content: [toolbar(filter, newer), list, outcome], refresh };
+  return { content: [toolbar(filter, newer), deleted, list, outcome], refresh };
 }
