@@ -9,6 +9,7 @@ import (
 	"os"
 	"runtime"
 	"runtime/debug"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -30,11 +31,15 @@ func (c exitCode) Error() string { return fmt.Sprintf("exit code %d", int(c)) }
 
 // An app is what the commands share.
 type app struct {
-	stdout  io.Writer // results
-	console *console  // notes, progress and errors
-	json    bool
-	server  string // the address that --server gave, for the commands that have it
+	stdout   io.Writer // results
+	console  *console  // notes, progress and errors
+	json     bool
+	verbatim bool   // its result is printed with any secret in it
+	server   string // the address that --server gave, for the commands that have it
 }
+
+// verbatimCommands print the user's own data, a model's text or a new token, and nothing of a run.
+var verbatimCommands = []string{"data", "generate", "score", "chat", "serve"}
 
 // Main runs the command that args name, without the program's own name, and returns the exit code.
 func Main(args []string) int {
@@ -47,8 +52,11 @@ func (a *app) run(ctx context.Context, args []string) int {
 	root.SetArgs(args)
 	root.SetOut(a.stdout)
 	root.SetErr(a.console)
+	defer a.console.flush()
 	parsed := false
-	root.PersistentPreRun = func(*cobra.Command, []string) { parsed = true }
+	root.PersistentPreRun = func(cmd *cobra.Command, _ []string) {
+		parsed, a.verbatim = true, slices.Contains(verbatimCommands, strings.Fields(cmd.CommandPath() + " .")[1])
+	}
 
 	cmd, err := root.ExecuteContextC(ctx)
 	var code exitCode

@@ -9,16 +9,18 @@ import (
 	"time"
 
 	"golang.org/x/term"
+
+	"hone/internal/lib/secret"
 )
 
 // A console is stderr: notes that stay and, on a terminal, one live line below them.
-// It drops write errors, since a closed pipe must not end a run. It is safe for concurrent use.
+// It hides secrets, and drops write errors, since a closed pipe must not end a run. It is safe for concurrent use.
 type console struct {
 	mu       sync.Mutex
 	out      io.Writer
 	terminal *os.File // out, if it is a terminal
 	live     string   // the live line, if it is showing
-	midLine  bool     // the last note has not ended its line
+	lines    secret.Lines
 
 	impatient bool
 	stuck     chan struct{} // closed when the write that was given up on ends
@@ -89,22 +91,31 @@ func (c *console) width() int {
 
 const eraseLine = "\r\x1b[K"
 
-// Write adds a note above the live line. Notes quote data and reward code, so they are escaped.
+// Write adds a note above the live line, once its line has ended: half a secret would not be recognised.
 func (c *console) Write(p []byte) (int, error) {
-	if len(p) == 0 {
-		return 0, nil
-	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	note := escape(string(p), "\n\t")
-	if c.live != "" && !c.midLine {
-		note = eraseLine + note
-	}
-	if c.midLine = !strings.HasSuffix(note, "\n"); !c.midLine {
-		note += c.live
-	}
-	c.put(note)
+	c.note(c.lines.Add(p))
 	return len(p), nil
+}
+
+// flush shows a note whose line has not ended.
+func (c *console) flush() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.note(c.lines.Rest())
+}
+
+// note escapes its text, since notes quote data and reward code.
+func (c *console) note(text string) {
+	if text == "" {
+		return
+	}
+	text = escape(secret.Hide(strings.TrimSuffix(text, "\n")), "\n\t") + "\n"
+	if c.live != "" {
+		text = eraseLine + text + c.live
+	}
+	c.put(text)
 }
 
 func (c *console) notef(format string, args ...any) { _, _ = fmt.Fprintf(c, format+"\n", args...) }
@@ -116,16 +127,13 @@ func (c *console) show(line string) bool {
 	if c.terminal == nil {
 		return false
 	}
+	line = secret.Hide(line)
 	// A line that wraps cannot be erased.
 	if line = line[:min(len(line), c.width()-1)]; line == c.live {
 		return true
 	}
-	start := eraseLine
-	if c.midLine {
-		start = "\n"
-	}
-	c.live, c.midLine = line, false
-	c.put(start + line)
+	c.live = line
+	c.put(eraseLine + line)
 	return true
 }
 
@@ -134,9 +142,6 @@ func (c *console) redirect(w io.Writer) io.Writer {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	former := c.out
-	if c.midLine {
-		_, _ = io.WriteString(former, "\n")
-	}
-	c.out, c.terminal, c.live, c.midLine, c.stuck = w, nil, "", false, nil
+	c.out, c.terminal, c.live, c.stuck = w, nil, "", nil
 	return former
 }

@@ -10,18 +10,25 @@ import (
 	"text/tabwriter"
 	"unicode"
 	"unicode/utf8"
+
+	"hone/internal/lib/secret"
 )
 
 // print writes a result to stdout: value as one line of JSON, or else what describe writes.
 func (a *app) print(value any, describe func(*text)) error {
+	t := text{verbatim: a.verbatim}
 	if a.json {
-		encoder := json.NewEncoder(a.stdout)
+		var line strings.Builder
+		encoder := json.NewEncoder(&line)
 		encoder.SetEscapeHTML(false)
-		return encoder.Encode(value)
+		if err := encoder.Encode(value); err != nil {
+			return err
+		}
+		t.done.WriteString(t.clean(secret.HideJSON, line.String()))
+	} else {
+		describe(&t)
+		t.align()
 	}
-	var t text
-	describe(&t)
-	t.align()
 	_, err := t.done.WriteTo(a.stdout)
 	return err
 }
@@ -35,23 +42,31 @@ func (a *app) printPath(path string, describe func(*text)) error {
 	return a.print(map[string]string{"path": path}, describe)
 }
 
-// text builds output for people. All that enters it is escaped.
+// text builds output for people. All that enters it is escaped, and unless it is verbatim loses its secrets.
 type text struct {
-	done  bytes.Buffer
-	table strings.Builder // rows that are not yet aligned
+	verbatim bool
+	done     bytes.Buffer
+	table    strings.Builder // rows that are not yet aligned
+}
+
+func (t *text) clean(hide func(string) string, s string) string {
+	if t.verbatim {
+		return s
+	}
+	return hide(s)
 }
 
 // linef adds a line, which may hold newlines and tabs.
 func (t *text) linef(format string, args ...any) {
 	t.align()
-	t.done.WriteString(escape(fmt.Sprintf(format, args...), "\n\t") + "\n")
+	t.done.WriteString(escape(t.clean(secret.Hide, fmt.Sprintf(format, args...)), "\n\t") + "\n")
 }
 
 // row adds a line whose cells line up with those of the rows next to it.
 func (t *text) row(cells ...string) {
 	escaped := make([]string, len(cells))
 	for i, cell := range cells {
-		escaped[i] = escape(cell, "")
+		escaped[i] = escape(t.clean(secret.Hide, cell), "")
 	}
 	t.table.WriteString(strings.Join(escaped, "\t") + "\n")
 }

@@ -18,6 +18,7 @@ import (
 	"golang.org/x/net/netutil"
 
 	"hone/internal/api"
+	"hone/internal/lib/secret"
 	"hone/internal/lib/textfile"
 	"hone/internal/lib/usage"
 	"hone/internal/runs"
@@ -71,6 +72,8 @@ func (a *app) serve(ctx context.Context, f serveFlags) error {
 	}
 	takeVariable(serverVariable)
 	f.Token, f.ReadToken = takeVariable(tokenVariable), takeVariable(readTokenVariable)
+	secret.Learn(tokenVariable, f.Token)
+	secret.Learn(readTokenVariable, f.ReadToken)
 	f.MaxUpload, f.Version, f.Log = int64(limit), version(), a.console
 	var ready struct {
 		URL   string `json:"url"`

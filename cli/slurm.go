@@ -53,6 +53,7 @@ func (a *app) submit(ctx context.Context, l launch) error {
 		if err != nil {
 			return err
 		}
+		a.verbatim = true // it is there to be run
 		return a.print(map[string]string{"script": script}, func(t *text) { t.done.WriteString(script) })
 	}
 	run, err := a.storeAndSubmit(ctx, l)

@@ -156,6 +156,9 @@ func (a *app) resume(ctx context.Context, run *runs.Run, flags launchFlags) erro
 		a.console.notef("run %s is already complete; --set train.max_steps=N trains it further", run.ID())
 		return a.report(&outcome{summary, &summary.Step}, nil)
 	}
+	if err := run.CheckWithheld(config); err != nil {
+		return err
+	}
 	if flags.slurm.submit {
 		return a.submit(ctx, launch{flags, config, run})
 	} else if flags.detach {

@@ -35,13 +35,14 @@ func (s *server) guard(next http.Handler) http.Handler {
 		h.Set("X-Content-Type-Options", "nosniff")
 		h.Set("Referrer-Policy", "no-referrer")
 		h.Set("Cache-Control", "no-store")
+		r = pace(w, r)
 		status, detail := s.admit(r)
+		if status == http.StatusOK {
+			status, detail = s.checkLength(r)
+		}
 		if status == http.StatusOK && !underWay.take() {
 			h.Set("Retry-After", "1")
 			status, detail = http.StatusTooManyRequests, "the server has as many requests under way as it takes; try again shortly"
-		}
-		if status != http.StatusOK || r.Method == http.MethodGet || r.Method == http.MethodHead {
-			ignoreBody(w, r)
 		}
 		if status == http.StatusOK {
 			defer underWay.leave()

@@ -15,14 +15,17 @@ import (
 
 	"hone/internal/api/relay"
 	"hone/internal/lib/openai"
+	"hone/internal/lib/secret"
 	"hone/internal/runs"
 )
 
 const (
-	chatPath    = "/v1/chat/completions"
-	modelsPath  = "/v1/models"
-	maxChatBody = 1 << 20
+	chatPath   = "/v1/chat/completions"
+	modelsPath = "/v1/models"
 )
+
+// errChatStalled is answered although the stall has ended the request's context.
+var errChatStalled = openai.Errorf(http.StatusRequestTimeout, "", stalled)
 
 // These routes follow OpenAI's protocol, errors included, so they are described by hand and served from the mux.
 func (s *server) chatRoutes(ctx context.Context) {
@@ -36,12 +39,16 @@ func (s *server) chatRoutes(ctx context.Context) {
 		op.Responses = map[string]*huma.Response{"200": {Description: "As in OpenAI's API", Content: content}}
 		s.api.OpenAPI().AddOperation(&op)
 		s.mux.HandleFunc(op.Method+" "+pattern, func(w http.ResponseWriter, r *http.Request) {
-			if err := handle(w, r); err != nil && r.Context().Err() == nil {
-				if openai.AsError(err).Status == http.StatusInternalServerError {
-					_, _ = io.WriteString(s.options.Log, op.OperationID+": "+err.Error()+"\n")
-				}
-				openai.WriteError(w, err)
+			err := handle(w, r)
+			if err == nil || r.Context().Err() != nil && !errors.Is(err, errChatStalled) {
+				return
 			}
+			problem := *openai.AsError(err)
+			if problem.Status == http.StatusInternalServerError {
+				_, _ = io.WriteString(s.options.Log, op.OperationID+": "+err.Error()+"\n")
+			}
+			problem.Message = secret.Hide(problem.Message)
+			openai.WriteError(w, &problem)
 		})
 	}
 	chat := operation(http.MethodPost, chatPath, "chat", "Chat with the server's model, or with RUN@base, @live, @last, @best or @STEP")
@@ -61,9 +68,11 @@ func (s *server) chatRoutes(ctx context.Context) {
 func speaksOpenAI(path string) bool { return path == chatPath || strings.HasPrefix(path, modelsPath) }
 
 func (s *server) chat(w http.ResponseWriter, r *http.Request, workers *relay.Relay) error {
-	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxChatBody))
+	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxBody))
 	if _, long := errors.AsType[*http.MaxBytesError](err); long {
-		return openai.Errorf(http.StatusRequestEntityTooLarge, "", "the request is above 1 MiB; shorten its messages")
+		return openai.Errorf(http.StatusRequestEntityTooLarge, "", tooLarge)
+	} else if isStall(err) {
+		return errChatStalled
 	} else if err != nil {
 		return openai.Errorf(http.StatusBadRequest, "", "cannot read the request: %v", err)
 	}

@@ -12,7 +12,6 @@ import (
 	"time"
 
 	"hone/internal/lib/usage"
-	"hone/internal/runs"
 )
 
 // Whatever loads a model or a user's code is a hone command in a process of its own, so that neither can end the server.
@@ -21,8 +20,6 @@ import (
 type input struct {
 	dir  string
 	text []byte
-	// config names the secrets that its output is cleaned of, since the errors of a user's code may quote them.
-	config runs.Config
 }
 
 // command runs hone, and decodes what it prints into out, if that is anything. Cancelling ctx interrupts it.
@@ -37,9 +34,9 @@ func (s *server) command(ctx context.Context, in input, out any, args ...string)
 		return ctx.Err()
 	}
 	if stdout.Len() > 0 {
-		return json.Unmarshal([]byte(in.config.Redact(stdout.String())), out)
+		return json.Unmarshal(stdout.Bytes(), out)
 	}
-	notes := in.config.Redact(stderr.String())
+	notes := stderr.String()
 	_, message, found := strings.Cut("\n"+notes, "\nhone: ")
 	switch message = strings.TrimSpace(message); {
 	case !found:

@@ -58,7 +58,6 @@ func (s *server) evaluate(ctx context.Context, r *evalRequest) (*reply[any], err
 		}
 		_, at, _ := strings.Cut(r.Body.Run, "@")
 		args = append(args, strings.TrimSuffix(run.ID()+"@"+at, "@"))
-		in.config = run.Config()
 	}
 	if r.Body.Run == "" || r.Body.Config != nil {
 		if r.Body.Config != nil {

@@ -12,6 +12,7 @@ import (
 	"github.com/danielgtaylor/huma/v2"
 	"github.com/danielgtaylor/huma/v2/adapters/humago"
 
+	"hone/internal/lib/secret"
 	"hone/internal/runs"
 )
 
@@ -111,7 +112,7 @@ func (f *follower) poll(text *bytes.Buffer) error {
 		if err != nil {
 			return err
 		}
-		fmt.Fprintf(text, "id: %d\nevent: %s\ndata: %s\n\n", e.ID, e.Kind, data)
+		fmt.Fprintf(text, "id: %d\nevent: %s\ndata: %s\n\n", e.ID, e.Kind, secret.HideJSON(string(data)))
 		f.after = e.ID
 	}
 	if f.behind = len(events) == eventBatch; f.behind {
@@ -119,7 +120,7 @@ func (f *follower) poll(text *bytes.Buffer) error {
 	}
 	status, err := json.Marshal(summary)
 	if err == nil && !bytes.Equal(status, f.status) {
-		fmt.Fprintf(text, "event: status\ndata: %s\n\n", status)
+		fmt.Fprintf(text, "event: status\ndata: %s\n\n", secret.HideJSON(string(status)))
 		f.status, f.ended = status, summary.Status.Ended()
 	}
 	return err

@@ -40,8 +40,8 @@ func TestRequestsBeyondTheLimitAreRefusedAtOnce(t *testing.T) {
 }
 
 func TestABodyThatNeverComesDoesNotHoldAConnection(t *testing.T) {
-	defer func(saved time.Duration) { unreadBodyPatience = saved }(unreadBodyPatience)
-	unreadBodyPatience = time.Millisecond
+	defer func(saved time.Duration) { bodyPatience = saved }(bodyPatience)
+	bodyPatience = time.Millisecond
 	server := httptest.NewServer(newSite(t).handler)
 	defer server.Close()
 	for line, status := range map[string]int{"POST /v1/runs": 401, "GET /healthz": 200} {

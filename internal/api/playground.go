@@ -40,6 +40,6 @@ func play[T any](ctx context.Context, s *server, id, action string, body any) (*
 		return nil, err
 	}
 	var result T
-	err = s.command(ctx, input{text: text, config: run.Config()}, &result, "runs", "playground", action, run.ID())
+	err = s.command(ctx, input{text: text}, &result, "runs", "playground", action, run.ID())
 	return respond(result, err)
 }

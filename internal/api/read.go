@@ -124,7 +124,7 @@ func getConfig(p *RunPath) (*reply[any], error) {
 	if err != nil {
 		return nil, err
 	}
-	return respond[any](run.Config(), nil)
+	return respond[any](run.Config().Public(), nil)
 }
 
 type scalarsQuery struct {

@@ -5,13 +5,14 @@ package api
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"io"
-	"maps"
 	"net/http"
 	"os"
 	"path/filepath"
 	"runtime"
+	"strings"
 	"sync"
 	"time"
 
@@ -19,6 +20,7 @@ import (
 	"github.com/danielgtaylor/huma/v2/adapters/humago"
 
 	"hone/internal/api/dashboard"
+	"hone/internal/lib/secret"
 	"hone/internal/lib/usage"
 	"hone/internal/runs"
 )
@@ -83,8 +85,9 @@ func New(ctx context.Context, o Options) (http.Handler, error) {
 	config := huma.DefaultConfig("hone", cmp.Or(o.Version, "(devel)"))
 	config.DocsPath, config.SchemasPath, config.CreateHooks = "", "", nil // no page from a CDN, and no "$schema" in replies
 	config.RejectUnknownQueryParameters = true
-	config.Formats = maps.Clone(config.Formats)
-	config.Formats["application/x-www-form-urlencoded"] = huma.DefaultJSONFormat // which is what `curl -d` calls JSON
+	format := huma.Format{Marshal: marshalPublic, Unmarshal: json.Unmarshal}
+	config.Formats = map[string]huma.Format{"application/json": format, "json": format}
+	config.Formats["application/x-www-form-urlencoded"] = format // which is what `curl -d` calls JSON
 	config.Components.SecuritySchemes = map[string]*huma.SecurityScheme{"token": {Type: "http", Scheme: "bearer"}}
 	config.Security = []map[string][]string{{"token": {}}}
 	s.api = humago.New(s.mux, config)
@@ -131,6 +134,16 @@ func (s *server) findRoots() (err error) {
 	return nil
 }
 
+// marshalPublic writes every reply and problem, without its secrets.
+func marshalPublic(w io.Writer, value any) error {
+	var text strings.Builder
+	err := huma.DefaultJSONFormat.Marshal(&text, value)
+	if err == nil {
+		_, err = io.WriteString(w, secret.HideJSON(text.String()))
+	}
+	return err
+}
+
 // reply is a response that is only a body.
 type reply[T any] struct{ Body T }
 
@@ -138,6 +151,7 @@ func respond[T any](body T, err error) (*reply[T], error) { return &reply[T]{bod
 
 // route registers an operation, whose errors become problems.
 func route[I, O any](s *server, op huma.Operation, handle func(context.Context, *I) (*O, error)) {
+	op.BodyReadTimeout = -1 // its body is paced
 	huma.Register(s.api, op, func(ctx context.Context, in *I) (*O, error) {
 		out, err := handle(ctx, in)
 		if err != nil {

@@ -21,15 +21,17 @@ import (
 	"hone/internal/lib/usage"
 )
 
+const uploadsPath = "/v1/uploads"
+
 func (s *server) uploadRoutes() {
-	op := operation(http.MethodPost, "/v1/uploads", "upload", "Upload one file, or a folder as tar or tar.gz")
+	op := operation(http.MethodPost, uploadsPath, "upload", "Upload one file, or a folder as tar or tar.gz")
 	op.DefaultStatus = http.StatusCreated
 	route(s, op, s.upload)
 	// It is described only now, because huma would read a body that it knows of into memory.
 	s.api.OpenAPI().Paths[op.Path].Post.RequestBody = &huma.RequestBody{Required: true, Content: map[string]*huma.MediaType{
 		"application/octet-stream": {Schema: &huma.Schema{Type: huma.TypeString, Format: "binary"}},
 	}}
-	read(s, "/v1/uploads", "list-uploads", "List the uploads", s.listUploads)
+	read(s, uploadsPath, "list-uploads", "List the uploads", s.listUploads)
 	route(s, operation(http.MethodDelete, "/v1/uploads/{id}", "delete-upload", "Delete an upload; runs keep their own copies"), s.deleteUpload)
 }
 
@@ -71,9 +73,15 @@ func (s *server) upload(_ context.Context, r *uploadRequest) (*reply[upload], er
 		})
 	})
 	if errors.Is(err, archive.ErrTooLarge) || errors.As(err, new(*http.MaxBytesError)) {
-		return nil, huma.NewError(http.StatusRequestEntityTooLarge, "the upload is over the server's --max-upload of "+humanize.IBytes(uint64(limit)))
+		return nil, huma.NewError(http.StatusRequestEntityTooLarge, s.uploadTooLarge())
+	} else if isStall(err) {
+		return nil, huma.NewError(http.StatusRequestTimeout, stalled)
 	}
 	return respond(upload{id, filepath.Join(dir, r.Name), time.Now().UTC()}, err)
+}
+
+func (s *server) uploadTooLarge() string {
+	return "the upload is over the server's --max-upload of " + humanize.IBytes(uint64(s.options.MaxUpload))
 }
 
 func plainName(name string) bool {

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"hone/internal/data"
+	"hone/internal/lib/secret"
 	"hone/internal/lib/usage"
 	"hone/internal/model/chat"
 	"hone/internal/rollout"
@@ -128,7 +129,6 @@ func Continue(ctx context.Context, c runs.Config, script Script) (next Continuat
 	if c.Method != "grpo" {
 		return next, usage.Errorf("a run of the method %s has no environment", c.Method)
 	}
-	redact := c.Redact // which knows the rewards' secrets too
 	if script.Score = script.Score && scorable(c); !script.Score {
 		c.Rewards = []reward.Spec{{Name: "unscored", Kind: "regex", Pattern: "."}} // an episode cannot end without one
 	}
@@ -167,7 +167,7 @@ func Continue(ctx context.Context, c runs.Config, script Script) (next Continuat
 		}
 		ended := stored(task, 0, groups[0][0])
 		next = Continuation{chat.Conversation{Messages: ended.Messages, Tools: ended.Tools}, &ended}
-		if ended.Messages, ended.Tools, ended.Error = nil, nil, redact(ended.Error); !script.Score {
+		if ended.Messages, ended.Tools, ended.Error = nil, nil, secret.Hide(ended.Error); !script.Score {
 			ended.Reward, ended.Rewards = nil, nil
 		}
 	}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/pelletier/go-toml/v2"
 
+	"hone/internal/lib/secret"
 	"hone/internal/rollout/reward"
 	"hone/internal/rollout/tool"
 )
@@ -54,7 +55,11 @@ func (r *Run) Amend(sets []string) error {
 }
 
 func (r *Run) amended(sets []string) (Config, error) {
-	c := r.manifest.Config
+	c, sets, err := r.restored(sets)
+	if err != nil {
+		return c, err
+	}
+	secret.LearnSettings(asSettings(c))
 	d := newDocument("--set")
 	d.values["method"] = c.Method
 	if err := errors.Join(hold(d, "reward", c.Rewards), hold(d, "tool", c.Tools)); err != nil {

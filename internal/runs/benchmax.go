@@ -12,7 +12,7 @@ func (b *bundler) copyDatasets(env EnvConfig) error {
 		return nil
 	}
 	var errs []error
-	for _, name := range glob(b.project, "train.*", "eval.*", "data*/train.*", "data*/eval.*") {
+	for _, name := range b.match("train.*", "eval.*", "data*/train.*", "data*/eval.*") {
 		errs = append(errs, b.copyTree(b.absolute(name)))
 	}
 	return errors.Join(append(errs, b.copyNamed(env.Args))...)

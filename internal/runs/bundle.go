@@ -9,11 +9,13 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 
 	"hone/internal/data/corpus"
+	"hone/internal/lib/secret"
 	"hone/internal/lib/usage"
 )
 
@@ -71,7 +73,7 @@ func (b *bundler) bundle(c Config) (Config, error) {
 	}
 	errs = append(errs, b.copyDatasets(c.Env))
 	for _, pattern := range c.Env.Include {
-		names := glob(c.Dir, pattern)
+		names := b.match(pattern)
 		if len(names) == 0 {
 			errs = append(errs, usage.Errorf("env.include: %q matches nothing in %s; give a path or pattern inside that folder", pattern, c.Dir))
 		}
@@ -142,25 +144,34 @@ func glob(dir string, patterns ...string) (names []string) {
 	for _, pattern := range patterns {
 		pattern = filepath.Clean(pattern)
 		matches, _ := fs.Glob(os.DirFS(dir), pattern) // a bad pattern matches nothing
-		names = append(names, slices.DeleteFunc(matches, func(name string) bool { return name != pattern && private(name) })...)
+		names = append(names, slices.DeleteFunc(matches, func(name string) bool { return name != pattern && hidden(name) })...)
 	}
 	return names
 }
 
-// private reports whether a relative path is hidden, such as .env, or is named like a key.
-// Such a file is copied only where the config itself names it.
-func private(path string) bool {
-	name := strings.ToLower(filepath.Base(path))
-	extension := filepath.Ext(name)
-	return strings.Contains("/"+filepath.ToSlash(path), "/.") || slices.Contains([]string{".env", ".pem", ".key", ".p12", ".pfx"}, extension) ||
-		slices.Contains([]string{"credentials", "secrets", "id_rsa", "id_ed25519"}, strings.TrimSuffix(name, extension))
+// match is glob in the project, where a private name too must be spelled out.
+func (b *bundler) match(patterns ...string) []string {
+	return slices.DeleteFunc(glob(b.project, patterns...), func(name string) bool {
+		return private(name, b.absolute(name)) && !slices.ContainsFunc(patterns, func(pattern string) bool { return filepath.Clean(pattern) == name })
+	})
 }
 
-func privateEntry(entry fs.DirEntry, _ string) bool { return private(entry.Name()) }
+func hidden(name string) bool { return strings.Contains("/"+filepath.ToSlash(name), "/.") }
+
+// keyPlace matches a file or a folder that is named for keys, whatever its type, and all within it.
+var keyPlace = regexp.MustCompile(`(?i)(?:^|/)(?:(?:credentials|secrets)(?:\.\w+)?|[^/]*\.env)(?:$|/)`)
+
+// private reports whether the file or folder at path, which the project calls name, is hidden or holds keys.
+// Such a file is copied only where the config itself names it.
+func private(name, path string) bool {
+	return hidden(name) || keyPlace.MatchString(name) || secret.IsCredentialFile(path)
+}
+
+func privateEntry(entry fs.DirEntry, path string) bool { return private(entry.Name(), path) }
 
 // outsideCorpus follows the corpus's own reader, which takes a document that is only about secrets, and no linked folder.
 func outsideCorpus(entry fs.DirEntry, path string) bool {
-	return strings.HasPrefix(entry.Name(), ".") || private(entry.Name()) && !corpus.IsDocument(path) || entry.Type() == fs.ModeSymlink && isDir(path)
+	return hidden(entry.Name()) || !corpus.IsDocument(path) && privateEntry(entry, path) || entry.Type() == fs.ModeSymlink && isDir(path)
 }
 
 // copyTree copies a file, or a folder without its private files. It follows links.

@@ -86,7 +86,7 @@ func (b *bundler) mayTake(path, root string) bool {
 		name, ok = within(root, path)
 	}
 	info, err := os.Stat(path)
-	return ok && !private(name) && err == nil && (info.IsDir() || info.Mode().IsRegular())
+	return ok && !private(name, path) && err == nil && (info.IsDir() || info.Mode().IsRegular())
 }
 
 // imports returns the top-level modules that code imports, and may return other words too.

@@ -15,6 +15,7 @@ import (
 	"github.com/tidwall/gjson"
 
 	"hone/internal/datagen/internal/pipeline"
+	"hone/internal/lib/secret"
 	"hone/internal/model/chat"
 )
 
@@ -25,19 +26,17 @@ type detector struct {
 	valid   func(string) bool
 }
 
-const secretNames = `(?:password|passwd|passphrase|passcode|secret|(?:api|access|secret|private)[_ -]?key|(?:access|auth|api|refresh|session|bearer)[_ -]?token)`
-
 var (
+	// A conversation becomes training data, so these take more for a secret than a log's reader would want.
 	secrets = []detector{
-		{"SECRET", regexp.MustCompile(`-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----(?s:.*?)(?:-----END [A-Z ]*-----|$)`), nil},
-		{"SECRET", regexp.MustCompile(`\b(?:(?:[sp]k-|[sr]k_(?:live|test)_|gh[pousr]_|github_pat_|glpat-|xox[a-z]-|hf_|lsv2_|npm_|whsec_|gsk_|AIza)[\w-]{16,}` +
-			`|A[KS]IA[A-Z0-9]{16}\b|eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*)`), nil},
-		{"SECRET", regexp.MustCompile(`\b(?:Bearer|Basic) ([\w.~+/-]{12,}=*)`), isNoWord},
-		{"SECRET", regexp.MustCompile(`://[^\s:/@]*:([^\s/]+)@`), nil},
+		{"SECRET", regexp.MustCompile(secret.PrivateKeyStart + `(?s:.*?)(?:` + secret.PrivateKeyEnd + `|$)`), nil},
+		{"SECRET", secret.Key, nil},
+		{"SECRET", secret.Authorization, isNoWord},
+		{"SECRET", secret.Password, nil},
 		// As Python prints a dict, or a file of settings has it: here even a plain word is the value.
-		{"SECRET", regexp.MustCompile(`(?i)` + secretNames + `["']?\s*[:=]\s*(?:"([^"\s][^"\n]{2,200})"|'([^'\s][^'\n]{2,200})')`), nil},
+		{"SECRET", regexp.MustCompile(`(?i)` + secret.Names + `["']?\s*[:=]\s*(?:"([^"\s][^"\n]{2,200})"|'([^'\s][^'\n]{2,200})')`), nil},
 		{"SECRET", regexp.MustCompile(`\b[A-Z_]*(?:PASSWORD|PASSWD|SECRET|(?:API|ACCESS|SECRET)_KEY)=([^\s"'$&;][^\s"'&;]{3,})`), nil},
-		{"SECRET", regexp.MustCompile(`(?i)(?:` + secretNames + `|token)["']?(?:\s*[:=]\s*| is:? )["'` + "`" + `]?([^\s"'` + "`" + `&,;]{5,}[^\s"'` + "`" + `&,;.)])`), isNoWord},
+		{"SECRET", regexp.MustCompile(`(?i)(?:` + secret.Names + `|token)["']?(?:\s*[:=]\s*| is:? )["'` + "`" + `]?([^\s"'` + "`" + `&,;]{5,}[^\s"'` + "`" + `&,;.)])`), isNoWord},
 	}
 	personal = []detector{
 		{"EMAIL", regexp.MustCompile(`[\pL\d][\pL\d._%+-]*@[\pL\d-]+(?:\.[\pL\d-]+)*\.\pL{2,}`), nil},
@@ -50,7 +49,7 @@ var (
 	}
 	// fields are the JSON keys whose values are replaced whatever they look like.
 	secretFields = []detector{
-		{"SECRET", regexp.MustCompile(`(?i)(?:` + secretNames + `|^authorization|^(?:set-)?cookie)$`), nil},
+		{"SECRET", regexp.MustCompile(`(?i)(?:` + secret.Names + `|^authorization|^(?:set-)?cookie)$`), nil},
 		{"SECRET", regexp.MustCompile(`(?i)token$`), func(s string) bool { return len(s) >= 8 && isNoWord(s) }},
 	}
 	personalFields = []detector{
@@ -199,7 +198,7 @@ func (x *redactor) find(key, text string) {
 }
 
 // standIn matches what examples and schemas have in a secret's place. Replaced everywhere, it would garble keys and tool definitions.
-var standIn = regexp.MustCompile(`(?i)^(?:` + secretNames + `|string|str|text|none|null|true|false|required)$`)
+var standIn = regexp.MustCompile(`(?i)^(?:` + secret.Names + `|string|str|text|none|null|true|false|required)$`)
 
 func (x *redactor) note(kind, text string) {
 	if kind == "SECRET" && standIn.MatchString(text) || slices.ContainsFunc(x.values, func(v value) bool { return v.text == text }) {

@@ -43,7 +43,7 @@ func IsCredentialFile(path string) bool {
 	}
 	text := readSmall(path)
 	rest := strings.ReplaceAll(Hide(text), Mark, "")
-	return rest != text && (len(rest) < len(text)*2/3 || len(rest) < 64 || PrivateKey.MatchString(text) || oauthField.MatchString(text))
+	return rest != text && (len(rest) < len(text)*2/3 || len(rest) < 64 || privateKey.MatchString(text) || oauthField.MatchString(text))
 }
 
 // IsSource reports whether a file is code or settings, where what is called a secret is one, and not data.

@@ -7,11 +7,17 @@ import (
 	"unicode"
 )
 
+// PrivateKeyStart and PrivateKeyEnd match the lines around a private key.
+const (
+	PrivateKeyStart = `-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----`
+	PrivateKeyEnd   = `-----END [A-Z ]*-----`
+)
+
 // These patterns match a secret, or have it as their group.
 var (
-	// PrivateKey takes in a key that is cut short, and one whose line breaks are escaped.
-	PrivateKey = regexp.MustCompile(`-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----(?:(?:\s|\\+[nr])*(?:[A-Za-z\d+/=]{16,}|[A-Za-z-]+: [\w,-]+))+` +
-		`(?:(?:[A-Za-z\d+/=\s]|\\+[nr]){0,64}-----END [A-Z ]*-----)?`)
+	// privateKey takes in one whose lines are quoted or numbered, and one that is cut short.
+	privateKey = regexp.MustCompile(PrivateKeyStart + `(?:[^-]*[A-Za-z\d+/]{40}[^-]*` + PrivateKeyEnd +
+		`|(?:(?:\s|\\+[nr])*(?:[A-Za-z\d+/=]{16,}|[A-Za-z-]+: [\w,-]+))+(?:(?:[A-Za-z\d+/=\s]|\\+[nr]){0,64}` + PrivateKeyEnd + `)?)`)
 	// Key matches the keys whose issuers give them a prefix, and JSON Web Tokens.
 	Key = regexp.MustCompile(`\b(?:(?:[sp]k-|[sr]k_(?:live|test)_|gh[pousr]_|github_pat_|glpat-|xox[a-z]-|hf_|lsv2_|npm_|whsec_|gsk_|AIza|` +
 		`xai-|pplx-|nvapi-|tvly-|pcsk_|tpuf_|r8_|GOCSPX-|pypi-|ya29\.)[\w-]{16,}|A[KS]IA[A-Z0-9]{16}\b|eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*)`)
@@ -31,7 +37,7 @@ type span struct {
 
 // byShape finds what is a key wherever it stands.
 func byShape(text string) (found []span) {
-	for _, at := range PrivateKey.FindAllStringIndex(text, -1) {
+	for _, at := range privateKey.FindAllStringIndex(text, -1) {
 		found = append(found, span{at[0], at[1], Mark})
 	}
 	// Key has no first letter to search for, so it is tried only on long words.

@@ -71,7 +71,7 @@ func (k known) add(value, label string) {
 	if scheme, token, _ := strings.Cut(value, " "); slices.Contains([]string{"Bearer", "Basic", "Token"}, scheme) {
 		forms = append(forms, token)
 	}
-	if lines := strings.Fields(strings.ReplaceAll(value, `\n`, "\n")); PrivateKey.MatchString(value) {
+	if lines := strings.Fields(strings.ReplaceAll(value, `\n`, "\n")); privateKey.MatchString(value) {
 		forms = append(forms, slices.DeleteFunc(lines, func(line string) bool { return len(line) < 32 })...)
 	}
 	for _, form := range forms {

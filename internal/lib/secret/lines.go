@@ -34,7 +34,7 @@ func (l *Lines) Add(p []byte) string {
 // isOpenKey reports whether text is the start of a private key, and nothing else.
 func isOpenKey(text []byte) bool {
 	longer := append(bytes.Clone(text), "AAAAAAAAAAAAAAAA"...)
-	return len(PrivateKey.Find(longer)) == len(longer)
+	return len(privateKey.Find(longer)) == len(longer)
 }
 
 // Rest returns what has been kept back.

@@ -18,7 +18,7 @@ import (
 // Keys are put together here, so that no scanner takes this file for a leak.
 const body = "Zq7Lm2Xw9Rt4Vb6Nc8Kd3Hf5"
 
-func privateKey(t *testing.T) string {
+func pemKey(t *testing.T) string {
 	der, err := x509.MarshalPKCS8PrivateKey(ed25519.NewKeyFromSeed([]byte(strings.Repeat("seed", 8))))
 	require.NoError(t, err)
 	return string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: append(der, der...)}))
@@ -47,8 +47,8 @@ func TestSecretsAreHiddenByShapeAndContext(t *testing.T) {
 		{"export HF_TOKEN=%", "made-up-value-000"},
 		{"server --api-key % --port 1", "made-up-value"},
 		{"client_secret: %", body},
-		{"key:\n%\nnext", strings.TrimSpace(privateKey(t))},
-		{`{"k": "%\n"}`, strings.ReplaceAll(strings.TrimSpace(privateKey(t)), "\n", `\n`)},
+		{"key:\n%\nnext", strings.TrimSpace(pemKey(t))},
+		{`{"k": "%\n"}`, strings.ReplaceAll(strings.TrimSpace(pemKey(t)), "\n", `\n`)},
 	} {
 		want := strings.Replace(c.text, "%", Mark, 1)
 		assert.Equal(t, want, Hide(strings.Replace(c.text, "%", c.secret, 1)))
@@ -118,7 +118,7 @@ func TestJSONStaysJSON(t *testing.T) {
 
 func TestAStreamIsCleanHoweverItIsCut(t *testing.T) {
 	var out strings.Builder
-	changed, err := Copy(&out, iotest.OneByteReader(strings.NewReader("a\nkey "+privateKey(t)+"b sk-"+body)), Hide)
+	changed, err := Copy(&out, iotest.OneByteReader(strings.NewReader("a\nkey "+pemKey(t)+"b sk-"+body)), Hide)
 	require.NoError(t, err)
 	assert.True(t, changed)
 	assert.Equal(t, "a\nkey [secret]\nb [secret]", out.String())
@@ -130,7 +130,7 @@ func TestCredentialFilesAreKnownByNameOrContent(t *testing.T) {
 		require.NoError(t, os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600))
 		return IsCredentialFile(filepath.Join(dir, name))
 	}
-	account, err := json.Marshal(map[string]string{"type": "service_account", "private_key": privateKey(t), "note": strings.Repeat("words ", 200)})
+	account, err := json.Marshal(map[string]string{"type": "service_account", "private_key": pemKey(t), "note": strings.Repeat("words ", 200)})
 	require.NoError(t, err)
 	for name, text := range map[string]string{
 		"service-account.json": "", "serviceAccountKey.json": "", "client_secret_12.apps.json": "", "token.txt": "eighth-made-up\n", ".env.local": "A_TOKEN='ninth-made-up'",
@@ -139,7 +139,7 @@ func TestCredentialFilesAreKnownByNameOrContent(t *testing.T) {
 		assert.True(t, is(name, text), name)
 		LearnFile(filepath.Join(dir, name))
 	}
-	assert.Equal(t, "[secret] $A_TOKEN [secret]", Hide("eighth-made-up ninth-made-up "+strings.Split(privateKey(t), "\n")[1]))
+	assert.Equal(t, "[secret] $A_TOKEN [secret]", Hide("eighth-made-up ninth-made-up "+strings.Split(pemKey(t), "\n")[1]))
 	for name, text := range map[string]string{
 		"answer_key.json": `{"1": "B"}`, "tokens.txt": "a\nb", "secret.txt": "banana", "service_account.py": "", "tokenizer_config.json": `{"eos_token": "</s>"}`,
 		"settings.yaml": "api_key: " + body + "\n" + strings.Repeat("rubric: be kind\n", 20),

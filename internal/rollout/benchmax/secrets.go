@@ -5,11 +5,15 @@ import (
 	"fmt"
 	"os"
 	"strings"
+
+	"hone/internal/lib/secret"
 )
 
-// readSecrets checks that each variable named by a key ending in _env is set, and returns what hides their values.
-func readSecrets(o Options) (*strings.Replacer, error) {
-	var pairs []string
+func readSecrets(o Options) (*strings.Replacer, error) { return nil, checkSecrets(o) }
+
+// checkSecrets checks that each variable named by a key ending in _env is set, and has their values hidden.
+func checkSecrets(o Options) error {
+	secret.LearnSettings(o.Args)
 	var problems []error
 	var walk func(path string, value any)
 	walk = func(path string, value any) {
@@ -23,12 +27,7 @@ func readSecrets(o Options) (*strings.Replacer, error) {
 				walk(fmt.Sprintf("%s[%d]", path, i), inner)
 			}
 		case string:
-			if !strings.HasSuffix(path, "_env") {
-				return
-			}
-			if secret := os.Getenv(value); secret != "" {
-				pairs = append(pairs, secret, "$"+value)
-			} else { // the name goes unquoted, in case it is the key itself
+			if strings.HasSuffix(path, "_env") && os.Getenv(value) == "" { // the name goes unquoted, in case it is the key itself
 				problems = append(problems, fmt.Errorf("%s must name an environment variable that is set", path))
 			}
 		}
@@ -39,8 +38,9 @@ func readSecrets(o Options) (*strings.Replacer, error) {
 			problems = append(problems, fmt.Errorf("env.credentials.%s must be %[1]s_env, and name an environment variable", key))
 		}
 		walk("env.credentials."+key, variable)
+		secret.Learn(variable, os.Getenv(variable))
 	}
-	return strings.NewReplacer(pairs...), errors.Join(problems...)
+	return errors.Join(problems...)
 }
 
 type redacted struct {
@@ -52,4 +52,4 @@ func (r redacted) Error() string { return r.text }
 func (r redacted) Unwrap() error { return r.error }
 
 // redact hides the secrets in an error from Python, since it will be stored.
-func (d *Driver) redact(err error) error { return redacted{err, d.secrets.Replace(err.Error())} }
+func (d *Driver) redact(err error) error { return redacted{err, secret.Hide(err.Error())} }
