@@ -13,7 +13,7 @@ func (a *app) exportCommand() *cobra.Command {
 	var device string
 	cmd := &cobra.Command{
 		Use:   "export RUN -o DIR",
-		Short: "Write a run's adapter for PEFT, vLLM, llama.cpp and Ollama, or check a server",
+		Short: "Write a run's adapter or merged model for other programs, or check a server",
 		Long: "Write a run's adapter as PEFT and GGUF files, or merged into its model, with a model card and the commands that serve it.\n" +
 			"With --verify, check a running server instead: the exit code is 1 unless it gives the adapter's log-probabilities.",
 		Example: "  hone export math@best -o math-adapter\n  hone export math@best --verify http://localhost:8000/v1",

@@ -34,6 +34,7 @@ func (a *app) resolveModel(o rl.ModelOptions) (rl.ModelOptions, error) {
 		if o.Adapter, err = runs.ResolveAdapter(ref); err != nil {
 			return o, err
 		}
+		a.noteStartWins(ref)
 		if run, err := runs.Find(ref); err == nil && o.Model == "" {
 			if o.Model, err = run.BaseModel(); err != nil {
 				return o, err

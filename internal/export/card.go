@@ -2,16 +2,17 @@ package export
 
 import (
 	"bytes"
+	"context"
 	_ "embed"
 	"encoding/json"
 	"fmt"
 	"maps"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"text/template"
 
+	"hone/internal/lora"
 	"hone/internal/rl/evals"
 	"hone/internal/runs"
 )
@@ -40,6 +41,8 @@ type manifest struct {
 	MergeGap *Gap              `json:"merge_gap,omitempty"`
 	Commands map[string]string `json:"commands"`
 	Warnings []string          `json:"warnings"`
+	// Files holds the SHA-256 of each file of the export but this one.
+	Files map[string]string `json:"files"`
 }
 
 // evalResult is a scalar before training and at the exported step.
@@ -49,8 +52,8 @@ type evalResult struct {
 	After  *runs.Point `json:"after"`
 }
 
-// writeNotes writes the card, and what a server needs beside the weights.
-func (s *Source) writeNotes(dir string, o Options, r Result) error {
+// writeNotes writes, in the folder notes of an export that is otherwise whole, the card and what a server needs beside the weights.
+func (s *Source) writeNotes(ctx context.Context, dir, notes string, o Options, r Result) error {
 	m := manifest{
 		Version: 1, Name: s.servedName(), Run: s.run.ID(), Step: s.step, Merged: o.Merged, Base: s.baseName(), BaseHash: s.inventory.Model,
 		Rank: s.adapter.Rank, Alpha: s.adapter.Alpha, Inputs: s.inventory.Files, MergeGap: r.MergeGap, Commands: r.Commands, Warnings: r.Warnings,
@@ -67,24 +70,28 @@ func (s *Source) writeNotes(dir string, o Options, r Result) error {
 	var text bytes.Buffer
 	if err := card.Execute(&text, map[string]any{
 		"M": m, "Method": strings.ToUpper(s.config.Method), "Thinking": s.config.Thinking, "System": s.usage.system, "Tools": s.usage.tools,
-		"Float32": o.Float32, "HasVision": s.checkpoint.AdapterPrefix() != "model.",
+		"Float32": o.Float32, "HasVision": s.checkpoint.AdapterPrefix() == lora.VisionPrefix,
+		"StopIDs": strings.ReplaceAll(fmt.Sprint(s.format.StopIDs()), " ", ", "), "OwnTemplate": s.ownTemplate(), "Hybrid": s.hybrid(),
 	}); err != nil {
 		return err
 	}
-	files := map[string]string{"README.md": text.String(), manifestFile: indented(m) + "\n", "Modelfile": s.modelfile(o.Merged)}
+	files := map[string]string{"README.md": text.String()}
+	if o.Merged {
+		files["Modelfile"] = s.modelfile()
+	}
 	if s.usage.system != "" {
 		files["system_prompt.txt"] = s.usage.system
 	}
 	if len(s.usage.tools) > 0 {
 		files["tools.json"] = indented(s.usage.tools) + "\n"
 	}
-	err = os.MkdirAll(dir, 0o777)
-	for name, text := range files {
-		if err == nil {
-			err = os.WriteFile(filepath.Join(dir, name), []byte(text), 0o666)
-		}
+	if err := writeFiles(filepath.Join(dir, notes), files); err != nil {
+		return err
 	}
-	return err
+	if m.Files, err = hashFiles(ctx, dir); err != nil {
+		return err
+	}
+	return writeFiles(filepath.Join(dir, notes), map[string]string{manifestFile: indented(m) + "\n"})
 }
 
 func (s *Source) evalResults() ([]evalResult, error) {

@@ -6,8 +6,6 @@ import (
 	"context"
 	"errors"
 	"io"
-	"io/fs"
-	"os"
 	"path/filepath"
 	"strings"
 
@@ -30,7 +28,7 @@ const (
 // Options say what to write.
 type Options struct {
 	Dir string
-	// Force replaces an earlier export in Dir.
+	// Force replaces the files of an earlier export in Dir, and no others.
 	Force bool
 	// Merged writes the whole model with the adapter added in. With Float32, the changed matrices are not rounded to their stored type.
 	Merged, Float32 bool
@@ -77,7 +75,7 @@ func Open(ctx context.Context, ref, device string, log io.Writer) (*Source, erro
 	if s.inventory, err = run.Inventory(); err != nil {
 		return nil, err
 	}
-	if err := s.openModel(ctx, log); err != nil {
+	if err := s.openModel(ctx, dir, log); err != nil {
 		return nil, err
 	}
 	if s.adapter, err = lora.Load(dir, s.checkpoint.Modules()); err == nil {
@@ -90,7 +88,7 @@ func Open(ctx context.Context, ref, device string, log io.Writer) (*Source, erro
 	return s, nil
 }
 
-func (s *Source) openModel(ctx context.Context, log io.Writer) (err error) {
+func (s *Source) openModel(ctx context.Context, adapter string, log io.Writer) (err error) {
 	trained := s.inventory.Model
 	if s.modelDir, err = hub.Resolve(ctx, trained.Pin(s.config.Model), log); err != nil {
 		return err
@@ -100,7 +98,7 @@ func (s *Source) openModel(ctx context.Context, log io.Writer) (err error) {
 	} else if trained.SHA256 != "" && now.SHA256 != trained.SHA256 {
 		return usage.Errorf("the model in %s has changed since run %s trained on it; put the original back", s.modelDir, s.run.ID())
 	}
-	if s.format, err = chat.Load(s.modelDir); err != nil {
+	if s.format, err = chat.LoadAdapted(s.modelDir, adapter); err != nil {
 		return err
 	}
 	s.checkpoint, err = weights.Open(s.modelDir)
@@ -132,7 +130,10 @@ func (s *Source) servedName() string {
 
 // Write writes the export whole, or not at all.
 func (s *Source) Write(ctx context.Context, o Options) (Result, error) {
-	dir, err := s.checkTarget(o)
+	if o.Float32 && !o.Merged {
+		return Result{}, usage.Errorf("--float32 needs --merged; an adapter is always float32")
+	}
+	dir, err := s.checkTarget(ctx, o)
 	if err != nil {
 		return Result{}, err
 	}
@@ -140,60 +141,20 @@ func (s *Source) Write(ctx context.Context, o Options) (Result, error) {
 	if o.Merged {
 		notes = notesDir
 	}
-	r := Result{Path: dir, Card: filepath.Join(dir, notes, "README.md"), Commands: s.commands(o), Warnings: s.warnings()}
-	return r, atomicfile.WriteDir(dir, func(tmp string) (err error) {
+	r := Result{Path: dir, Card: filepath.Join(dir, notes, "README.md"), Commands: s.commands(o), Warnings: s.warnings(o)}
+	err = s.writeFolder(ctx, dir, o, func(tmp string) (err error) {
 		if o.Merged {
 			err = s.writeMerged(ctx, tmp, o.Float32, &r)
 		} else {
 			err = errors.Join(
-				s.adapter.Save(tmp, s.baseName(), s.checkpoint.AdapterPrefix()),
+				s.adapter.Save(tmp, s.inventory.Model.Pin(s.config.Model), s.checkpoint.AdapterPrefix()),
+				s.writeChatFiles(tmp),
 				atomicfile.Write(filepath.Join(tmp, ggufFile), func(w io.Writer) error { return writeGGUF(w, s.checkpoint.Config, s.adapter) }))
 		}
 		if err == nil {
-			err = s.writeNotes(filepath.Join(tmp, notes), o, r)
+			err = s.writeNotes(ctx, tmp, notes, o, r)
 		}
 		return cmp.Or(err, ctx.Err())
 	})
-}
-
-// checkTarget returns the absolute folder to write. Even with Force it replaces nothing but an export.
-func (s *Source) checkTarget(o Options) (string, error) {
-	if o.Dir == "" {
-		return "", usage.Errorf("the output folder is missing; name it with -o DIR")
-	}
-	if o.Float32 && !o.Merged {
-		return "", usage.Errorf("--float32 needs --merged; an adapter is always float32")
-	}
-	dir, err := filepath.Abs(o.Dir)
-	if err != nil {
-		return "", err
-	}
-	if target, err := filepath.EvalSymlinks(dir); err == nil {
-		dir = target
-	}
-	if model, _ := filepath.EvalSymlinks(s.modelDir); within(dir, model) || within(model, dir) {
-		return "", usage.Errorf("%s overlaps the base model's folder; name another", o.Dir)
-	}
-	if here, err := os.Getwd(); err == nil && within(here, dir) {
-		return "", usage.Errorf("%s holds the working directory, and an export replaces its folder whole; name a folder inside it", o.Dir)
-	}
-	has := func(parts ...string) bool {
-		_, err := os.Stat(filepath.Join(dir, filepath.Join(parts...)))
-		return err == nil
-	}
-	switch entries, err := os.ReadDir(dir); {
-	case errors.Is(err, fs.ErrNotExist), err == nil && len(entries) == 0:
-	case err != nil:
-		return "", usage.Wrap(err)
-	case !has(notesDir, manifestFile) && (!has(manifestFile) || !has(ggufFile)):
-		return "", usage.Errorf("%s holds files that are no export; name a new or empty folder", o.Dir)
-	case !o.Force:
-		return "", usage.Errorf("%s holds an export; name another folder, or replace it and all else in it with --force", o.Dir)
-	}
-	return dir, nil
-}
-
-func within(path, dir string) bool {
-	rest, err := filepath.Rel(dir, path)
-	return err == nil && filepath.IsLocal(rest)
+	return r, err
 }

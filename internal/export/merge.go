@@ -3,6 +3,7 @@ package export
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -29,8 +30,18 @@ func (s *Source) writeMerged(ctx context.Context, dir string, asFloat32 bool, r 
 		}
 	}
 	updates := map[string]map[string]factors{} // by file, then by stored name
+	modules := map[string]factors{}
 	for i, f := range factorsOf(s.adapter) {
-		path, name := s.checkpoint.Stored(s.adapter.Modules[i].Name + ".weight")
+		modules[s.adapter.Modules[i].Name] = f
+	}
+	for module, pair := range s.adapter.Vision {
+		modules[module] = factors{pair.A.Data, pair.B.Data}
+	}
+	for module, f := range modules {
+		path, name, found := s.checkpoint.Stored(module + ".weight")
+		if !found {
+			return usage.Errorf("the adapter changes %s, which the base model lacks; export it without --merged", module)
+		}
 		if updates[path] == nil {
 			updates[path] = map[string]factors{}
 		}
@@ -50,6 +61,9 @@ func (s *Source) writeMerged(ctx context.Context, dir string, asFloat32 bool, r 
 		}
 		return copyFile(from, to)
 	})
+	if err == nil {
+		err = errors.Join(s.writeChatFiles(dir), s.writeStopTokens(dir))
+	}
 	if err != nil {
 		return err
 	}
@@ -124,6 +138,9 @@ func (s *Source) mergeFile(ctx context.Context, from, to string, updates map[str
 		matrix, err := tensors[info.Name].Floats()
 		if err = cmp.Or(err, ctx.Err()); err != nil {
 			return err
+		}
+		if rank := s.adapter.Rank; len(matrix) != len(f.a)/rank*(len(f.b)/rank) {
+			return usage.Errorf("the adapter does not fit %s; was it trained on another base model?", info.Name)
 		}
 		f.addTo(matrix, s.adapter.Rank, s.adapter.Scale())
 		if encoded = info.DType.Append(encoded[:0], matrix); !info.DType.Finite(encoded) {

@@ -87,7 +87,7 @@ var errNoProbes = errors.New("the run has no conversation to try")
 // replies returns the probes with the start of each reply marked as trained.
 func (u trainedUsage) replies(format *chat.Format) (all []chat.Sequence, err error) {
 	for _, c := range u.probes {
-		sequences, err := format.Sequences(c)
+		sequences, err := format.Lenient().Sequences(c)
 		if err != nil {
 			return nil, err
 		}

@@ -30,6 +30,7 @@ type Checkpoint struct {
 	Config  Config
 	files   []*safetensors.File
 	tensors map[string]safetensors.Tensor
+	unused  map[string]safetensors.Tensor
 }
 
 // Open opens the model in dir. It checks every file's header, that each tensor
@@ -42,7 +43,7 @@ func Open(dir string) (*Checkpoint, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &Checkpoint{Config: config, tensors: map[string]safetensors.Tensor{}}
+	c := &Checkpoint{Config: config, tensors: map[string]safetensors.Tensor{}, unused: map[string]safetensors.Tensor{}}
 	if err := c.open(dir); err != nil {
 		_ = c.Close()
 		return nil, err
@@ -82,6 +83,7 @@ func (c *Checkpoint) add(t safetensors.Tensor, allowed map[string][]int) error {
 	twin, repeated := c.tensors[name]
 	switch {
 	case unused.MatchString(name):
+		c.unused[name] = t
 		return nil
 	case !t.DType.Readable():
 		return fmt.Errorf("tensor %q has type %q; quantised weights are not supported, only BF16, F16 and F32", t.Name, t.DType)
@@ -130,9 +132,15 @@ func (c *Checkpoint) Has(name string) bool {
 // Shape returns a tensor's shape, or nil if the model lacks it. A matrix is [out, in].
 func (c *Checkpoint) Shape(name string) []int { return slices.Clone(c.tensors[name].Shape) }
 
-// Stored returns the file that holds a tensor of the model, and the tensor's name there.
-func (c *Checkpoint) Stored(name string) (path, storedName string) {
-	return c.tensors[name].Path(), c.tensors[name].Name
+// Stored returns the file that holds a tensor of the model or of its vision tower, and the tensor's name there.
+func (c *Checkpoint) Stored(name string) (path, storedName string, found bool) {
+	t, found := c.tensors[name]
+	if !found {
+		if t, found = c.unused[name]; !found {
+			return "", "", false
+		}
+	}
+	return t.Path(), t.Name, true
 }
 
 // IsBF16 reports whether a tensor is stored as bfloat16, so that reading it as such loses nothing.
