@@ -103,15 +103,18 @@ func (a *app) generateCommand() *cobra.Command {
 		Example: `  echo '{"messages": [{"role": "user", "content": "Hi"}]}' | hone generate --adapter math@best -`,
 		Args:    arguments("FILE"),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if s.Thinking && !cmd.Flags().Changed("max-new-tokens") {
-				s.MaxNewTokens = 4096
-			}
 			if err := checkSampling(s); err != nil {
 				return err
 			}
 			o, err := a.resolveModel(model)
 			if err != nil {
 				return err
+			}
+			if !cmd.Flags().Changed("thinking") {
+				s.Thinking = runs.Thinks(o.Model, o.Adapter)
+			}
+			if s.Thinking && !cmd.Flags().Changed("max-new-tokens") {
+				s.MaxNewTokens = 4096
 			}
 			row := 0
 			return rl.Generate(cmd.Context(), o, s, args[0], func(g rl.Generated) error {
@@ -124,13 +127,13 @@ func (a *app) generateCommand() *cobra.Command {
 	}
 	registerModel(cmd, &model)
 	flags := cmd.Flags()
-	flags.IntVar(&s.MaxNewTokens, "max-new-tokens", 1024, "the most tokens to add to a row; 4096 with --thinking")
+	flags.IntVar(&s.MaxNewTokens, "max-new-tokens", 1024, "the most tokens to add to a row; 4096 with thinking")
 	flags.Float64Var(&s.Temperature, "temperature", 1, "0 is greedy")
 	flags.IntVar(&s.TopK, "top-k", 0, "sample among the `K` likeliest tokens; 0 is all")
 	flags.Float64Var(&s.TopP, "top-p", 1, "sample among the likeliest tokens whose probabilities add up to `P`")
 	flags.Int64Var(&s.Seed, "seed", 42, "the same seed gives the same text")
 	flags.BoolVar(&s.IgnoreEOS, "ignore-eos", false, "go on past stop tokens")
-	flags.BoolVar(&s.Thinking, "thinking", false, "turn on the chat template's thinking")
+	flags.BoolVar(&s.Thinking, "thinking", false, "turn the chat template's thinking on, or with =false off (default: as the run has it)")
 	return cmd
 }
 

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -24,6 +25,8 @@ type scaffold struct {
 	Dir      string   `json:"dir"`
 	Written  []string `json:"written"`
 	Kept     []string `json:"kept"`
+	// SetAside are the new names of the files that --force wrote over.
+	SetAside []string `json:"set_aside,omitempty"`
 }
 
 func (a *app) initCommand() *cobra.Command {
@@ -49,7 +52,7 @@ func (a *app) initCommand() *cobra.Command {
 			return a.print(s, s.describe)
 		},
 	}
-	cmd.Flags().BoolVar(&force, "force", false, "overwrite the files that are already there")
+	cmd.Flags().BoolVar(&force, "force", false, "write over the files that are already there, and keep those that differ as NAME.old")
 	return cmd
 }
 
@@ -104,6 +107,13 @@ func (s *scaffold) writeFile(files fs.FS, name string, force bool) error {
 	if err = errors.Join(err, os.MkdirAll(filepath.Dir(path), 0o777)); err != nil {
 		return err
 	}
+	if there, err := os.ReadFile(path); !errors.Is(err, fs.ErrNotExist) && !bytes.Equal(there, content) {
+		aside, err := atomicfile.SetAside(path)
+		if err != nil {
+			return err
+		}
+		s.SetAside = append(s.SetAside, filepath.Join(filepath.Dir(name), filepath.Base(aside)))
+	}
 	s.Written = append(s.Written, name)
 	return atomicfile.WriteFile(path, content)
 }
@@ -115,8 +125,11 @@ func (s *scaffold) describe(t *text) {
 	for _, name := range s.Kept {
 		t.row("kept", filepath.Join(s.Dir, name))
 	}
+	for _, name := range s.SetAside {
+		t.row("yours is now", filepath.Join(s.Dir, name))
+	}
 	if len(s.Kept) > 0 {
-		t.linef("\nKept %s; --force overwrites what is already there.", plural(len(s.Kept), "file"))
+		t.linef("\nKept %s; --force writes those too, and renames yours.", plural(len(s.Kept), "file"))
 	}
 	t.linef("\nRead %s, or start with `hone validate %s`.", filepath.Join(s.Dir, "GETTING_STARTED.md"), filepath.Join(s.Dir, "config.toml"))
 }

@@ -7,7 +7,6 @@ import (
 	"math"
 	"net/http"
 	"net/url"
-	"os"
 	"time"
 
 	"hone/internal/lib/archive"
@@ -50,11 +49,11 @@ func (a *app) findView(ctx context.Context, ref string) (view, error) {
 type localRun struct{ *runs.Run }
 
 func (r localRun) download(dir string) error {
-	adapter, _, err := r.Adapter()
+	adapter, err := r.Download()
 	if err != nil {
 		return err
 	}
-	return os.CopyFS(dir, os.DirFS(adapter))
+	return adapter.Copy(dir)
 }
 
 func (r localRun) follow(ctx context.Context, past bool, w watcher) (err error) {

@@ -46,6 +46,14 @@ func readChatFiles(dir string) (files map[string][]byte, err error) {
 	return files, nil
 }
 
+// HasChatFiles reports whether dir, which may be "", holds any of ChatFiles.
+func HasChatFiles(dir string) bool {
+	return dir != "" && slices.ContainsFunc(ChatFiles, func(name string) bool {
+		_, err := os.Stat(filepath.Join(dir, name))
+		return !errors.Is(err, fs.ErrNotExist)
+	})
+}
+
 // CopyChatFiles copies those of ChatFiles that the folder from has.
 func CopyChatFiles(from, to string) error {
 	files, err := readChatFiles(from)

@@ -66,7 +66,7 @@ func configOf(baseModel string, rank int, alpha float64, names []string) ([]byte
 // ConfigFor returns the adapter_config.json that Save would write today for a folder that any release of it wrote.
 func ConfigFor(dir, baseModel string) ([]byte, error) {
 	var c config
-	if err := jsonfile.Read(filepath.Join(dir, configFile), &c); err != nil {
+	if err := jsonfile.Read(filepath.Join(dir, ConfigFile), &c); err != nil {
 		return nil, err
 	}
 	file, err := safetensors.Open(filepath.Join(dir, weightsFile))

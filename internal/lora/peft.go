@@ -17,8 +17,10 @@ import (
 	"hone/internal/lib/usage"
 )
 
+// ConfigFile is the name of a PEFT folder's config.
+const ConfigFile = "adapter_config.json"
+
 const (
-	configFile  = "adapter_config.json"
 	weightsFile = "adapter_model.safetensors"
 
 	versionKey = "hone_adapter_version" // in the safetensors metadata; other tools write none
@@ -37,7 +39,7 @@ var tensorName = regexp.MustCompile(`^(?:base_model\.model\.)?((?:model\.|langua
 // Rank-stabilised scaling is folded into Alpha. Any other option that changes
 // the maths is an error, as is a tensor that fits no module.
 func Load(dir string, modules []Module) (*Adapter, error) {
-	c, err := readConfig(filepath.Join(dir, configFile))
+	c, err := readConfig(filepath.Join(dir, ConfigFile))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("%s is not a PEFT adapter folder: %w", dir, err)
 	} else if err != nil {
@@ -118,9 +120,9 @@ func match(tensors []safetensors.Tensor, matrices map[string]safetensors.Floats,
 		case hasA != hasB:
 			return nil, fmt.Errorf("%s has only one of lora_A and lora_B; save the adapter again", m.Name)
 		case known && targeted && !hasA:
-			return nil, fmt.Errorf("%s is missing, though target_modules in %s includes it; %s", m.Name, configFile, otherModel)
+			return nil, fmt.Errorf("%s is missing, though target_modules in %s includes it; %s", m.Name, ConfigFile, otherModel)
 		case known && !targeted && hasA:
-			return nil, fmt.Errorf("%s has tensors, but PEFT would ignore them; add it to target_modules in %s", m.Name, configFile)
+			return nil, fmt.Errorf("%s has tensors, but PEFT would ignore them; add it to target_modules in %s", m.Name, ConfigFile)
 		}
 	}
 	return stored, nil
@@ -157,7 +159,7 @@ func (a *Adapter) Save(dir, baseModel, prefix string) error {
 	if err := safetensors.WriteFloats(filepath.Join(dir, weightsFile), tensors, metadata); err != nil {
 		return err
 	}
-	return atomicfile.WriteFile(filepath.Join(dir, configFile), text)
+	return atomicfile.WriteFile(filepath.Join(dir, ConfigFile), text)
 }
 
 // check keeps Save from replacing a good adapter with one that Load would refuse.

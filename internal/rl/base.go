@@ -9,6 +9,7 @@ import (
 	"hone/internal/kernels"
 	"hone/internal/lib/hub"
 	"hone/internal/lora"
+	"hone/internal/model/chat"
 	"hone/internal/model/weights"
 	"hone/internal/runs"
 )
@@ -34,6 +35,7 @@ type base struct {
 	device     *kernels.Device
 	checkpoint *weights.Checkpoint
 	adapter    *lora.Adapter
+	adapterDir string // that readModel read it from
 	engine     *engine.Engine
 }
 
@@ -71,12 +73,14 @@ func (b *base) readModel(ctx context.Context, model, adapter string) (err error)
 	if b.checkpoint, err = weights.Open(b.dir); err != nil || adapter == "" {
 		return err
 	}
-	dir, err := runs.ResolveAdapter(adapter)
-	if err == nil {
-		b.adapter, err = lora.Load(dir, b.checkpoint.Modules())
+	if b.adapterDir, err = runs.ResolveAdapter(adapter); err == nil {
+		b.adapter, err = lora.Load(b.adapterDir, b.checkpoint.Modules())
 	}
 	return err
 }
+
+// loadFormat reads the model's tokenizer and template, or those saved beside its adapter.
+func (b *base) loadFormat() (*chat.Format, error) { return chat.LoadAdapted(b.dir, b.adapterDir) }
 
 func (b *base) notef(format string, args ...any) {
 	note := fmt.Sprintf(format, args...)

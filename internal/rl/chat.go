@@ -19,7 +19,7 @@ func (t *trainer) openChat() (end func()) {
 	}
 	chat := t.engine.OpenChat()
 	t.writer.ServeChat(completions.Handler(completions.Model{
-		Chat: chat, Dir: t.dir, Modules: t.checkpoint.Modules(),
+		Chat: chat, Dir: t.dir, Start: t.adapterDir, Modules: t.checkpoint.Modules(),
 		Remedy: "a run that is training has only train.chat_tokens for chat, and only where its memory allows that",
 	}))
 	if chat == nil {

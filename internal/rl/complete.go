@@ -31,7 +31,7 @@ func WithCompletions(ctx context.Context, o ModelOptions, lanes int, work func(c
 		return err
 	}
 	defer b.close()
-	format, err := chat.Load(b.dir)
+	format, err := b.loadFormat()
 	if err != nil {
 		return err
 	}

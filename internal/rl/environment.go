@@ -111,7 +111,11 @@ func (e *Environment) check(example data.Example, checkIDs func([]int32) error) 
 	if err != nil || e.format == nil || len(opening.Messages) == 0 {
 		return err
 	}
-	prompt, err := e.format.Prompt(opening, e.config.Thinking)
+	format := e.format
+	if e.config.Data.Legacy {
+		format = format.Lenient()
+	}
+	prompt, err := format.CheckedPrompt(opening, e.config.Thinking)
 	if err != nil {
 		return err
 	}
@@ -178,7 +182,7 @@ func (e *Environment) Collect(ctx context.Context, local *engine.Engine, policy 
 
 func (e *Environment) serve(ctx context.Context, local *engine.Engine, policy engine.Policy, work func(context.Context, rollout.Model) error) error {
 	return local.Serve(ctx, func(ctx context.Context, s *engine.Sampler) error {
-		ctx = rollout.WithJudge(ctx, &rollout.Local{Sampler: s, Format: e.format, Policy: engine.Base}, local.Context())
+		ctx = rollout.WithJudge(ctx, &rollout.Local{Sampler: s, Format: e.format.Base(), Policy: engine.Base}, local.Context())
 		return work(ctx, &rollout.Local{Sampler: s, Format: e.format, Policy: policy})
 	})
 }

@@ -7,7 +7,6 @@ import (
 	"hone/internal/engine"
 	"hone/internal/lib/random"
 	"hone/internal/lib/usage"
-	"hone/internal/model/chat"
 )
 
 // GenerateOptions says how to sample.
@@ -47,7 +46,7 @@ func Generate(ctx context.Context, o ModelOptions, s GenerateOptions, path strin
 		return err
 	}
 	defer b.close()
-	format, err := chat.Load(b.dir)
+	format, err := b.loadFormat()
 	if err != nil {
 		return err
 	}

@@ -34,7 +34,7 @@ type Options struct {
 	// Rank is zero unless several processes train the run.
 	Rank Rank
 
-	runDir string // where ranks meet
+	runDir string // of a run that exists already; ranks meet there
 }
 
 // Progress is where a run stands.
@@ -75,6 +75,7 @@ type outcome struct {
 type Job struct {
 	*base
 	config   runs.Config
+	format   *chat.Format
 	progress func(Progress)
 	method   method
 	team     team
@@ -88,6 +89,9 @@ func Prepare(ctx context.Context, c runs.Config, o Options) (*Job, error) {
 	err := j.team.open(ctx, c, o)
 	if err == nil {
 		err = j.load(ctx, true)
+	}
+	if err == nil && o.runDir == "" { // a run that has begun must be able to go on
+		err = j.checkStops(j.format, c.Method)
 	}
 	if err == nil {
 		err = j.plan(ctx)
@@ -122,12 +126,15 @@ func (j *Job) load(ctx context.Context, rows bool) error {
 	if err := j.chooseAdapter(); err != nil {
 		return err
 	}
-	format, err := chat.Load(j.dir)
-	if err == nil {
-		err = format.CheckTemplate()
+	var err error
+	if j.format, err = j.loadFormat(); err == nil {
+		err = j.format.CheckTemplate()
 	}
 	if err != nil {
 		return err
+	}
+	if j.format.Source() != j.format.Base().Source() {
+		j.notef("using the chat template that was saved with the adapter")
 	}
 	prepareMethod := newGRPO
 	switch c.Method {
@@ -137,7 +144,7 @@ func (j *Job) load(ctx context.Context, rows bool) error {
 		prepareMethod = newDPO
 	}
 	if rows {
-		if j.method, err = prepareMethod(ctx, j.base, format, *c); err != nil {
+		if j.method, err = prepareMethod(ctx, j.base, j.format, *c); err != nil {
 			return err
 		}
 	}

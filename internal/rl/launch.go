@@ -114,6 +114,9 @@ func resumedConfig(run *runs.Run, sets []string) (c runs.Config, stored runs.Inv
 
 // admit makes a launch's checks on a run that was queued without them.
 func (j *Job) admit(ctx context.Context, run *runs.Run) error {
+	if err := j.checkStops(j.format, j.config.Method); err != nil {
+		return err
+	}
 	if err := j.screen(ctx, func(message string) string { return message }); err != nil {
 		return err
 	}

@@ -41,6 +41,7 @@ func Find(name string) (Target, error) {
 // Local returns a model and an adapter that the user names on this machine.
 func Local(model, adapter string) (t Target, err error) {
 	t = Target{Name: model, Model: model, Adapter: adapter}
+	t.thinking = runs.Thinks(model, adapter)
 	if info, statErr := os.Stat(model); statErr == nil && info.IsDir() {
 		t.Model, err = filepath.Abs(model) // as runs name it
 	}

@@ -8,9 +8,11 @@ import (
 	"errors"
 	"io"
 	"io/fs"
+	"maps"
 	"os"
 	"path"
 	"path/filepath"
+	"slices"
 
 	"hone/internal/lib/usage"
 )
@@ -22,12 +24,34 @@ var ErrTooLarge = errors.New("the files are too large")
 const entryCost = 4096
 
 // Pack writes the content of dir.
-func Pack(w io.Writer, dir string) error {
+func Pack(w io.Writer, dir string) error { return PackWith(w, dir, nil) }
+
+// PackWith is Pack with these files in the place of any of their names.
+func PackWith(w io.Writer, dir string, files map[string][]byte) error {
 	out := tar.NewWriter(w)
-	if err := out.AddFS(os.DirFS(dir)); err != nil {
+	for _, name := range slices.Sorted(maps.Keys(files)) {
+		if err := out.WriteHeader(&tar.Header{Name: name, Size: int64(len(files[name])), Mode: 0o644}); err != nil {
+			return err
+		}
+		if _, err := out.Write(files[name]); err != nil {
+			return err
+		}
+	}
+	if err := out.AddFS(without{os.DirFS(dir).(fs.ReadLinkFS), files}); err != nil {
 		return err
 	}
 	return out.Close()
+}
+
+// without leaves some files out of a folder's listings.
+type without struct {
+	fs.ReadLinkFS
+	files map[string][]byte
+}
+
+func (w without) ReadDir(dir string) ([]fs.DirEntry, error) {
+	entries, err := fs.ReadDir(w.ReadLinkFS, dir)
+	return slices.DeleteFunc(entries, func(e fs.DirEntry) bool { return w.files[path.Join(dir, e.Name())] != nil }), err
 }
 
 // Unpack reads a tar stream, with or without gzip, into dir. It takes only files and folders, and writes nowhere else.

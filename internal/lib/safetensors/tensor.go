@@ -53,6 +53,17 @@ func (t Tensor) Floats() ([]float32, error) {
 	return values, nil
 }
 
+// Row reads one index of the first axis.
+func (t Tensor) Row(i int) ([]float32, error) {
+	if len(t.Shape) == 0 || i < 0 || i >= t.Shape[0] {
+		return nil, fmt.Errorf("%s: tensor %q has no row %d", t.Path(), t.Name, i)
+	}
+	size := (t.end - t.begin) / int64(t.Shape[0])
+	t.begin += int64(i) * size
+	t.end, t.Shape = t.begin+size, t.Shape[1:]
+	return t.Floats()
+}
+
 // Rows visits the tensor in order, a few megabytes of whole rows at a time,
 // converted to a readable type. A row is one index of the first axis.
 // The data is valid only during the visit.

@@ -40,6 +40,7 @@ type Job struct {
 	Options
 	Manifest
 
+	outputs []string // the names that it may replace, until spareOwnFiles has looked at them
 	lock    *flock.Flock
 	closers []func()
 	rows    *Spool
@@ -78,7 +79,8 @@ func Start(kind string, o Options, outputs ...string) (_ *Job, err error) {
 	if len(outputs) == 0 {
 		outputs = []string{trainFile, evalFile}
 	}
-	for _, name := range append(outputs, manifestFile) {
+	j.outputs = append(outputs, manifestFile)
+	for _, name := range j.outputs {
 		if _, err := os.Lstat(j.Path(name)); !o.Force && !errors.Is(err, fs.ErrNotExist) {
 			return nil, usage.Errorf("%s exists; name another folder, or replace it with --force", j.Path(name))
 		}
@@ -182,6 +184,9 @@ func (j *Job) Finish() (*Manifest, error) {
 	j.Counts["train"], j.Counts["eval"] = count[Train], count[Eval]
 	if want := j.EvalFraction * float64(kept); want > 0 && (count[Eval] == 0 || float64(count[Eval]) < want/2 || float64(count[Eval]) > 2*want+1) {
 		j.Warnf("eval has %d of %d rows, since related and similar rows stay on one side", count[Eval], kept)
+	}
+	if err := j.spareOwnFiles(); err != nil {
+		return nil, err
 	}
 	// An earlier eval goes first: if writing fails, it must not stand beside a train that holds its rows.
 	stale := []string{manifestFile, evalFile}

@@ -5,13 +5,17 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
+	"io/fs"
+	"path/filepath"
 	"slices"
 	"strings"
 
 	"hone/internal/lib/atomicfile"
 	"hone/internal/lib/bigfile"
+	"hone/internal/lib/jsonfile"
 )
 
 // Manifest says how a data set was made. It holds no time, so equal inputs give equal bytes.
@@ -87,8 +91,34 @@ func (j *Job) AddSource(ctx context.Context, path string, rows int) error {
 	return err
 }
 
+// spareOwnFiles sets aside each file that the job would replace or delete, unless an earlier job wrote it as it is.
+func (j *Job) spareOwnFiles() error {
+	var earlier Manifest
+	written := map[string]string{}
+	isOurs := jsonfile.Read(j.Path(manifestFile), &earlier) == nil && earlier.Version > 0 && earlier.Kind != "" && len(earlier.Files) > 0
+	for _, f := range earlier.Files {
+		written[f.Name] = f.SHA256
+	}
+	for _, name := range j.outputs {
+		sum, err := bigfile.SHA256(context.Background(), j.Path(name))
+		if errors.Is(err, fs.ErrNotExist) || err == nil && isOurs && (name == manifestFile || sum == written[name]) {
+			continue
+		}
+		aside, err := atomicfile.SetAside(j.Path(name))
+		if err != nil {
+			return err
+		}
+		j.Warnf("%s was not as an earlier command left it, so it is kept as %s", name, filepath.Base(aside))
+	}
+	j.outputs = nil
+	return nil
+}
+
 // WriteRows writes the records that keep accepts as the lines of an output file.
 func (j *Job) WriteRows(name string, rows *Spool, keep func(i int) bool) error {
+	if err := j.spareOwnFiles(); err != nil {
+		return err
+	}
 	sum, n := sha256.New(), 0
 	err := atomicfile.Write(j.Path(name), func(w io.Writer) error {
 		w = io.MultiWriter(w, sum)

@@ -14,6 +14,7 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 
 	"hone/internal/engine"
 	"hone/internal/lib/openai"
@@ -30,8 +31,10 @@ const (
 
 // Model is a loaded model.
 type Model struct {
-	Chat    *engine.Chat // nil if no memory is reserved for it
-	Dir     string
+	Chat *engine.Chat // nil if no memory is reserved for it
+	Dir  string
+	// Start is the folder of the adapter that the live weights began from, if any.
+	Start   string
 	Modules []lora.Module
 	// Remedy says how to make room for a longer conversation.
 	Remedy string
@@ -41,12 +44,33 @@ type handler struct {
 	Model
 	// format is read at the first request, since most runs get none.
 	format func() (*chat.Format, error)
+	// latest is the format of the last adapter that had chat files of its own.
+	latest *atomic.Pointer[adapterFormat]
+}
+
+type adapterFormat struct {
+	key string
+	*chat.Format
+}
+
+// formatOf returns the format of the adapter in dir, which may be "". key changes when the adapter does.
+func (h handler) formatOf(dir, key string) (*chat.Format, error) {
+	if !lora.HasChatFiles(dir) {
+		return h.format()
+	} else if latest := h.latest.Load(); latest != nil && latest.key == key {
+		return latest.Format, nil
+	}
+	format, err := chat.LoadAdapted(h.Dir, dir)
+	if err == nil {
+		h.latest.Store(&adapterFormat{key, format})
+	}
+	return format, err
 }
 
 // Handler answers under the weights that the query names: live=1, adapter=FOLDER, or neither for the base model.
 // thinking=1 is the default for the request. It answers 421 where another worker might do better.
 func Handler(m Model) http.Handler {
-	h := handler{m, sync.OnceValues(func() (*chat.Format, error) { return chat.Load(m.Dir) })}
+	h := handler{m, sync.OnceValues(func() (*chat.Format, error) { return chat.Load(m.Dir) }), new(atomic.Pointer[adapterFormat])}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		a := &answer{w: w, id: "chatcmpl-" + rand.Text()}
 		switch err := h.complete(r, a); {
@@ -80,7 +104,11 @@ func (h handler) complete(r *http.Request, a *answer) error {
 	if err != nil {
 		return err
 	}
-	format, err := h.format()
+	adapter := query.Get("adapter")
+	if weights.Live {
+		adapter = h.Start
+	}
+	format, err := h.formatOf(adapter, weights.Key)
 	if err != nil {
 		return err
 	}

@@ -1,0 +1,41 @@
+package runs
+
+import (
+	"io"
+	"os"
+	"path/filepath"
+
+	"hone/internal/lib/archive"
+	"hone/internal/lora"
+)
+
+// A Download is a saved step as it leaves the run. Its config is written anew, since the stored
+// one does not pin the base model, and one from an earlier release may mislead PEFT.
+type Download struct {
+	Step   int
+	dir    string
+	config []byte
+}
+
+// Download returns the adapter that Adapter names.
+func (r *Run) Download() (d Download, err error) {
+	if d.dir, d.Step, err = r.Adapter(); err != nil {
+		return d, err
+	}
+	inventory, _ := r.Inventory() // without it, the name stays as the config has it
+	d.config, err = lora.ConfigFor(d.dir, inventory.Model.Pin(r.manifest.Config.Model))
+	return d, err
+}
+
+// Pack writes the folder as tar.
+func (d Download) Pack(w io.Writer) error {
+	return archive.PackWith(w, d.dir, map[string][]byte{lora.ConfigFile: d.config})
+}
+
+// Copy writes the folder to dir, which must hold none of its files.
+func (d Download) Copy(dir string) error {
+	if err := os.CopyFS(dir, os.DirFS(d.dir)); err != nil {
+		return err
+	}
+	return os.WriteFile(filepath.Join(dir, lora.ConfigFile), d.config, 0o666)
+}
