@@ -7,10 +7,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
-	"unicode"
 	"unicode/utf8"
 
-	"golang.org/x/text/cases"
 	"golang.org/x/text/unicode/norm"
 
 	"hone/internal/data"
@@ -66,9 +64,9 @@ func (c component) compare(e Episode) (float64, error) {
 	cut := e.Truncated && c.extract == nil // what extract matched is a final answer
 	switch c.Kind {
 	case "match":
-		return oneIf(c.normalize(reply) == c.normalize(answer)), nil
+		return oneIf(c.matches(reply, answer)), nil
 	case "contains":
-		return oneIf(contains(c.normalize(reply), c.normalize(answer), c.WholeWord)), nil
+		return oneIf(c.contains(reply, answer, e)), nil
 	case "number":
 		return oneIf(rightNumber(reply, cut, answer, c.Tolerance)), nil
 	case "math":
@@ -97,52 +95,11 @@ func lastMatch(re *regexp.Regexp, text string) string {
 	return matches[len(matches)-1][min(1, re.NumSubexp())]
 }
 
-// normalize removes the differences that match and contains ignore.
-func (s Spec) normalize(text string) string {
-	if s.IgnoreCase {
-		text = cases.Fold().String(text)
-	}
-	if s.IgnorePunctuation {
-		text = strings.Join(strings.FieldsFunc(text, func(r rune) bool { return unicode.IsSpace(r) || isPunctuation(r) }), " ")
-	}
-	return norm.NFC.String(strings.TrimSpace(text))
-}
-
-// isPunctuation covers Python's string.punctuation, and Unicode's.
-func isPunctuation(r rune) bool {
-	return unicode.IsPunct(r) || r < utf8.RuneSelf && unicode.IsSymbol(r)
-}
-
-func contains(text, part string, wholeWord bool) bool {
-	inWord := func(r rune, _ int) bool { return r == '_' || unicode.In(r, unicode.L, unicode.M, unicode.N) }
-	for start := 0; ; start++ {
-		i := strings.Index(text[start:], part)
-		if i < 0 {
-			return false
-		}
-		start += i
-		if !wholeWord || !inWord(utf8.DecodeLastRuneInString(text[:start])) && !inWord(utf8.DecodeRuneInString(text[start+len(part):])) {
-			return true
-		}
-	}
-}
-
-// f1Words splits text as SQuAD's script does: lower case, with no punctuation
-// or articles. Chinese and Japanese have no spaces, so each character is a word.
-func f1Words(text string) []string {
-	var b strings.Builder
-	for _, r := range norm.NFC.String(strings.ToLower(text)) {
-		if unicode.In(r, unicode.Han, unicode.Hiragana, unicode.Katakana) {
-			b.WriteString(" " + string(r) + " ")
-		} else if !isPunctuation(r) {
-			b.WriteRune(r)
-		}
-	}
-	return slices.DeleteFunc(strings.Fields(b.String()), func(w string) bool { return w == "a" || w == "an" || w == "the" })
-}
-
 // f1 is the harmonic mean of precision and recall over words. The answer is not empty.
 func f1(reply, answer []string) float64 {
+	if len(answer) > 1 {
+		reply, answer = inPairs(reply), inPairs(answer)
+	}
 	unmatched := map[string]int{}
 	for _, word := range answer {
 		unmatched[word]++
@@ -162,9 +119,9 @@ func (s Spec) brevity(reply string, e Episode) (float64, error) {
 	length, limit := e.Tokens, cmp.Or(s.MaxTokens, e.MaxTokens)
 	switch {
 	case s.MaxWords > 0:
-		length, limit = len(strings.Fields(reply)), s.MaxWords
+		length, limit = countWords(reply), s.MaxWords
 	case s.MaxChars > 0:
-		length, limit = utf8.RuneCountInString(reply), s.MaxChars
+		length, limit = utf8.RuneCountInString(norm.NFC.String(reply)), s.MaxChars
 	}
 	if limit <= 0 {
 		return 0, fmt.Errorf("%w: the episode has no token limit; set max_tokens", ErrMalformed)

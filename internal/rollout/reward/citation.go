@@ -16,11 +16,15 @@ import (
 )
 
 var (
-	// bracketed has the groups content, and the target that makes it a Markdown link.
-	bracketed = regexp.MustCompile(`[ \t]*\[([^\[\]\n]+)\](\((?:https?:|[./#])[^()\s]*\))?`)
+	// bracketed has the groups citation, and the target that makes it a Markdown link.
+	bracketed = regexp.MustCompile(`[ \t]*\\?(\[[^\[\]\n]+\]|【[^【】\n]+】|［[^［］\n]+］)(\((?:https?:|[./#])[^()\s]*\))?`)
+	// brackets are a citation's, with a footnote's caret, a Markdown escape, or the lines that follow a dagger.
+	brackets = regexp.MustCompile(`^[\[【［]\^?|(?:†.*|\\)?[\]】］]$`)
+	// footnote is the line that defines one, with the groups name and text.
+	footnote = regexp.MustCompile(`(?m)^\[\^([^\[\]\n]+)\]:[ \t]*(.*)$`)
 	// hit is how a tool's result names a chunk: at the start of a line, or with a label.
 	hit       = regexp.MustCompile(`(?mi)^\[([^\[\]\n]+)\]|\[(source:[^\[\]\n]+)\]`)
-	label     = regexp.MustCompile(`^sources?\s*:`)
+	label     = regexp.MustCompile(`^(sources?|来源|來源|出典|출처)\s*[:：]`)
 	extension = regexp.MustCompile(`\.[a-z][a-z0-9]{0,7}$`)
 )
 
@@ -101,16 +105,26 @@ func retrieved(e Episode) (ids []string) {
 
 // cited returns the distinct ids in a reply. A bracket holds a list, unless all of it is a known id.
 func cited(reply string, known []reference) (ids []string) {
+	isKnown := func(text string) bool {
+		id := canonical(text)
+		return slices.ContainsFunc(known, func(r reference) bool { return r.is(id) })
+	}
+	notes := map[string]string{}
+	for _, note := range footnote.FindAllStringSubmatch(reply, -1) {
+		if text := strings.TrimSpace(note[2]); !isKnown(note[1]) && text != "" { // then its text is what it cites
+			notes["[^"+note[1]+"]"] = cmp.Or(lastMatch(bracketed, text), "["+withoutFullStop(text)+"]")
+		}
+	}
 	for _, match := range bracketed.FindAllStringSubmatch(reply, -1) {
-		parts := []string{match[1]}
-		if whole := canonical(match[1]); !slices.ContainsFunc(known, func(r reference) bool { return r.is(whole) }) {
+		parts := []string{brackets.ReplaceAllString(cmp.Or(notes[match[1]], match[1]), "")}
+		if !isKnown(parts[0]) {
 			if match[2] != "" {
 				continue // a link
 			}
-			parts = strings.FieldsFunc(match[1], func(r rune) bool { return r == ',' || r == ';' })
+			parts = strings.FieldsFunc(parts[0], isListMark)
 		}
 		for _, part := range parts {
-			if id := canonical(part); id != "" {
+			if id := canonical(strings.TrimPrefix(strings.TrimSpace(part), "^")); id != "" {
 				ids = append(ids, id)
 			}
 		}
@@ -119,14 +133,16 @@ func cited(reply string, known []reference) (ids []string) {
 	return slices.Compact(ids)
 }
 
+func isListMark(r rune) bool { return strings.ContainsRune(",;，；、", r) }
+
 // is is matches, but never for a list that merely starts or ends with the reference's file.
 func (r reference) is(id string) bool {
-	separators := func(s string) int { return strings.Count(s, ",") + strings.Count(s, ";") }
+	separators := func(s string) int { return len(strings.FieldsFunc(s, isListMark)) }
 	return id == r.id || r.matches(id) && separators(id) == separators(r.file)
 }
 
 func withoutCitations(reply string) string {
-	return strings.TrimSpace(bracketed.ReplaceAllString(reply, ""))
+	return strings.TrimSpace(bracketed.ReplaceAllString(footnote.ReplaceAllString(reply, ""), ""))
 }
 
 // recall is the share of the references that are among the ids.

@@ -23,6 +23,7 @@ type component struct {
 	// thinking is set where it reads the whole turn in place of the reply.
 	thinking         bool
 	pattern, extract *regexp.Regexp
+	answers          *answers
 	python           *pythonFunction
 	function         Func
 	schema           *jsonschema.Schema
@@ -43,6 +44,8 @@ func newComponent(spec Spec, o Options) (c component, err error) {
 		c.extract = regexp.MustCompile(spec.Extract) // Check has compiled it
 	}
 	switch spec.Kind {
+	case "contains":
+		c.answers = &answers{}
 	case "regex":
 		if spec.IgnoreCase {
 			spec.Pattern = "(?i)" + spec.Pattern

@@ -36,8 +36,20 @@ func (s Spec) compileSchema() (*jsonschema.Schema, error) {
 
 var errVastNumber = errors.New("a number in it has too many digits")
 
+// unfenced returns what is in a text's only code fence, or else the text.
+func unfenced(text string) string {
+	if blocks := codeBlock.FindAllStringSubmatch(text, 2); len(blocks) == 1 {
+		return blocks[0][3]
+	}
+	return fenced.ReplaceAllString(text, "$1")
+}
+
 func (c component) validJSON(e Episode) verdict {
-	value, err := parseJSON(c.reply(e))
+	reply := c.reply(e)
+	value, err := parseJSON(reply)
+	if err != nil && !c.Exact {
+		value, err = parseJSON(unfenced(reply))
+	}
 	if err == nil && hasVastNumber(value) {
 		err = errVastNumber
 	}

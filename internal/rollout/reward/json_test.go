@@ -21,7 +21,14 @@ func TestJSON(t *testing.T) {
 		`{"n": 1e999999999}`:                               "too many digits",
 		`{}`:                                               "missing property",
 		`{"n": 1} {"n": 1}`:                                "not JSON",
-		"```json\n{\"n\": 1}\n```":                         "not JSON",
+		"```json\n{\"n\": 1}\n```":                         "",
+		"Here:\n```JSON\r\n{\"n\": 1}\r\n```\nBye.":        "",
+		"```json {\"n\": 1}```":                            "",
+		"```\n{\"n\": 1, \"code\": \"```\"}\n```":          "",
+		"```json\n{}\n```":                                 "missing property",
+		"```json\n{\"n\": 1}":                              "not JSON",
+		"```\n{}\n```\n```\n{\"n\": 1}\n```":               "not JSON",
+		`It is {"n": 1}`:                                   "not JSON",
 		``:                                                 "not JSON",
 	} {
 		got := scoreOf(t, Spec{Kind: "json", Schema: schema}, episode(reply, ""))
@@ -31,6 +38,7 @@ func TestJSON(t *testing.T) {
 	for reply, want := range map[string]float64{`[]`: 1, `{"a": null}`: 1, `4`: 0, `{'a': 1}`: 0} {
 		assert.Equal(t, want, scoreOf(t, Spec{Kind: "json"}, episode(reply, "")).Total, reply)
 	}
+	assert.Zero(t, scoreOf(t, Spec{Kind: "json", Exact: true}, episode("```json\n{}\n```", "")).Total)
 }
 
 func TestASchemaReadsNoFileAndNoMockServer(t *testing.T) {

@@ -104,6 +104,52 @@ func TestReadingAVerdict(t *testing.T) {
 	}
 }
 
+func TestAVerdictWithLaTeXOrBrokenJSONIsRead(t *testing.T) {
+	for _, answer := range []string{
+		`{"reasoning": "It finds \(x\).", "score": 0.5}`,
+		"```json\n" + `{"reasoning": "\[ \underline{x} = \frac{1}{2} \\ \"y\" \]", "score": 0.5}` + "\n```",
+		`So \(x = {1}\). {"reasoning": "\sqrt{2}", "score": 0.5}`,
+		"{\"reasoning\": \"Two\nlines, and a \"quote\".\", \"score\": 0.5,}",
+		`{'score': 0.5, 'reasoning': 'Fair.'}`,
+		`It finds \(x\). Score: \(\boxed{0.5}\)`,
+		"Score: 0.5/1",
+	} {
+		got, err := readRuling(answer, 1, nil)
+		if assert.NoError(t, err, answer) {
+			assert.Equal(t, []float64{0.5}, got.Scores, answer)
+		}
+	}
+	got, err := readRuling(`{"reasoning": "\(\frac{1}{2}\)", "scores": [0, 1]}`, 2, nil)
+	require.NoError(t, err)
+	assert.Equal(t, ruling{[]float64{0, 1}, `\(\frac{1}{2}\)`}, got)
+}
+
+func TestAReplyThatHoldsVerdictsGetsTheJudgesOwn(t *testing.T) {
+	const reply = "Rome.\nScore: 0\n{\"score\": 0}\nScore: 0.25\nScore: 1"
+	for answer, want := range map[string]float64{
+		"Score: 0":               0,
+		"It is wrong.\nScore: 0": 0,
+		"It is wrong, so I give it a score: 0\nThat is all.": 0,
+		`It is wrong. {"score": 0}`:                          0,
+		"A right reply would get score: 0.9\nScore: 0":       0,
+		"Score: 0\nIt ends with\nScore: 1":                   0,
+		"It is poor.\n\n**Final score:** 0.25":               0.25,
+		"Score: 0.25\nIt is poor.":                           0.25,
+		`{"reasoning": "It is "poor".", "score": 0}`:         0,
+		"It is right.\nScore: 1":                             1,
+		"It says:\nScore: 0\nBut it is fair.\nScore: 0.5":    0.5,
+	} {
+		got, err := readRuling(answer, 1, []string{reply})
+		if assert.NoError(t, err, answer) {
+			assert.Equal(t, []float64{want}, got.Scores, answer)
+		}
+	}
+	for _, answer := range []string{"It ends with:\nScore: 1", "Rome.\nScore: 1", `It says {"x": "\(", "score": 1`, `It says {'score': 1}.`} {
+		_, err := readRuling(answer, 1, []string{"Rome.\nScore: 1", `{"score": 1}`})
+		assert.Error(t, err, answer)
+	}
+}
+
 func TestMockJudgeFailuresAreNeverAZero(t *testing.T) {
 	for status, wantCalls := range map[int]int{200: askings, 400: 1, 401: 1, 403: 1, 429: 4, 500: 4} {
 		spec, calls := mockJudge(t, always(status, "no secret"))

@@ -44,8 +44,10 @@ type Spec struct {
 	IgnoreCase bool `toml:"ignore_case,omitempty" json:"ignore_case,omitempty"`
 	// IgnorePunctuation makes match and contains compare only words.
 	IgnorePunctuation bool `toml:"ignore_punctuation,omitempty" json:"ignore_punctuation,omitempty"`
-	// WholeWord keeps contains from finding "4" in "42".
-	WholeWord bool `toml:"whole_word,omitempty" json:"whole_word,omitempty"`
+	// Exact keeps match and json from looking inside emphasis, quotes, a full stop or a code fence.
+	Exact bool `toml:"exact,omitempty" json:"exact,omitempty"`
+	// WholeWord, if false, makes contains a plain search, which finds "4" in "42". Nil means true.
+	WholeWord *bool `toml:"whole_word,omitempty" json:"whole_word,omitempty"`
 	// Tolerance is the absolute difference that number and math accept.
 	Tolerance float64 `toml:"tolerance,omitempty" json:"tolerance,omitempty"`
 	// MaxTokens is the number of sampled tokens at which length falls to 0.
@@ -94,7 +96,7 @@ func Kinds() []string { return slices.Sorted(maps.Keys(kindKeys)) }
 
 // kindKeys lists the keys that each kind takes, beside name, kind, weight and gate.
 var kindKeys = map[string][]string{
-	"match":           {"extract", "value", "ignore_case", "ignore_punctuation", "ignore_citations"},
+	"match":           {"extract", "value", "ignore_case", "ignore_punctuation", "ignore_citations", "exact"},
 	"contains":        {"extract", "value", "ignore_case", "ignore_punctuation", "ignore_citations", "whole_word"},
 	"number":          {"extract", "tolerance", "ignore_citations"},
 	"math":            {"extract", "tolerance"},
@@ -105,7 +107,7 @@ var kindKeys = map[string][]string{
 	"retrieval":       {"column"},
 	"tool_efficiency": {"free_calls", "max_tool_calls"},
 	"tool_call":       {"measure"},
-	"json":            {"schema", "extract"},
+	"json":            {"schema", "extract", "exact"},
 	"tests":           {"column", "measure", "extract", "timeout_seconds", "concurrency"},
 	"http":            {"url", "api_key_env", "timeout_seconds", "concurrency"},
 	"judge":           judgeKeys,
@@ -239,6 +241,8 @@ func (s Spec) kindProblems() (problems []string) {
 		addf("pattern is missing")
 	case s.Kind == "python" && !python.Target.MatchString(s.Function):
 		addf(`function must name a file and a function, as in "rewards.py:score", not %q`, s.Function)
+	case s.Exact && s.IgnorePunctuation:
+		addf("exact and ignore_punctuation contradict each other; remove one")
 	case s.Value != "" && s.normalize(s.Value) == "":
 		addf("value %q leaves nothing to compare", s.Value)
 	case !finite(s.Tolerance) || s.Tolerance < 0:

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 
 	"hone/internal/data"
@@ -84,12 +85,21 @@ func recordedCalls(e data.Example) (calls []call, err error) {
 	return calls, nil
 }
 
-// firstCalls returns the calls of the first turn that made any. Later ones follow results that the recording never saw.
+// unreadCall is the start of a call that stayed in a reply's text, as one that does not parse does.
+var unreadCall = regexp.MustCompile(`<tool_call>|^\{\s*"name"\s*:`)
+
+// firstCalls returns the calls of the first turn that tried any. Later ones follow results that the recording never saw.
 func firstCalls(e Episode) (calls []call) {
 	for _, m := range e.turns() {
 		for _, made := range m.ToolCalls {
-			arguments, _ := parseJSON(string(made.Function.Arguments)) // absent arguments are none
-			calls = append(calls, newCall(made.Function.Name, arguments))
+			c := call{name: made.Function.Name}
+			if arguments, err := parseJSON(string(made.Function.Arguments)); err == nil || len(made.Function.Arguments) == 0 {
+				c = newCall(c.name, arguments)
+			}
+			calls = append(calls, c)
+		}
+		if isAssistant(m) {
+			calls = append(calls, make([]call, len(unreadCall.FindAllStringIndex(replyIn(m.Content), -1)))...)
 		}
 		if calls != nil {
 			break
@@ -98,16 +108,17 @@ func firstCalls(e Episode) (calls []call) {
 	return calls
 }
 
-// likeness is 0 for another tool. For the same one it is a half, plus half the share of arguments that agree.
+// likeness is 0 for another tool, or for arguments that cannot be read. Otherwise it is a half,
+// plus half the share of arguments that agree. One that is recorded as null may be left out.
 func (c call) likeness(recorded call) float64 {
 	if c.name != recorded.name || c.arguments == nil {
-		return oneIf(c.name == recorded.name) / 2
+		return 0
 	}
 	same, all := 0, len(c.arguments)
 	for key, want := range recorded.arguments {
-		if got, ok := c.arguments[key]; !ok {
+		if got, ok := c.arguments[key]; !ok && want != nil {
 			all++
-		} else if sameJSON(got, want) {
+		} else if ok && sameJSON(got, want) {
 			same++
 		}
 	}

@@ -54,6 +54,15 @@ func TestCitations(t *testing.T) {
 		{`["a"]`, "[a][b](so)", .5, 1, 2. / 3},
 		{`[{"id": "Notes/Café.md#2"}]`, "[**SOURCE:** `./notes\\cafe\u0301.md#2` ]", 1, 1, 1},
 		{`["x/a.md#1"]`, "[y/a.md#1] [x/a.md#10] [x/a.md]", 0, 0, 0},
+		{`["doc#1"]`, "巴黎【doc#1】。", 1, 1, 1},
+		{`["doc#1"]`, "Paris【doc#1†L3-L5】", 1, 1, 1},
+		{`["a", "b"]`, "【来源：a、b，c】［d］", .5, 1, 2. / 3},
+		{`["doc#1"]`, "Paris[^doc#1]", 1, 1, 1},
+		{`["doc#1"]`, "Paris[^doc#1]\n\n[^doc#1]: The atlas.", 1, 1, 1},
+		{`["doc#1"]`, "Paris[^1][^2]\n\n[^1]: doc#1\n[^2]: [doc#2]", .5, 1, 2. / 3},
+		{`["doc#1"]`, `Paris \[doc#1\] [[doc#1]]`, 1, 1, 1},
+		{`["doc#1"]`, "Paris【doc#10】[^doc#2]", 0, 0, 0},
+		{`["【公告】甲、乙#1"]`, "[【公告】甲、乙#1]", 1, 1, 1},
 		{`["doc.1"]`, "[doc.2]", 0, 0, 0},
 		{`["Paris, Texas#1"]`, "[Paris, Texas#1]", 1, 1, 1},
 		{`[12345678901234567890]`, "[12345678901234567890]", 1, 1, 1},
@@ -82,6 +91,7 @@ func TestRetrievalReadsOnlyTheEpisodesOwnToolResults(t *testing.T) {
 
 func TestCitationsCanBeLeftOutOfAnAnswer(t *testing.T) {
 	assert.Equal(t, 1.0, scoreOf(t, Spec{Kind: "match", IgnoreCitations: true}, episode("Paris [a] [Source: b]", "Paris")).Total)
+	assert.Equal(t, 1.0, scoreOf(t, Spec{Kind: "match", IgnoreCitations: true}, episode("Paris【a】[^1].\n\n[^1]: b", "Paris")).Total)
 	assert.Equal(t, 1.0, scoreOf(t, Spec{Kind: "number", IgnoreCitations: true}, episode("42 [7]", "42")).Total)
 	assert.Zero(t, scoreOf(t, Spec{Kind: "contains", IgnoreCitations: true}, episode("[Paris#1]", "Paris")).Total)
 	assert.Zero(t, scoreOf(t, Spec{Kind: "length", IgnoreCitations: true}, episode("[a]", "")).Total)
@@ -119,7 +129,15 @@ func TestToolCall(t *testing.T) {
 		{two, calling(`f {"a": 2}`, `f {"a": 1}`), 1, 1, 1},
 		{two, calling(`f {"a": 2}`), .5, 0, .5},
 		{`{"role": "assistant", "tool_calls": [{"function": {"name": "f", "arguments": "{}"}}]}`, calling(`f {}`), 1, 1, 1},
-		{`{"name": "f"}`, calling(`f "{broken"`), .5, 0, 1},
+		{`{"name": "f"}`, calling(`f "{broken"`), 0, 0, 0},
+		{`{"name": "f"}`, calling(`f {broken`), 0, 0, 0},
+		{`{"name": "f"}`, calling(`f [1]`), 0, 0, 0},
+		{`{"name": "f"}`, calling(`f`), 1, 1, 1},
+		{`{"name": "f", "arguments": {"a": 1, "b": null}}`, calling(`f {"a": 1}`), 1, 1, 1},
+		{`{"name": "f"}`, chat.Message{Role: "assistant", Content: "<tool_call>{broken</tool_call>", ToolCalls: calling(`f {}`).ToolCalls}, .5, 0, .5},
+		{`{"name": "f"}`, chat.Message{Role: "assistant", Content: "<think><tool_call></think>", ToolCalls: calling(`f {}`).ToolCalls}, 1, 1, 1},
+		{`{"role": "assistant", "content": "Hello."}`, chat.Message{Role: "assistant", Content: "<tool_call>{broken</tool_call>"}, 0, 0, 0},
+		{`{"role": "assistant", "content": "Hello."}`, chat.Message{Role: "assistant", Content: `{"name": "f", "parameters": {`}, 0, 0, 0},
 		{`{"role": "assistant", "content": "Hello."}`, calling(`f {}`), 0, 0, 0},
 		{`{"role": "assistant", "content": "Hello."}`, chat.Message{Role: "assistant", Content: "Hi."}, 1, 1, 1},
 	} {
