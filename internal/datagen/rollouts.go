@@ -16,6 +16,7 @@ import (
 	"hone/internal/lib/openai"
 	"hone/internal/lib/usage"
 	"hone/internal/model/chat"
+	"hone/internal/rl/evals"
 	"hone/internal/rollout"
 )
 
@@ -178,7 +179,7 @@ func (h *harvest) addPrompt(group []candidate) error {
 			row["tools"] = best.tools
 		}
 		opening := best.messages[:slices.IndexFunc(best.messages, isSampled)]
-		if err := h.job.Add(pipeline.Row{JSON: pipeline.Marshal(row), Prompt: dialogue(opening), Groups: []string{best.ExampleID}}); err != nil {
+		if err := h.job.Add(pipeline.Row{JSON: []byte(evals.HideInRow(string(pipeline.Marshal(row)))), Prompt: dialogue(opening), Groups: []string{best.ExampleID}}); err != nil {
 			return err
 		}
 		rows++

@@ -4,11 +4,14 @@ import (
 	"encoding/json"
 	"fmt"
 	"path/filepath"
+	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 
 	"hone/internal/data"
+	"hone/internal/lora"
 	"hone/internal/model/chat"
 	"hone/internal/rl/evals"
 	"hone/internal/runs"
@@ -122,4 +125,37 @@ func TestARunsRolloutsAreGroupedAcrossSteps(t *testing.T) {
 	require.Equal(t, []*int{new(0), nil}, []*int{chosen.Messages[1].Weight, chosen.Messages[3].Weight})
 	require.Equal(t, []string{"3", "4"}, []string{chosen.Messages[5].Content, pairs[0].Rejected.Messages[5].Content})
 	require.Len(t, chosen.Tools, 1)
+}
+
+func TestDeletedRolloutsAreCounted(t *testing.T) {
+	t.Setenv("HONE_HOME", t.TempDir())
+	const row = `{"prompt": "Add.", "answer": 3}`
+	config := fmt.Sprintf("method = 'grpo'\n[data]\ntrain = %q\n[train]\nglobal_batch_size = 2\ngroup_size = 3\nkeep_transcripts = 2\n[[reward]]\nkind = 'number'\n", fileOf(t, "rows.jsonl", row))
+	c, err := runs.LoadConfig(fileOf(t, "config.toml", config), nil)
+	require.NoError(t, err)
+	run, err := runs.Create(c)
+	require.NoError(t, err)
+	w, err := run.Open()
+	require.NoError(t, err)
+	one := runs.Rollout{Reward: new(1.0), TerminationReason: "finished", Row: []byte(row), Messages: []chat.Message{{Role: "user", Content: "Add."}, {Role: "assistant", Content: "3"}}}
+	written := map[string]int{}
+	record := func(mode string, step, n int) {
+		written[mode] += n
+		require.NoError(t, w.Record(runs.Step{Step: step, Mode: mode, Scalars: map[string]float64{mode + "/reward": float64(step)}, Rollouts: slices.Repeat([]runs.Rollout{one}, n)}))
+	}
+	record("eval", 0, 5)
+	for step := 1; step <= 9; step++ {
+		if record("train", step, 6); step%2 == 0 {
+			record("eval", step, 5)
+		}
+	}
+	require.NoError(t, w.Save(runs.Checkpoint{Step: 9, Adapter: lora.New([]lora.Module{{Name: "m", In: 1, Out: 1}}, 1, 1, 1)}, "base", ""))
+	require.NoError(t, w.Finish(runs.Completed, nil))
+
+	for mode, gone := range map[string]int{"train": 7 * 6, "eval": 3 * 5} {
+		m, err := Rollouts(t.Context(), run.ID(), RolloutOptions{As: "sft", Mode: mode, PerPrompt: 1, Options: Options{Dir: t.TempDir(), Similarity: 0.8}})
+		require.NoError(t, err)
+		require.Equal(t, []any{"transcript deleted", gone, written[mode]}, []any{m.Funnel[0].Filter, m.Funnel[0].Dropped, m.Counts["rollouts"]})
+		require.Contains(t, strings.Join(m.Warnings, " "), fmt.Sprint("has deleted ", gone))
+	}
 }

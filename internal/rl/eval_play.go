@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"hone/internal/lib/failure"
+	"hone/internal/lib/secret"
 	"hone/internal/rl/evals"
 	"hone/internal/rollout"
 	"hone/internal/rollout/reward"
@@ -150,7 +151,7 @@ func (v *evaluator) playGroup(ctx context.Context, m *entrant, model rollout.Mod
 			return nil, fmt.Errorf("the environment is unavailable: %w", r.Err)
 		}
 		records[i].Rollout, records[i].Turns, records[i].ToolCalls = stored(task, i, r), r.Turns, r.ToolCalls
-		records[i].Error = v.config.Redact(records[i].Error)
+		records[i].Error = secret.Hide(records[i].Error)
 	}
 	return records, nil
 }

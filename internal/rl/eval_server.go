@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"hone/internal/lib/failure"
+	"hone/internal/lib/openai"
 	"hone/internal/lib/web"
 	"hone/internal/rollout"
 	"hone/internal/runs"
@@ -46,7 +47,10 @@ func newServer(m runs.EvalModel, key string) *server {
 		params[field] = nil
 	}
 	return &server{
-		model: rollout.Remote{BaseURL: m.BaseURL, Model: m.Model, APIKey: key, Params: params, Timeout: seconds(cmp.Or(m.TimeoutSeconds, defaultTimeout))},
+		model: rollout.Remote{
+			BaseURL: m.BaseURL, Model: m.Model, APIKey: key, Params: params, Dialect: new(openai.Dialect),
+			Timeout: seconds(cmp.Or(m.TimeoutSeconds, defaultTimeout)),
+		},
 		slots: make(chan struct{}, cmp.Or(m.Concurrency, defaultConcurrency)),
 	}
 }
@@ -111,11 +115,11 @@ func (s *server) await(ctx context.Context) error {
 	return ctx.Err()
 }
 
-// note gives the server up where more requests would only fail too. A 400 is about one request alone.
+// note gives the server up where more requests would only fail too. A 400 is about one request alone, unless it refuses the key.
 func (s *server) note(err error, hopeless bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if failure.Reason(err) == "" || web.Status(err) == http.StatusBadRequest {
+	if failure.Reason(err) == "" || web.Status(err) == http.StatusBadRequest && !failure.IsRejected(err) {
 		s.failures = 0
 	} else if s.failures++; s.givenUp == nil && (hopeless || s.failures >= giveUpAfter || failure.IsRejected(err)) {
 		s.givenUp = failure.New(modelError, fmt.Errorf("not sent, after an earlier request failed: %w", err))

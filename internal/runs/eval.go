@@ -158,7 +158,7 @@ func (r *Run) ForEval(path string, sets []string) (Config, error) {
 		keys = append(keys, key)
 	}
 	has := func(key string) bool { return slices.Contains(keys, key) }
-	return withSets(own, sets, func(d *document, c *Config) {
+	c, err := withSets(own, sets, func(d *document, c *Config) {
 		if len(own.Rewards) == 0 && len(c.Rewards) > 0 && c.Method == methodSFT {
 			c.deriveSFTEval(has)
 		}
@@ -166,11 +166,15 @@ func (r *Run) ForEval(path string, sets []string) (Config, error) {
 			c.Eval.K = c.Eval.Samples
 		}
 		if has("data.eval") {
-			c.Data.Eval = d.file("data.eval", c.Data.Eval, c.Dir)
+			c.Data.Eval, c.Data.Legacy = d.file("data.eval", c.Data.Eval, c.Dir), false
 		}
 		d.checkPassReward(c)
 		d.checkEvalModels(c)
 	})
+	if err != nil {
+		return c, err
+	}
+	return c, r.CheckWithheld(c)
 }
 
 // Environment returns the config whose environment `hone eval` plays. For SFT, it only scores a reply.

@@ -87,3 +87,53 @@ func unpack(tx *sql.Tx, id string) ([][]byte, error) {
 	}
 	return lines[place*transcriptParts:], nil
 }
+
+// rewriteTranscripts passes the JSON of every transcript in a store of any version through change, which must keep
+// its lines. The old text stays in the file's free pages until a VACUUM.
+func rewriteTranscripts(db *sql.DB, change func(string) string) error {
+	tx, err := db.Begin()
+	if err != nil {
+		return err
+	}
+	defer func() { _ = tx.Rollback() }() // it does nothing after a commit
+	version, err := versionOf(tx, "the store")
+	for _, column := range []string{"messages", "example", "tools", "notes"} {
+		if err == nil {
+			err = rewriteColumn(tx, "rollouts", column, func(old []byte) (any, error) {
+				if text := change(string(old)); text != string(old) {
+					return text, nil
+				}
+				return nil, nil
+			})
+		}
+	}
+	if err == nil && version > 1 {
+		err = rewriteColumn(tx, "transcripts", "pack", func(pack []byte) (any, error) {
+			old, err := unpacker.DecodeAll(pack, nil)
+			if text := change(string(old)); text != string(old) {
+				return packer.EncodeAll([]byte(text), nil), err
+			}
+			return nil, err
+		})
+	}
+	if err != nil {
+		return err
+	}
+	return tx.Commit()
+}
+
+// rewriteColumn replaces each value that is not empty by what change returns for it, unless that is nil.
+func rewriteColumn(tx *sql.Tx, table, column string, change func([]byte) (any, error)) error {
+	return eachRow(tx, func(rows *sql.Rows) error {
+		var id int64
+		var old []byte
+		if err := rows.Scan(&id, &old); err != nil {
+			return err
+		}
+		value, err := change(old)
+		if err == nil && value != nil {
+			_, err = tx.Exec(fmt.Sprintf("UPDATE %s SET %s = ? WHERE rowid = ?", table, column), value, id)
+		}
+		return err
+	}, fmt.Sprintf("SELECT rowid, %s FROM %s WHERE length(%[1]s) > 0", column, table))
+}

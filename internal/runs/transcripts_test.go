@@ -3,6 +3,7 @@ package runs
 import (
 	"database/sql"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"strings"
@@ -84,6 +85,13 @@ func TestAStoreOfVersion1IsReadAsItIsAndResumesBesideItsTranscripts(t *testing.T
 	again, err := r.Rollout("train-1-0")
 	require.NoError(t, err)
 	assert.Equal(t, old, again)
-	_, err = r.Rollout("train-2-0")
+
+	db, err := connect(r.path(storeFile), "rw")
 	require.NoError(t, err)
+	require.NoError(t, errors.Join(rewriteTranscripts(db, strings.NewReplacer(`"user"`, `"system"`).Replace), db.Close()))
+	for _, id := range []string{"train-1-0", "train-2-0"} {
+		rewritten, err := r.Rollout(id)
+		require.NoError(t, err)
+		assert.Equal(t, "system", rewritten.Messages[0].Role)
+	}
 }

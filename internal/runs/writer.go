@@ -10,10 +10,11 @@ import (
 	"net/http"
 	"os"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/gofrs/flock"
+
+	"hone/internal/lib/secret"
 )
 
 // Writer is a worker's hold on a run. Finish must end it.
@@ -23,8 +24,6 @@ type Writer struct {
 	db      *sql.DB
 	control *http.Server // nil where the file system has no sockets
 	stop    chan struct{}
-	// secrets cleans logs and errors, which quote the environment's code.
-	secrets *strings.Replacer
 	room    room
 	ending  func(Status, error) (Status, error) // see HoldInJob
 }
@@ -93,7 +92,7 @@ func (r *Run) begin(lock *flock.Flock, snapshots bool, status Status, waiting st
 		release(lock)
 		return nil, err
 	}
-	w := &Writer{run: r, lock: lock, db: db, stop: make(chan struct{}), secrets: redactor(r.Config())}
+	w := &Writer{run: r, lock: lock, db: db, stop: make(chan struct{})}
 	if w.control, err = r.listen(w.stop); err != nil && lock.Locked() { // Slurm reaches a job
 		w.Logf("`hone stop` cannot reach this worker: %v; send SIGTERM to process %d instead", err, os.Getpid())
 	}
@@ -150,14 +149,14 @@ func (w *Writer) Logf(format string, args ...any) {
 
 func (w *Writer) addLog(line string) []statement {
 	return []statement{
-		exec("INSERT INTO logs (time, message) VALUES (?, ?)", time.Now().UnixMilli(), w.secrets.Replace(line)),
+		exec("INSERT INTO logs (time, message) VALUES (?, ?)", time.Now().UnixMilli(), secret.Hide(line)),
 		exec("INSERT INTO events (kind, mode, step, log) SELECT 'log', '', step, last_insert_rowid() FROM run"),
 	}
 }
 
 // SetWaiting says what the run is waiting for, or with "" that it no longer is. Like Logf, it drops a failure.
 func (w *Writer) SetWaiting(what string) {
-	_ = w.commit(exec("UPDATE run SET waiting = ?", w.secrets.Replace(what)))
+	_ = w.commit(exec("UPDATE run SET waiting = ?", secret.Hide(what)))
 }
 
 // Begin deletes all that was recorded or saved after s.Step, so that a resume repeats nothing.
@@ -219,7 +218,7 @@ func (w *Writer) insertRollout(s Step, position int) statement {
 	rewards, _ := json.Marshal(components) // finite numbers cannot fail
 	return exec("INSERT INTO rollouts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, '', '', '', '')",
 		rolloutID(s, position), s.Mode, s.Step, position, o.ExampleID, o.Sample, finiteOrNil(o.Reward), string(rewards),
-		o.TerminationReason, w.secrets.Replace(o.Error), o.Tokens)
+		o.TerminationReason, secret.Hide(o.Error), o.Tokens)
 }
 
 // Finish records how the run ended, as Completed, Stopped or Failed, and frees it for another worker.
@@ -242,7 +241,7 @@ func (w *Writer) Finish(status Status, cause error) error {
 }
 
 func (w *Writer) setStatus(status Status, message, waiting string) error {
-	return w.commit(exec("UPDATE run SET status = ?, error = ?, waiting = ?", status, w.secrets.Replace(message), waiting))
+	return w.commit(exec("UPDATE run SET status = ?, error = ?, waiting = ?", status, secret.Hide(message), waiting))
 }
 
 func (w *Writer) close() error {

@@ -15,11 +15,7 @@ import (
 
 // WriteCSV writes a line for each rollout, and one for each loss on an SFT row or DPO pair. A missing figure is an empty cell.
 func (e *Eval) WriteCSV(out io.Writer) error {
-	rollouts, err := e.Rollouts()
-	if err != nil {
-		return err
-	}
-	losses, err := e.Losses()
+	rollouts, losses, err := e.results()
 	if err != nil {
 		return err
 	}

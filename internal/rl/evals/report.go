@@ -4,6 +4,8 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
+
+	"hone/internal/lib/secret"
 )
 
 // Report is all that an eval shows.
@@ -65,15 +67,17 @@ func (g grid) pick(model string, numbers []int) []cell {
 
 // Report computes the figures from the stored rollouts and losses.
 func (e *Eval) Report(o ReportOptions) (*Report, error) {
-	rollouts, err := e.Rollouts()
+	rollouts, losses, err := e.results()
 	if err != nil {
 		return nil, err
 	}
-	losses, err := e.Losses()
-	if err != nil {
-		return nil, err
+	shown := *e
+	shown.Models = slices.Clone(e.Models)
+	for i, m := range e.Models {
+		shown.Models[i].BaseURL, _ = secret.HideSetting("base_url", m.BaseURL).(string)
+		shown.Models[i].Params, _ = secret.HideSetting("", m.Params).(map[string]any)
 	}
-	return e.report(rollouts, losses, o)
+	return shown.report(rollouts, losses, o)
 }
 
 func (e *Eval) report(rollouts []Rollout, losses []Loss, o ReportOptions) (*Report, error) {

@@ -1,6 +1,7 @@
 package evals
 
 import (
+	"bytes"
 	"encoding/csv"
 	"encoding/json"
 	"errors"
@@ -15,6 +16,7 @@ import (
 	"golang.org/x/net/html"
 
 	"hone/internal/model/chat"
+	"hone/internal/runs"
 )
 
 const hostile = `=HYPERLINK("x")</pre><script>alert(1)</script><img src=x>`
@@ -188,6 +190,28 @@ func TestAnEvalWithoutFingerprintsIsContinuedOnlyWhileItHasNoResults(t *testing.
 		w.Close()
 		require.NoError(t, old.Finish([]Rollout{{}}, nil))
 	}
+}
+
+func TestAKeyReachesNeitherAnEvalsFilesNorItsReports(t *testing.T) {
+	const key = "a-key-that-a-tool-returned"
+	t.Setenv("HONE_HOME", t.TempDir())
+	t.Setenv("OPENAI_API_KEY", key)
+	w, err := Open(Eval{Models: []Model{{Name: "m", Params: map[string]any{"api_key": key}}}, Settings: Settings{K: 1}}, ReuseNever)
+	require.NoError(t, err)
+	defer w.Close()
+	require.NoError(t, w.Finish([]Rollout{{Place: Place{Model: "m", Split: "eval"}, Rollout: runs.Rollout{Error: "refused " + key}}}, nil))
+	path := filepath.Join(w.Dir, rolloutsFile)
+	stored, err := os.ReadFile(path)
+	require.NoError(t, err)
+	require.Contains(t, string(stored), "refused $OPENAI_API_KEY")
+
+	require.NoError(t, os.WriteFile(path, bytes.ReplaceAll(stored, []byte("$OPENAI_API_KEY"), []byte(key)), 0o600)) // as an older hone left it
+	report, err := w.Report(ReportOptions{Transcripts: true})
+	require.NoError(t, err)
+	var out bytes.Buffer
+	require.NoError(t, errors.Join(report.WriteHTML(&out), w.WriteCSV(&out)))
+	require.Contains(t, out.String(), "refused $OPENAI_API_KEY")
+	require.NotContains(t, out.String(), key)
 }
 
 func TestANewerEvalIsRefused(t *testing.T) {

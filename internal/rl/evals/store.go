@@ -3,17 +3,18 @@
 package evals
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
 	"time"
 
+	"hone/internal/lib/secret"
 	"hone/internal/lib/usage"
 	"hone/internal/runs"
 )
@@ -176,28 +177,42 @@ func List() ([]*Eval, error) {
 	return all, errors.Join(errs...)
 }
 
-// Rollouts returns every rollout, by model, split, prompt and sample.
-func (e *Eval) Rollouts() ([]Rollout, error) { return readLines[Rollout](e, rolloutsFile) }
+// Rollouts returns every rollout as it is stored, by model, split, prompt and sample.
+func (e *Eval) Rollouts() ([]Rollout, error) {
+	return readLines[Rollout](e, rolloutsFile, func(text string) string { return text })
+}
 
-// Losses returns the loss of every SFT row, by model, split and prompt.
-func (e *Eval) Losses() ([]Loss, error) { return readLines[Loss](e, lossesFile) }
+// Losses returns the loss of every SFT row, by model, split and prompt. The rows are without their secrets.
+func (e *Eval) Losses() ([]Loss, error) { return readLines[Loss](e, lossesFile, secret.HideJSON) }
 
-func readLines[T any](e *Eval, name string) (records []T, err error) {
+// results returns the rollouts and losses as a report may show them: without secrets.
+func (e *Eval) results() ([]Rollout, []Loss, error) {
+	if e.Run != "" {
+		_, _ = runs.Find(e.Run) // which makes its secrets known, if it is still there
+	}
+	rollouts, err := readLines[Rollout](e, rolloutsFile, secret.HideJSON)
+	if err != nil {
+		return nil, nil, err
+	}
+	losses, err := e.Losses()
+	return rollouts, losses, err
+}
+
+func readLines[T any](e *Eval, name string, clean func(string) string) (records []T, err error) {
 	if e.Status == Unfinished {
 		return nil, usage.Errorf("eval %s has not finished; if it was interrupted, the command that began it continues it", e.ID)
 	}
-	file, err := os.Open(filepath.Join(e.Dir, name))
+	path := filepath.Join(e.Dir, name)
+	text, err := os.ReadFile(path)
 	if err != nil {
 		return nil, err
 	}
-	defer func() { _ = file.Close() }() // only read
-	for lines := json.NewDecoder(file); ; {
+	for line := range bytes.Lines(text) {
 		var record T
-		if err := lines.Decode(&record); errors.Is(err, io.EOF) {
-			return records, nil
-		} else if err != nil {
-			return nil, fmt.Errorf("%s:%d is damaged: %w", file.Name(), len(records)+1, err)
+		if err := json.Unmarshal([]byte(clean(string(line))), &record); err != nil {
+			return nil, fmt.Errorf("%s:%d is damaged: %w", path, len(records)+1, err)
 		}
 		records = append(records, record)
 	}
+	return records, nil
 }

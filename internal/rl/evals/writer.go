@@ -17,6 +17,7 @@ import (
 	"github.com/gofrs/flock"
 
 	"hone/internal/lib/atomicfile"
+	"hone/internal/lib/secret"
 	"hone/internal/lib/usage"
 )
 
@@ -215,15 +216,29 @@ func (w *Writer) writeManifest() error {
 
 func writeLines[T any](path string, records []T) error {
 	return atomicfile.Write(path, func(out io.Writer) error {
-		lines := json.NewEncoder(out)
-		lines.SetEscapeHTML(false)
+		var line strings.Builder
+		encoder := json.NewEncoder(&line)
+		encoder.SetEscapeHTML(false)
 		for _, record := range records {
-			if err := lines.Encode(record); err != nil {
+			line.Reset()
+			if err := encoder.Encode(record); err != nil {
+				return err
+			}
+			if _, err := io.WriteString(out, HideInRow(line.String())); err != nil {
 				return err
 			}
 		}
 		return nil
 	})
+}
+
+// HideInRow takes the secrets out of JSON that a model may train on. It leaves a row alone
+// unless that holds a known value or a key, since a password may be a part of the story.
+func HideInRow(row string) string {
+	if secret.HideInData(row) == row {
+		return row
+	}
+	return secret.HideJSON(row)
 }
 
 // Close frees the eval for another attempt.
