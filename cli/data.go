@@ -21,9 +21,11 @@ func (a *app) dataCommand() *cobra.Command {
 
 // A dataReport counts no rows for a file with errors: none of it would be trained.
 type dataReport struct {
-	OK     bool           `json:"ok"`
-	Rows   int            `json:"rows"`
-	Errors []data.Problem `json:"errors"`
+	OK   bool `json:"ok"`
+	Rows int  `json:"rows"`
+	// Skipped counts the rows that are marked as not to be trained.
+	Skipped int            `json:"skipped,omitempty"`
+	Errors  []data.Problem `json:"errors"`
 }
 
 func registerColumns(cmd *cobra.Command, o *data.SFTOptions) {
@@ -42,8 +44,11 @@ func (a *app) dataCheckCommand() *cobra.Command {
 			if o.Format != "" && o.Format != "strict" && o.Format != "auto" {
 				return usage.Errorf("--format must be strict or auto, not %q", o.Format)
 			}
-			rows, err := data.CheckSFT(args[0], o)
-			return a.reportData(args[0], rows, err)
+			var report dataReport
+			var err error
+			o.Skip = func(int) { report.Skipped++ }
+			report.Rows, err = data.CheckSFT(args[0], o)
+			return a.reportData(args[0], report, err)
 		},
 	}
 	cmd.Flags().StringVar(&o.Format, "format", "", "strict (benchmax-sft-v1, the default), or auto for OpenAI, ShareGPT, Alpaca and tables too")
@@ -65,16 +70,17 @@ func (a *app) dataConvertCommand() *cobra.Command {
 			if err := checkOutputFile(output, force); err != nil {
 				return err
 			}
-			var rows int
+			var report dataReport
+			o.Skip = func(int) { report.Skipped++ }
 			err := atomicfile.Write(output, func(w io.Writer) (err error) {
-				rows, err = data.ConvertSFT(w, args[0], o)
+				report.Rows, err = data.ConvertSFT(w, args[0], o)
 				return err
 			})
 			switch {
 			case err == nil:
-				return a.reportData(output, rows, nil)
+				return a.reportData(output, report, nil)
 			case usage.Is(err):
-				return a.reportData(args[0], 0, err)
+				return a.reportData(args[0], dataReport{}, err)
 			}
 			return err
 		},
@@ -100,8 +106,8 @@ func checkOutputFile(path string, force bool) error {
 	return nil
 }
 
-func (a *app) reportData(path string, rows int, err error) error {
-	report := dataReport{OK: err == nil, Rows: rows, Errors: []data.Problem{}}
+func (a *app) reportData(path string, report dataReport, err error) error {
+	report.OK, report.Errors = err == nil, []data.Problem{}
 	var bad *data.Error
 	if errors.As(err, &bad) {
 		report.Errors = bad.Problems
@@ -114,6 +120,9 @@ func (a *app) reportData(path string, rows int, err error) error {
 		}
 		if report.OK {
 			t.linef("%s: ok, %s", path, plural(report.Rows, "row"))
+			if report.Skipped > 0 {
+				t.linef("left out: %s marked as not to be trained", plural(report.Skipped, "row"))
+			}
 		} else {
 			t.linef("%s", plural(len(report.Errors), "error"))
 		}

@@ -2,22 +2,24 @@ package data
 
 import (
 	"cmp"
-	"slices"
-	"strings"
 
 	"hone/internal/model/chat"
 )
 
 var (
-	chatColumns = []string{"messages", "conversations", "conversation"}
+	chatColumns   = []string{"messages", "conversations", "conversation"}
+	promptColumns = []string{"prompt", "instruction", "question", "query", "problem", "input"}
+	replyColumns  = []string{"completion", "response", "output", "solution", "answer", "target"}
 	// columnPairs are the prompt and answer columns that auto knows, best first.
-	columnPairs = [][2]string{
-		{"prompt", "completion"}, {"instruction", "output"}, {"prompt", "response"}, {"question", "answer"}, {"input", "output"},
-	}
-	// materialColumns name, for a column of prompts, the column that holds what they ask about.
-	materialColumns = map[string]string{"instruction": "input", "question": "context"}
-	// untrainableColumns hold part of an example that would otherwise be dropped in silence.
-	untrainableColumns = []string{"image", "images", "audio", "audios", "video", "videos", "functions"}
+	columnPairs = func() [][2]string {
+		pairs := [][2]string{{"prompt", "completion"}, {"instruction", "output"}, {"prompt", "response"}, {"question", "answer"}, {"input", "output"}}
+		for _, prompt := range promptColumns {
+			for _, reply := range replyColumns {
+				pairs = append(pairs, [2]string{prompt, reply})
+			}
+		}
+		return append(pairs, [2]string{"query", "answers"})
+	}()
 )
 
 func (o SFTOptions) namesColumns() bool { return o.Prompt != "" || o.Answer != "" }
@@ -26,7 +28,7 @@ func (o SFTOptions) namesColumns() bool { return o.Prompt != "" || o.Answer != "
 func (o SFTOptions) pair(columns []string) (prompt, answer string, ok bool) {
 	for _, p := range columnPairs {
 		prompt, answer = cmp.Or(o.Prompt, p[0]), cmp.Or(o.Answer, p[1])
-		if findColumn(columns, prompt) >= 0 && findColumn(columns, answer) >= 0 {
+		if hasColumn(columns, prompt) && hasColumn(columns, answer) && (prompt != answer || o.Prompt == o.Answer || o.Legacy) {
 			return prompt, answer, true
 		}
 	}
@@ -35,6 +37,9 @@ func (o SFTOptions) pair(columns []string) (prompt, answer string, ok bool) {
 
 // lacks says why a row with these columns cannot be read, or returns "".
 func (o SFTOptions) lacks(columns []string) string {
+	if !o.namesColumns() && hasColumn(columns, chatColumns...) {
+		return ""
+	}
 	if _, _, ok := o.pair(columns); ok {
 		return ""
 	}
@@ -42,61 +47,52 @@ func (o SFTOptions) lacks(columns []string) string {
 		return cmp.Or(lacksColumn(columns, "data.prompt", cmp.Or(o.Prompt, "prompt")),
 			lacksColumn(columns, "data.answer", cmp.Or(o.Answer, "completion")))
 	}
-	if findColumn(columns, chatColumns...) >= 0 {
-		return ""
-	}
 	return `no "messages", nor a pair of columns such as "prompt" and "completion"; the columns are ` +
 		quoteAll(columns) + "; name two of them in data.prompt and data.answer"
 }
 
-// autoMessages reads a row of any layout that auto knows.
-func (c chatReader) autoMessages(row value, o SFTOptions) []chat.Message {
-	if why := o.lacks(row.keys); why != "" {
+// autoMessages reads a row of any layout that auto knows, and reports whether it is marked as not to be trained.
+func (c chatReader) autoMessages(row value, o SFTOptions) (messages []chat.Message, excluded bool) {
+	if why := cmp.Or(o.lacks(row.keys), row.lacksField("data.prompt", o.Prompt), row.lacksField("data.answer", o.Answer)); why != "" {
 		c.addf("%s", why)
-		return nil
+		return nil, false
 	}
+	before := len(c.problems)
+	others := row // the columns that are neither the prompt nor the answer
 	prompt, answer, paired := o.pair(row.keys)
-	if o.namesColumns() {
-		return c.exchange(c.prompt(prompt, "user", row.column(prompt)), answer, row)
-	}
-	c.refuseUntrainable(row)
-	var messages []chat.Message
-	if list := row.column(chatColumns...); !list.empty() || !paired {
-		messages = c.messages(row.keys[findColumn(row.keys, chatColumns...)], unquoteList(list))
+	if paired && (o.namesColumns() || row.column(chatColumns...).empty()) {
+		if others = row.without(prompt, answer); c.legacy && o.namesColumns() {
+			others = value{}
+		}
+		messages = c.withHistory(others, c.exchange(c.askedIn(prompt, row, others), answer, row))
 	} else {
-		asked := withMaterial(c.prompt(prompt, "user", row.column(prompt)), prompt, row)
-		messages = append(c.history(unquoteList(row.column("history"))), c.exchange(asked, answer, row)...)
-	}
-	return c.withSystemColumn(row, messages)
-}
-
-func (c chatReader) refuseUntrainable(row value) {
-	for _, name := range untrainableColumns {
-		if !row.column(name).empty() {
-			c.addf(`the row has %s, which cannot be trained on; only text and "tools" are supported`, quote(name))
+		name := row.columnName(chatColumns...)
+		messages = c.messages(name, c.unquoteList(row.column(name)))
+		if n := len(messages) - 1; n >= 0 && messages[n].Role == "user" && !row.column(replyColumns...).empty() && !c.legacy {
+			messages = c.exchange(messages, row.columnName(replyColumns...), row)
 		}
 	}
-}
-
-func (c chatReader) withSystemColumn(row value, messages []chat.Message) []chat.Message {
-	if system := row.column("system"); !system.empty() && c.is("system", system, kindString) {
-		return withSystem(system.text, messages)
+	c.refuseUntrainable(others, "functions")
+	if len(c.problems) == before && !c.legacy {
+		excluded = c.applyMask(others, messages) || c.exclusion(others) != ""
+		if o.Answer == "" || findColumn(replyColumns, o.Answer) >= 0 { // beside an answer such as label_text, it is a class
+			c.refuseUnclearLabel(others)
+		}
+		c.applyReasoning(others, messages)
 	}
-	return messages
-}
-
-// withMaterial ends a prompt, read from the given column, with the text that it asks about.
-func withMaterial(prompt []chat.Message, column string, row value) []chat.Message {
-	name, ok := materialColumns[strings.ToLower(column)]
-	if material := row.column(name); ok && !material.empty() && len(prompt) > 0 {
-		prompt[len(prompt)-1].Content += "\n\n" + material.asText()
+	if messages = c.withSystemColumn(others, messages); len(c.problems) == before {
+		c.refuseUnsaid(others, messages)
 	}
-	return prompt
+	return messages, excluded
 }
 
 // exchange joins a prompt and its answer.
 func (c chatReader) exchange(prompt []chat.Message, answer string, row value) []chat.Message {
 	asContext(prompt)
+	if c.isXLAMReply(row, answer) {
+		v := row.column(answer)
+		return append(prompt, chat.Message{Role: "assistant", ToolCalls: c.bareCalls(answer, c.unquoteList(v), v.kind == kindString)})
+	}
 	return append(prompt, c.prompt(answer, "assistant", row.column(answer))...)
 }
 
@@ -107,28 +103,4 @@ func asContext(prompt []chat.Message) {
 			prompt[i].Weight = new(0)
 		}
 	}
-}
-
-// history reads Alpaca's earlier turns, a list of [prompt, answer] pairs.
-func (c chatReader) history(list value) (messages []chat.Message) {
-	if list.empty() || !c.is("history", list, kindList) {
-		return nil
-	}
-	for _, pair := range list.items {
-		if pair.kind != kindList || len(pair.items) != 2 || pair.items[0].kind != kindString || pair.items[1].kind != kindString {
-			c.addf("history must be a list of [prompt, answer] pairs of strings")
-			return nil
-		}
-		messages = append(messages,
-			chat.Message{Role: "user", Content: pair.items[0].text}, chat.Message{Role: "assistant", Content: pair.items[1].text})
-	}
-	return messages
-}
-
-// withSystem puts a system message first, unless the messages have their own.
-func withSystem(text string, messages []chat.Message) []chat.Message {
-	if text == "" || slices.ContainsFunc(messages, func(m chat.Message) bool { return m.Role == "system" }) {
-		return messages
-	}
-	return slices.Insert(messages, 0, chat.Message{Role: "system", Content: text})
 }

@@ -22,7 +22,7 @@ func ConvertSFT(w io.Writer, path string, o SFTOptions) (rows int, err error) {
 	convert := func(row value) []byte {
 		before := len(s.problems)
 		conversation := read(row).Conversation
-		if len(s.problems) > before {
+		if len(s.problems) > before || s.excluded {
 			return nil
 		}
 		line := strictLine(conversation, row.get("metadata"))

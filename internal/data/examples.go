@@ -31,17 +31,24 @@ type Example struct {
 	Row json.RawMessage
 }
 
+var (
+	examplePrompts = []string{"prompt_messages", "prompt", "messages", "query"}
+	exampleAnswers = []string{"ground_truth", "answer", "reward_model.ground_truth"}
+)
+
 // PromptOptions says how a row becomes a prompt.
 type PromptOptions struct {
-	// Prompt is the column of text or messages: by default prompt_messages, then prompt.
+	// Prompt is the column of text or messages: by default the first of examplePrompts that a row has.
 	Prompt string
-	// Answer is the column that rewards compare with: by default ground_truth, then answer, if there is one.
+	// Answer is the column that rewards compare with: by default the first of exampleAnswers, if there is one.
 	Answer string
 	// System is a system message for the rows that have none.
 	System string
 	// Template builds the user message in place of the prompt column. {name}
 	// stands for a column, and {{ and }} for braces.
 	Template string
+	// OwnPrompts is set where an environment's own code gets the row, and decides what the model sees of it.
+	OwnPrompts bool
 	// Legacy is as in SFTOptions.
 	Legacy bool
 	// Accept, unless nil, is called in order with each row that reads well. Its
@@ -80,20 +87,20 @@ func (r *exampleReader) promptColumns() []string {
 	if r.options.Prompt != "" {
 		return []string{r.options.Prompt}
 	}
-	return []string{"prompt_messages", "prompt"}
+	return examplePrompts
 }
 
 func (r *exampleReader) answerColumns() []string {
 	if r.options.Answer != "" {
 		return []string{r.options.Answer}
 	}
-	return []string{"ground_truth", "answer"}
+	return exampleAnswers
 }
 
 // lacks says why a row with these columns cannot be read, or returns "".
 func (r *exampleReader) lacks(columns []string) (why string) {
-	if r.template == nil || r.options.Prompt != "" {
-		why = lacksColumn(columns, "data.prompt", r.promptColumns()...)
+	if names := r.promptColumns(); (r.template == nil || r.options.Prompt != "") && !hasColumn(columns, names...) {
+		why = lacksColumn(columns, "data.prompt", names[:min(len(names), 2)]...)
 	}
 	if r.options.Answer != "" {
 		why = cmp.Or(why, lacksColumn(columns, "data.answer", r.options.Answer))
@@ -103,22 +110,30 @@ func (r *exampleReader) lacks(columns []string) (why string) {
 
 func (r *exampleReader) example(row value) Example {
 	r.rows++
-	if why := r.lacks(row.keys); why != "" {
+	why := cmp.Or(r.lacks(row.keys), row.lacksField("data.prompt", r.options.Prompt), row.lacksField("data.answer", r.options.Answer))
+	for _, name := range r.template.columns() {
+		why = cmp.Or(why, row.lacksField("env.template", name))
+	}
+	if why != "" {
 		r.lacking++
 		r.addf("%s", why)
 		return Example{}
 	}
-	answer := row.column(r.answerColumns()...)
-	var tools []json.RawMessage
-	if list := unquoteList(row.get("tools")); list.kind == kindList && len(list.items) > 0 && list.items[0].kind == kindObject {
-		tools, _ = r.tools(list)
+	answer, before := row.column(r.answerColumns()...), len(r.problems)
+	var opening chat.Conversation
+	if list := r.unquoteList(r.toolsColumn(row)); list.kind == kindList && len(list.items) > 0 && list.items[0].kind == kindObject {
+		opening.Tools, _ = r.tools(list)
 	}
-	messages, blank := r.opening(row)
+	var blank string
+	if opening.Messages, blank = r.opening(row); len(r.problems) == before && !r.legacy {
+		opening.Messages = r.withOtherColumns(row, opening.Messages)
+		r.settle(&opening)
+	}
 	return Example{
-		Tools:        tools,
+		Tools:        opening.Tools,
 		Line:         r.line,
 		ID:           exampleID(row),
-		Messages:     withSystem(r.options.System, messages),
+		Messages:     withSystem(r.options.System, opening.Messages),
 		Blank:        blank,
 		Answer:       answer.asText(),
 		HasAnswer:    answer.given(),
@@ -139,12 +154,31 @@ func (r *exampleReader) opening(row value) (_ []chat.Message, blank string) {
 	return []chat.Message{{Role: "user", Content: text}}, blank
 }
 
-func (r *exampleReader) promptMessages(row value) []chat.Message {
-	names := r.promptColumns()
-	name := names[len(names)-1]
-	if row.column(names[0]).given() {
-		name = names[0]
+// withOtherColumns adds the row's system message and history. It refuses to guess
+// at a passage, which may be for the model, or for a judge or a search to find.
+func (r *exampleReader) withOtherColumns(row value, messages []chat.Message) []chat.Message {
+	others := row.without(slices.Concat(r.promptColumns(), r.answerColumns(), r.template.columns())...)
+	messages = r.withSystemColumn(others, messages)
+	if r.options.OwnPrompts {
+		return messages
 	}
+	if r.refuseUntrainable(others); r.template != nil {
+		return messages
+	}
+	name := row.columnName(r.promptColumns()...)
+	if r.unquoteList(row.column(name)).kind == kindList {
+		r.refuseUnsaid(others, messages)
+		return messages
+	}
+	if lacking := r.unsaid(others, messages, materialColumns); lacking != nil {
+		r.addf(`the column %s is not in the prompt; set env.template = "{%s}\n\n{%s}" to show it to the model, or "{%[2]s}" to keep it back`,
+			quote(lacking[0]), name, lacking[0])
+	}
+	return r.withHistory(others, messages)
+}
+
+func (r *exampleReader) promptMessages(row value) []chat.Message {
+	name := row.columnName(r.promptColumns()...)
 	before := len(r.problems)
 	messages := r.prompt(name, "user", row.column(name))
 	if len(r.problems) > before {

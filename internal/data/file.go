@@ -2,6 +2,7 @@ package data
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"io"
@@ -76,13 +77,13 @@ func scan[T any](s *source, lacks func(header []string) string, convert func(row
 		if row.kind != kindObject {
 			s.addf("a row must be a JSON object, not %s", row.kind)
 			return
-		} else if len(row.keys) > maxColumns {
-			s.addf("%v", errWideRow)
+		}
+		before := len(s.problems)
+		converted := convert(row)
+		if s.excluded {
 			return
 		}
-		rows++
-		before := len(s.problems)
-		if converted := convert(row); accept != nil && len(s.problems) == before {
+		if rows++; accept != nil && len(s.problems) == before {
 			if err := accept(converted); err != nil {
 				s.addf("%v", err)
 			}
@@ -99,7 +100,9 @@ func scan[T any](s *source, lacks func(header []string) string, convert func(row
 	default:
 		s.lineRows(visit)
 	}
-	if rows == 0 && len(s.problems) == 0 {
+	if rows == 0 && len(s.problems) == 0 && s.excluded {
+		s.addAt(0, "every row is marked as not to be trained; mend the marks, or rename their column if it means something else")
+	} else if rows == 0 && len(s.problems) == 0 {
 		s.addAt(0, "the file has no rows")
 	}
 	if err := s.err(); err != nil {
@@ -109,7 +112,7 @@ func scan[T any](s *source, lacks func(header []string) string, convert func(row
 }
 
 func (s *source) jsonRow(line int, raw []byte, visit func(int, value)) {
-	if row, err := parseJSON(raw); err != nil {
+	if row, err := parseWithin(raw, shape{cmp.Or(s.mostValues, maxValues), maxColumns}); err != nil {
 		s.addAt(line, "%v", err)
 	} else {
 		visit(line, row)
@@ -201,43 +204,4 @@ func (s *source) nextValue(visit func(int, value)) {
 		s.addAt(s.at, "%v", syntaxError(err))
 		s.stopped = true
 	}
-}
-
-// findColumn returns the index of the first of names that is among columns, or
-// -1. An exact match wins over one that ignores case.
-func findColumn(columns []string, names ...string) int {
-	for _, name := range names {
-		if i := slices.Index(columns, name); i >= 0 {
-			return i
-		}
-		if i := slices.IndexFunc(columns, func(c string) bool { return strings.EqualFold(c, name) }); i >= 0 {
-			return i
-		}
-	}
-	return -1
-}
-
-// column returns the first of the named columns that the row has and that is not null.
-func (v value) column(names ...string) value {
-	for _, name := range names {
-		if i := findColumn(v.keys, name); i >= 0 && v.items[i].given() {
-			return v.items[i]
-		}
-	}
-	return value{}
-}
-
-// columnName spells the name of the column that column picks, or if all are null of the first. The row must have one.
-func (v value) columnName(names ...string) string {
-	first := slices.IndexFunc(names, func(name string) bool { return v.column(name).given() })
-	return v.keys[findColumn(v.keys, names[max(first, 0):]...)]
-}
-
-// lacksColumn says that none of names is among columns, or returns "" if one is.
-func lacksColumn(columns []string, setting string, names ...string) string {
-	if findColumn(columns, names...) >= 0 {
-		return ""
-	}
-	return "no column " + strings.ReplaceAll(quoteAll(names), `", "`, `" or "`) + hint(names[len(names)-1], columns) +
-		"; the columns are " + quoteAll(columns) + "; name the right one in " + setting
 }

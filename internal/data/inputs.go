@@ -42,6 +42,8 @@ func (c chatReader) input(row value) Input {
 	default:
 		in.Conversation = &chat.Conversation{Messages: c.messages("messages", row.column("messages"))}
 		in.Conversation.Tools, _ = c.tools(row.column("tools"))
+		in.Conversation.Messages = c.withSystemColumn(row, in.Conversation.Messages)
+		c.settle(in.Conversation)
 	}
 	return in
 }

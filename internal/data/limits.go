@@ -1,6 +1,7 @@
 package data
 
 import (
+	"errors"
 	"fmt"
 	"io"
 )
@@ -23,9 +24,16 @@ const (
 type tooLarge struct{ error }
 
 var (
-	errLongRow = tooLarge{fmt.Errorf("the row is longer than the limit of %d MiB; split it, or look for a quote or bracket that does not close", maxRowText>>20)}
-	errWideRow = tooLarge{fmt.Errorf("the row has more than %d columns, which is the limit; leave out those that are not needed", maxColumns)}
+	errLongRow    = tooLarge{fmt.Errorf("the row is longer than the limit of %d MiB; split it, or look for a quote or bracket that does not close", maxRowText>>20)}
+	errManyTitles = tooLarge{fmt.Errorf("the header has more than %d title rows above it, which is the limit; delete them", maxTitleRows)}
+	errWideRow    = tooLarge{fmt.Errorf("the row has more than %d columns, which is the limit; leave out those that are not needed", maxColumns)}
 )
+
+// HeaderOverLimit reports whether err says that a table's header is too wide or too far down.
+func HeaderOverLimit(err error) bool {
+	e, ok := errors.AsType[*Error](err)
+	return ok && (e.Problems[0].Message == errWideRow.Error() || e.Problems[0].Message == errManyTitles.Error())
+}
 
 func checkUnpacking(packed, unpacked, ratio int64, remedy string) error {
 	if unpacked > max(freeUnpacking, ratio*packed) {

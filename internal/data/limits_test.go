@@ -200,3 +200,30 @@ func TestAParquetDictionaryBombIsRefused(t *testing.T) {
 	}
 	assert.ErrorContains(t, err, "the file unpacks to more than 2000 times its size")
 }
+
+func TestRefusingARowTakesLittleMemory(t *testing.T) {
+	for _, text := range []string{
+		`{"a":[0` + strings.Repeat(",0", 1e6) + "]}",
+		`{"messages":[{}` + strings.Repeat(",{}", 1e6) + "]}",
+		"messages\n\"[{}" + strings.Repeat(",{}", 1e6) + "]\"",
+	} {
+		var err error
+		path := write(t, "f", text)
+		assert.Less(t, allocated(func() { _, err = CheckSFT(path, auto) }), uint64(25*len(text)))
+		assert.ErrorContains(t, err, "limit")
+	}
+}
+
+func TestAHeaderBeyondALimitNamesIt(t *testing.T) {
+	const table = "prompt;completion\nq;a\n"
+	_, err := ReadSFT(write(t, "f.csv", strings.Repeat("Title\n", maxTitleRows)+table), auto)
+	require.NoError(t, err)
+	for text, want := range map[string]Problem{
+		strings.Repeat("Title\n", maxTitleRows+1) + table:    {maxTitleRows + 2, errManyTitles.Error()},
+		"Title\n" + strings.Repeat("c;", maxColumns) + table: {2, errWideRow.Error()},
+	} {
+		_, err := ReadSFT(write(t, "f.csv", text), auto)
+		assert.Equal(t, []Problem{want}, problems(t, err))
+		assert.True(t, HeaderOverLimit(err))
+	}
+}

@@ -1,26 +1,25 @@
 package data
 
 import (
-	"encoding/json"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
 	"hone/internal/model/chat"
 )
 
-const (
-	maxMessages = 1024
-	maxTools    = 128
-)
+const maxMessages = 1024
 
 var (
 	roles = []string{"system", "user", "assistant", "tool"}
-	// roleAliases are OpenAI's and ShareGPT's other names for the roles.
+	// roleAliases are OpenAI's, ShareGPT's and ms-swift's other names for the roles.
 	roleAliases = map[string]string{
 		"developer": "system", "human": "user", "gpt": "assistant", "chatgpt": "assistant", "bot": "assistant", "model": "assistant",
-		"function_call": "assistant", "observation": "tool",
+		"function_call": "assistant", "tool_call": "assistant",
+		"observation": "tool", "observations": "tool", "tool_response": "tool", "function_response": "tool",
 	}
+	printedTurns  = regexp.MustCompile(`^\[\{['"](role|content)['"]: ?['"].*['"](role|content)['"]:`)
 	messageFields = map[string][]string{
 		"system":    {"role", "content"},
 		"user":      {"role", "content"},
@@ -83,7 +82,14 @@ func (c chatReader) messages(at string, list value) []chat.Message {
 	}
 	var messages []chat.Message
 	for i, item := range list.items {
-		messages = append(messages, c.message(fmt.Sprintf("%s[%d]", at, i), item))
+		switch at := fmt.Sprintf("%s[%d]", at, i); {
+		case c.stopped:
+			return messages
+		case c.strict:
+			messages = append(messages, c.message(at, item))
+		default:
+			messages = c.appendTurn(messages, at, item)
+		}
 	}
 	return messages
 }
@@ -92,24 +98,27 @@ func (c chatReader) message(at string, v value) (m chat.Message) {
 	if !c.is(at, v, kindObject) {
 		return m
 	}
-	if !c.strict {
-		v = fromShareGPT(v)
-	}
 	if m.Role = c.role(at+".role", v.get("role")); m.Role == "" {
 		return m
 	}
-	harmless := []string{"name", "id"}
+	harmless := append([]string{"name", "id"}, turnMarks...)
 	if m.Role == "assistant" {
-		harmless = append(harmless, "reasoning_content")
+		harmless = append(harmless, reasoningColumns...)
 	}
 	c.fields(at, v, messageFields[m.Role], harmless...)
-	m.Content = c.content(at+".content", m.Role, v.get("content"))
+	if slices.Contains(callRoles, spelledRole(v)) {
+		c.callTurn(at+".content", &m, v.get("content"))
+	} else {
+		c.content(at+".content", &m, v.get("content"))
+	}
+	m.Weight = c.weight(at, m.Role, v)
 	switch m.Role {
 	case "assistant":
-		m.ToolCalls = c.toolCalls(at+".tool_calls", v.get("tool_calls"))
-		m.Weight = c.weight(at+".weight", v.get("weight"))
-		if r := v.get("reasoning_content"); !r.empty() && c.is(at+".reasoning_content", r, kindString) {
-			m.Reasoning = r.text
+		m.ToolCalls = append(m.ToolCalls, c.toolCalls(at+".tool_calls", v.get("tool_calls"))...)
+		for _, name := range reasoningColumns {
+			if r := v.get(name); !r.empty() && c.is(at+"."+name, r, kindString) {
+				c.addReasoning(at, &m, r.text)
+			}
 		}
 	case "tool":
 		if id := v.get("tool_call_id"); c.strict || !id.empty() {
@@ -117,38 +126,6 @@ func (c chatReader) message(at string, v value) (m chat.Message) {
 		}
 	}
 	return m
-}
-
-// fromShareGPT renames the fields of a ShareGPT turn, and leaves any other alone.
-func fromShareGPT(v value) value {
-	from, text := slices.Index(v.keys, "from"), slices.Index(v.keys, "value")
-	if from >= 0 && text >= 0 && !slices.Contains(v.keys, "role") && !slices.Contains(v.keys, "content") {
-		v.keys = slices.Clone(v.keys)
-		v.keys[from], v.keys[text] = "role", "content"
-	}
-	// A call is a turn of its own, whose text is JSON: one function, or a list of them.
-	if v.get("role").text == "function_call" {
-		calls, err := parseJSON([]byte(v.get("content").asText()))
-		if err != nil || calls.kind != kindList {
-			calls = listValue([]value{calls})
-		}
-		for i, function := range calls.items {
-			calls.items[i] = wrapFunction(function)
-		}
-		v.keys, v.items = append(slices.Clone(v.keys), "tool_calls"), append(slices.Clone(v.items), calls)
-		if i := slices.Index(v.keys, "content"); i >= 0 {
-			v.items[i] = value{}
-		}
-	}
-	return v
-}
-
-// wrapFunction puts a bare {"name": ...} into OpenAI's layout, and leaves any other value alone.
-func wrapFunction(v value) value {
-	if !v.get("name").given() || v.get("function").given() || v.get("type").given() {
-		return v
-	}
-	return objectValue([]string{"type", "function"}, []value{stringValue("function"), v})
 }
 
 func (c chatReader) role(at string, v value) string {
@@ -169,183 +146,45 @@ func (c chatReader) role(at string, v value) string {
 	return role
 }
 
-func (c chatReader) content(at, role string, v value) string {
+func (c chatReader) content(at string, m *chat.Message, v value) {
 	switch {
-	case role == "assistant" && !v.given():
-		return ""
+	case m.Role == "assistant" && !v.given():
 	case c.strict && v.kind == kindList:
 		c.addf(`%s must be a string, not a list of parts; the format "auto" and hone data convert read text parts, and images and audio are not supported`, at)
-		return ""
-	case c.strict:
-	case role == "tool" && v.given() && (v.kind != kindList || len(v.items) == 0 || !isPart(v.items[0])):
-		return v.asText()
+	case !c.strict && m.Role == "tool" && v.given() && (v.kind != kindList || len(v.items) == 0 || !isPart(v.items[0])):
+		m.Content = v.asText()
 	case v.kind == kindList:
-		return c.textParts(at, v)
+		c.parts(at, m, v)
+	case c.is(at, v, kindString):
+		m.Content = v.text
 	}
-	c.is(at, v, kindString)
-	return v.text
 }
 
-func isPart(v value) bool {
-	return slices.Contains([]string{"text", "input_text", "output_text", "image", "image_url", "audio", "input_audio"}, v.get("type").text)
-}
-
-func (c chatReader) textParts(at string, list value) string {
-	var text strings.Builder
-	for i, part := range list.items {
-		at := fmt.Sprintf("%s[%d]", at, i)
-		if !c.is(at, part, kindObject) || !c.is(at+".type", part.get("type"), kindString) {
-			continue
-		}
-		if kind := part.get("type").text; !slices.Contains([]string{"text", "input_text", "output_text"}, kind) {
-			c.addf("%s is a part of type %s; only text is supported, so remove the part or the row", at, quote(kind))
-		} else if c.is(at+".text", part.get("text"), kindString) {
-			text.WriteString(part.get("text").text)
-		}
-	}
-	return text.String()
-}
-
-func (c chatReader) weight(at string, v value) *int {
-	if c.absent(v) {
-		return nil
-	}
-	spelled := v.raw
-	if !c.strict {
-		spelled = v.appendCanonical(nil) // pandas writes 1.0
-	}
-	switch string(spelled) {
-	case "0":
-		return new(0)
-	case "1":
-		return new(1)
-	}
-	if c.is(at, v, kindNumber) {
-		c.addf("%s must be the integer 0 or 1, not %s", at, quote(string(v.raw)))
-	}
-	return nil
-}
-
-func (c chatReader) toolCalls(at string, list value) []chat.ToolCall {
-	if c.absent(list) || !c.is(at, list, kindList) {
-		return nil
-	}
-	if len(list.items) == 0 {
-		c.addf("%s is empty; leave it out", at)
-	}
-	var calls []chat.ToolCall
-	for i, v := range list.items {
-		at := fmt.Sprintf("%s[%d]", at, i)
-		function, ok := c.function(at, v)
-		if !ok {
-			continue
-		}
-		c.fields(at, v, []string{"id", "type", "function"}, "index")
-		c.fields(at+".function", function, []string{"name", "arguments"})
-		call := chat.ToolCall{Type: "function"}
-		if id := v.get("id"); c.strict || !id.empty() {
-			call.ID = c.name(at+".id", id)
-		}
-		call.Function.Name = c.name(at+".function.name", function.get("name"))
-		call.Function.Arguments = c.arguments(at+".function.arguments", function.get("arguments"))
-		calls = append(calls, call)
-	}
-	return calls
-}
-
-// function unwraps {"type": "function", "function": {...}}, the shape of both a call and a definition.
-func (c chatReader) function(at string, v value) (value, bool) {
-	if !c.is(at, v, kindObject) {
-		return v, false
-	}
-	kind, function := v.get("type"), v.get("function")
-	if function.kind != kindObject || kind.text != "function" && (c.strict || kind.given()) {
-		c.addf(`%s must have the shape {"type": "function", "function": {"name": ...}}`, at)
-		return v, false
-	}
-	return function, true
-}
-
-func (c chatReader) arguments(at string, v value) json.RawMessage {
-	if !c.strict && v.kind != kindList && v.empty() {
-		return json.RawMessage("{}")
-	}
-	decoded := v
-	if v.kind == kindString {
-		var err error
-		if decoded, err = parseJSON([]byte(v.text)); err != nil {
-			c.addf("%s must hold a JSON object: %v", at, err)
-			return nil
-		}
-	}
-	if !c.is(at, decoded, kindObject) {
-		return nil
-	}
-	return v.compact()
-}
-
-// tools reads the tool definitions, and returns them with their names.
-func (c chatReader) tools(list value) (tools []json.RawMessage, names []string) {
-	if !c.strict {
-		list = unquoteList(list)
-	}
-	if c.absent(list) || !c.is("tools", list, kindList) {
-		return nil, nil
-	}
-	if len(list.items) > maxTools {
-		c.addf("the row has %d tools; the limit is %d", len(list.items), maxTools)
-		return nil, nil
-	}
-	for i, v := range list.items {
-		at := fmt.Sprintf("tools[%d]", i)
-		if !c.strict && v.get("parameters").given() {
-			v = wrapFunction(v)
-		}
-		function, ok := c.function(at, v)
-		if !ok {
-			continue
-		}
-		if c.strict {
-			c.fields(at, v, []string{"type", "function"})
-			c.fields(at+".function", function, []string{"name", "description", "parameters", "strict"})
-		}
-		name := c.name(at+".function.name", function.get("name"))
-		if name != "" && slices.Contains(names, name) {
-			c.addf("%s defines %s a second time", at, quote(name))
-		}
-		if d := function.get("description"); !c.absent(d) {
-			c.is(at+".function.description", d, kindString)
-		}
-		if p := function.get("parameters"); !c.absent(p) {
-			c.is(at+".function.parameters", p, kindObject)
-		}
-		tools, names = append(tools, v.compact()), append(names, name)
-	}
-	return tools, names
-}
-
-// unquoteList decodes a list that was stored as JSON text, as in a table's cell.
-// It leaves any other value alone.
-func unquoteList(v value) value {
-	if v.kind == kindString && strings.HasPrefix(v.text, "[") {
-		if list, err := parseJSON([]byte(v.text)); err == nil {
-			return list
-		}
-	}
-	return v
-}
-
-// prompt reads a column that holds a message's text or a list of messages.
+// prompt reads a column that holds a message's text, a message, or a list of them.
 func (c chatReader) prompt(name, role string, v value) []chat.Message {
 	at := "the column " + quote(name)
-	if list := unquoteList(v); len(list.items) > 0 && list.items[0].get("role").given() && list.items[0].get("content").given() {
-		v = list
+	if list := c.unquoteList(v); len(list.items) > 0 {
+		first := list.items[0]
+		if first.get("role").given() && first.get("content").given() ||
+			!c.legacy && (isTurn(first) && first.column("value", "tool_calls").given()) {
+			v = list
+		}
+	}
+	// HH's prompts are transcripts that stop where the assistant is to speak.
+	if turns := fromTranscript(v.text); role == "user" && !c.legacy && v.kind == kindString && turns != nil {
+		if last := turns[len(turns)-1]; last.Role == "assistant" && last.Content == "" {
+			return turns[:len(turns)-1]
+		}
 	}
 	switch {
 	case v.kind == kindList:
 		return c.messages(strings.Trim(quote(name), `"`), v)
+	case isTurn(v):
+		return c.appendTurn(nil, strings.Trim(quote(name), `"`), v)
+	case printedTurns.MatchString(v.text) && c.unquoteList(v).kind != kindList && !c.legacy:
+		c.addf("%s looks like a list of messages, but does not read as one; write it as JSON, in Python with json.dumps", at)
 	case v.kind == kindObject:
-		c.addf("%s must be text or a list of messages, not an object", at)
+		c.addf("%s must be text or messages, not an object; to name one of its fields, write a dot, as in %s", at, quote(name+".FIELD"))
 	case strings.TrimSpace(v.asText()) == "":
 		c.addf("%s is empty; fill it in or remove the row", at)
 	}

@@ -30,6 +30,10 @@ func (s *source) parquetRows(lacks func([]string) string, visit func(int, value)
 		for _, column := range file.Root().Columns() {
 			header = append(header, column.Name())
 		}
+		if len(header) > maxColumns {
+			s.addAt(0, "%v", errWideRow)
+			return
+		}
 		if lacks != nil && lacks(header) != "" {
 			s.addAt(0, "%s", lacks(header))
 			return

@@ -3,8 +3,6 @@ package data
 import (
 	"encoding/json"
 	"iter"
-	"maps"
-	"slices"
 )
 
 // Row is one row of a file of any format.
@@ -22,35 +20,38 @@ type Row struct {
 func Rows(path string, columns ...string) iter.Seq2[Row, error] {
 	lacks := func(header []string) string {
 		for _, name := range columns {
-			if findColumn(header, name) < 0 {
+			if !hasColumn(header, name) {
 				return "no column " + quote(name) + hint(name, header) + "; the columns are " + quoteAll(header)
 			}
 		}
 		return ""
 	}
-	return rowsUnder(path, lacks)
+	return rowsUnder(path, lacks, false)
 }
 
 // Rows yields the rows that ReadSFT reads, with all their columns.
-func (o SFTOptions) Rows(path string) iter.Seq2[Row, error] { return rowsUnder(path, o.lacks) }
-
-// Rows yields the rows that ReadPairs reads, with all their columns.
-func (o PairOptions) Rows(path string) iter.Seq2[Row, error] { return rowsUnder(path, o.lacks) }
-
-// Column returns a value of a row, by its name in any letter case, or nil. An exact match wins.
-func Column(row json.RawMessage, name string) json.RawMessage {
-	var columns map[string]json.RawMessage
-	_ = json.Unmarshal(row, &columns) // what is no object has no column
-	names := slices.Sorted(maps.Keys(columns))
-	if i := findColumn(names, name); i >= 0 {
-		return columns[names[i]]
+func (o SFTOptions) Rows(path string) iter.Seq2[Row, error] {
+	return func(yield func(Row, error) bool) {
+		for row, err := range rowsUnder(path, o.lacks, o.Legacy) {
+			if err == nil && row.excluded(o) {
+				continue
+			}
+			if !yield(row, err) {
+				return
+			}
+		}
 	}
-	return nil
 }
 
-func rowsUnder(path string, lacks func(header []string) string) iter.Seq2[Row, error] {
+// Rows yields the rows that ReadPairs reads, with all their columns.
+func (o PairOptions) Rows(path string) iter.Seq2[Row, error] {
+	return rowsUnder(path, o.lacks, o.Legacy)
+}
+
+func rowsUnder(path string, lacks func(header []string) string, legacy bool) iter.Seq2[Row, error] {
 	return func(yield func(Row, error) bool) {
 		s, wanted := open(path), true
+		s.legacy = legacy
 		_, err := scan(s, lacks, func(row value) Row { return Row{s.line, row.compact()} }, func(row Row) error {
 			if len(s.problems) == 0 {
 				wanted = yield(row, nil)

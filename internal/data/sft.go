@@ -70,7 +70,7 @@ func openSFT(path string, o SFTOptions) (s *source, read func(value) SFTRow, err
 		return nil, nil, usage.Errorf(`prompt and answer columns need the format "auto"; "strict" reads only messages`)
 	}
 	s = open(path)
-	s.legacy = o.Legacy
+	s.legacy, s.mostValues = o.Legacy, maxRowBytes/2 // a value and its comma take two bytes
 	c := chatReader{&s.report, o.strict()}
 	if l := s.layout(); c.strict && l != jsonLines {
 		defer s.close()
@@ -81,34 +81,45 @@ func openSFT(path string, o SFTOptions) (s *source, read func(value) SFTRow, err
 		s.addAt(1+bytes.Count(blank, []byte("\n")), `this is %s, and the format "strict" takes one JSON object a line; %s`, found, useAuto)
 		return nil, nil, s.err()
 	}
-	return s, func(row value) SFTRow { return SFTRow{s.line, c.sftRow(row, o)} }, nil
+	return s, func(row value) SFTRow {
+		conversation, excluded := c.sftRow(row, o)
+		if s.excluded = excluded; excluded && o.Skip != nil {
+			o.Skip(s.line)
+		}
+		return SFTRow{s.line, conversation}
+	}, nil
 }
 
-func (c chatReader) sftRow(row value, o SFTOptions) (conversation chat.Conversation) {
+// sftRow also reports whether the row is marked as not to be trained.
+func (c chatReader) sftRow(row value, o SFTOptions) (conversation chat.Conversation, excluded bool) {
 	if size := canonicalSize(row, maxRowBytes); size > maxRowBytes {
 		c.addf("the row is %d bytes; the limit is 1 MiB (%d), so split it", size, maxRowBytes)
+		return conversation, false
 	}
 	before := len(c.problems)
 	if c.strict {
 		conversation.Messages = c.strictMessages(row)
 	} else {
-		conversation.Messages = c.autoMessages(row, o)
+		conversation.Messages, excluded = c.autoMessages(row, o)
 	}
 	// A message that could not be read would make the checks across messages mislead.
 	readable := len(c.problems) == before
 	var defined []string
-	conversation.Tools, defined = c.tools(row.get("tools"))
+	conversation.Tools, defined = c.tools(c.toolsColumn(row))
 	if c.strict && len(c.problems) == before {
 		c.checkDefined(conversation.Messages, defined)
 	}
-	if readable {
-		c.checkTurns(conversation.Messages)
+	if before = len(c.problems); readable {
+		c.settle(&conversation)
+	}
+	if readable && len(c.problems) == before && !excluded {
+		c.checkTurns(conversation.Messages, false)
 		c.pairCalls(conversation.Messages)
 	}
 	if c.strict {
 		c.checkRowFields(row)
 	}
-	return conversation
+	return conversation, excluded
 }
 
 // canonicalSize skips the work where v is plainly under the limit.
@@ -151,7 +162,8 @@ func (c chatReader) checkRowFields(row value) {
 	}
 }
 
-func (c chatReader) checkTurns(messages []chat.Message) {
+// checkTurns lets an assistant say nothing only where silent is set.
+func (c chatReader) checkTurns(messages []chat.Message, silent bool) {
 	if len(messages) > maxMessages {
 		c.addf("the row has %d messages; the limit is %d, so split it", len(messages), maxMessages)
 	}
@@ -160,7 +172,7 @@ func (c chatReader) checkTurns(messages []chat.Message) {
 		switch {
 		case m.Role == "assistant":
 			trained = trained || m.Weight == nil || *m.Weight == 1
-			if m.Content == "" && len(m.ToolCalls) == 0 {
+			if m.Content == "" && len(m.ToolCalls) == 0 && !silent {
 				c.addf("messages[%d] is an assistant turn with neither content nor a tool call", i)
 			}
 		case m.Role != "tool" && m.Content == "":
@@ -202,6 +214,8 @@ func (c chatReader) pairCalls(messages []chat.Message) {
 		case len(waiting) == 0:
 			c.addf("messages[%d] is a tool result, but no call is waiting for one", i)
 			return
+		case m.ToolCallID == allCalls && !c.strict:
+			m.ToolCallID, waiting = waiting[0].ID, nil
 		case m.ToolCallID != "" && m.ToolCallID != waiting[0].ID:
 			c.addf("messages[%d] answers %s, but the call %s is next; results follow the order of the calls",
 				i, quote(m.ToolCallID), quote(waiting[0].ID))

@@ -133,7 +133,7 @@ func TestAContextJoinsItsQuestion(t *testing.T) {
 		assert.Equal(t, "user: "+want+"|assistant: a", transcript(rows[0].Messages))
 		rows, err = ReadSFT(path, SFTOptions{Prompt: "question", Answer: "answer"})
 		require.NoError(t, err)
-		assert.Equal(t, "user: q|assistant: a", transcript(rows[0].Messages), "named columns stand alone")
+		assert.Equal(t, "user: "+want+"|assistant: a", transcript(rows[0].Messages), "named columns too")
 	}
 	pairs, err := ReadPairs(write(t, "pairs.csv", "Question,Context,Chosen,Rejected\nq,c,a,b\n"), PairOptions{})
 	require.NoError(t, err)
@@ -206,7 +206,7 @@ func TestRefusals(t *testing.T) {
 		{"strict", "f.jsonl", row(`,"metadata":{"a":1e999}`, userTurn, replyTurn), "finite"},
 		{"strict", "f.jsonl", row(`,"\u001b[2J":1`, userTurn, replyTurn), `"\x1b[2J"`},
 		{"strict", "f.csv", "prompt,completion\nq,a\n", `:1: this is a table or plain text, and the format "strict"`},
-		{"auto", "f.jsonl", row("", userTurn, `{"role":"assistant","content":"a","train":false}`), `unknown field "train"`},
+		{"auto", "f.jsonl", row("", userTurn, `{"role":"assistant","content":"a","masked":true}`), `unknown field "masked"`},
 		{"auto", "f.jsonl", row(`,"images":["a.png"]`, userTurn, replyTurn), `"images"`},
 		{"auto", "f.jsonl", good + "[1]\n", ":2: a row must be a JSON object"},
 		{"auto", "f.json", "[\n" + good + ",{\n\"a\": nope}\n]", ":4: not valid JSON"},

@@ -26,6 +26,9 @@ type source struct {
 	text    []byte            // what has been read and not yet passed
 	at      int               // the line on which text starts
 	rest    io.Reader         // what follows text; nil at the end of the file
+
+	excluded   bool // the row in hand is marked as not to be trained
+	mostValues int  // in a row, where that is fewer than maxValues
 }
 
 func open(path string) *source {

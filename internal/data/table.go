@@ -11,8 +11,12 @@ import (
 	"hone/internal/lib/textfile"
 )
 
-// maxTitleRows is how many filled rows may stand above a table's header.
-const maxTitleRows = 20
+const (
+	// maxTitleRows is how many filled rows may stand above a table's header.
+	maxTitleRows = 20
+	// searchedRows is how far down a header is looked for, to say why a table has none.
+	searchedRows = 2000
+)
 
 // tableRows visits each row under the header as an object of strings.
 func (s *source) tableRows(lacks func([]string) string, visit func(int, value)) {
@@ -31,6 +35,7 @@ func (s *source) tableRows(lacks func([]string) string, visit func(int, value)) 
 		}
 	}
 	headerLine := r.start
+	var sums totals
 	for r.passRead(); r.more(); r.passRead() {
 		cells, err := r.row()
 		switch {
@@ -51,6 +56,10 @@ func (s *source) tableRows(lacks func([]string) string, visit func(int, value)) 
 				len(cells), len(header), r.separator)
 		default:
 			cells = append(cells, make([]string, len(header)-len(cells))...)
+			if sums.add(r.start, cells) && !s.legacy {
+				s.addAt(r.start, totalsRow)
+				continue
+			}
 			var items []value
 			for i, name := range header {
 				if name != "" {
@@ -60,11 +69,28 @@ func (s *source) tableRows(lacks func([]string) string, visit func(int, value)) 
 			visit(r.start, objectValue(keys, items))
 		}
 	}
+	if sums.last > 0 && !s.stopped && !s.legacy {
+		s.addAt(sums.last, totalsRow)
+	}
 }
 
-// findHeader tries each separator, and returns the widest header that lacks
-// nothing, with a reader that stands just after it.
+// findHeader returns the header, with a reader that stands just after it, or says why there is none.
 func (s *source) findHeader(lacks func([]string) string) (reader tableReader, header []string, ok bool) {
+	reader, header, why := s.searchHeader(lacks, maxTitleRows)
+	if header != nil || s.stopped {
+		return reader, header, !s.stopped
+	}
+	if lower, header, _ := s.searchHeader(lacks, searchedRows); header != nil {
+		why = Problem{lower.start, errManyTitles.Error()}
+	}
+	if why.Message != "" && !s.stopped {
+		s.addAt(why.Line, "%s", why.Message)
+	}
+	return reader, nil, false
+}
+
+// searchHeader tries each separator, and returns the widest header that lacks nothing under at most that many titles.
+func (s *source) searchHeader(lacks func([]string) string, titles int) (reader tableReader, header []string, why Problem) {
 	separators := []byte(",\t;|")
 	if s.extension() == ".tsv" {
 		separators = []byte("\t,;|")
@@ -75,13 +101,13 @@ func (s *source) findHeader(lacks func([]string) string) (reader tableReader, he
 	for _, separator := range separators {
 		r := tableReader{source: s, separator: separator, line: 1}
 		titleWidth := 0
-		for n := 0; n <= maxTitleRows && r.offset < maxRowText/2 && r.more(); {
+		for n := 0; n <= titles && r.offset < maxRowText/2 && r.more(); {
 			cells, err := r.row()
 			if err == nil && len(cells) == 0 {
 				continue
 			}
 			n++
-			if err != nil && damage.Line == 0 {
+			if err != nil && damage.Line == 0 || err == errWideRow && damage.Message != err.Error() {
 				damage = Problem{r.start, err.Error()}
 			}
 			for i := range cells {
@@ -100,16 +126,10 @@ func (s *source) findHeader(lacks func([]string) string) (reader tableReader, he
 			titleWidth = max(titleWidth, len(names))
 		}
 	}
-	switch {
-	case s.stopped:
-		return reader, nil, false
-	case header != nil:
-	case widest != nil && lacks(widest) != "":
-		s.addAt(widestLine, "%s", lacks(widest))
-	case damage.Line > 0:
-		s.addAt(damage.Line, "%s", damage.Message)
+	if why = damage; damage.Message != errWideRow.Error() && widest != nil && lacks(widest) != "" {
+		why = Problem{widestLine, lacks(widest)}
 	}
-	return reader, header, header != nil
+	return reader, header, why
 }
 
 // isData reports whether a row that could be the header more likely holds data:

@@ -40,15 +40,21 @@ func parseTemplate(text string) (t template, err error) {
 }
 
 func (t template) lacks(columns []string) string {
-	for _, part := range t {
-		if part.column == "" {
-			continue
-		}
-		if why := lacksColumn(columns, "env.template, or write {{ and }} for braces", part.column); why != "" {
+	for _, name := range t.columns() {
+		if why := lacksColumn(columns, "env.template, or write {{ and }} for braces", name); why != "" {
 			return why
 		}
 	}
 	return ""
+}
+
+func (t template) columns() (names []string) {
+	for _, part := range t {
+		if part.column != "" {
+			names = append(names, part.column)
+		}
+	}
+	return names
 }
 
 // fill returns the message for a row, the first column that had no text to give, and whether any had.

@@ -101,13 +101,61 @@ func objectValue(keys []string, items []value) value {
 
 // parseJSON reads one JSON value.
 func parseJSON(raw []byte) (value, error) {
+	return parseWithin(raw, shape{values: maxValues, width: maxValues})
+}
+
+// parseWithin refuses a value that is too large before it builds any of it, since that takes far more memory than the text.
+func parseWithin(raw []byte, most shape) (value, error) {
 	if !utf8.Valid(raw) {
 		return value{}, errors.New(textfile.NotUTF8)
 	}
 	if !json.Valid(raw) {
 		return value{}, syntaxError(json.Unmarshal(raw, new(json.RawMessage)))
 	}
-	return (&parser{rest: raw}).value(1)
+	sizes, err := measure(raw, most)
+	if err != nil {
+		return value{}, err
+	}
+	return (&parser{rest: raw, sizes: sizes}).value()
+}
+
+// shape limits the values in a row, and its columns.
+type shape struct{ values, width int }
+
+// measure counts the items of each list and object of valid JSON, in the order in which they open.
+func measure(raw []byte, most shape) (sizes []int32, err error) {
+	var open []int // indexes into sizes
+	values, itemNext := 1, false
+	for i := 0; i < len(raw); i++ {
+		c := raw[i]
+		if c <= ' ' {
+			continue
+		}
+		if itemNext && c != ']' && c != '}' {
+			sizes[open[len(open)-1]]++
+			if values++; values > most.values {
+				return nil, fmt.Errorf("the row holds more than %d values, which is the limit; split it", most.values)
+			}
+		}
+		itemNext = c == ',' || c == '[' || c == '{'
+		switch c {
+		case '[', '{':
+			if open, sizes = append(open, len(sizes)), append(sizes, 0); len(open) > maxDepth {
+				return nil, fmt.Errorf("the row is nested more than %d levels deep", maxDepth)
+			}
+		case ']', '}':
+			if open = open[:len(open)-1]; len(open) == 0 && c == '}' && int(sizes[0]) > most.width {
+				return nil, errWideRow
+			}
+		case '"':
+			for i++; raw[i] != '"'; i++ {
+				if raw[i] == '\\' {
+					i++
+				}
+			}
+		}
+	}
+	return sizes, nil
 }
 
 // syntaxError adds the likely cause to an error of encoding/json.
@@ -135,8 +183,8 @@ func syntaxError(err error) error {
 
 // parser walks JSON whose syntax is known to be valid.
 type parser struct {
-	rest   []byte
-	values int
+	rest  []byte
+	sizes []int32 // of the lists and objects in rest
 }
 
 // peek skips white space and separators, and returns the next byte.
@@ -145,17 +193,14 @@ func (p *parser) peek() byte {
 	return p.rest[0]
 }
 
-func (p *parser) value(depth int) (v value, err error) {
-	if p.values++; p.values > maxValues {
-		return v, fmt.Errorf("the row holds more than %d values, which is the limit; split it", maxValues)
-	}
+func (p *parser) value() (v value, err error) {
 	first := p.peek()
 	start := p.rest
 	switch first {
 	case '{':
-		v, err = p.container(kindObject, '}', depth)
+		v, err = p.container(kindObject, '}')
 	case '[':
-		v, err = p.container(kindList, ']', depth)
+		v, err = p.container(kindList, ']')
 	case '"':
 		v.kind = kindString
 		v.text, err = p.string()
@@ -175,11 +220,9 @@ func (p *parser) value(depth int) (v value, err error) {
 	return v, err
 }
 
-func (p *parser) container(k kind, end byte, depth int) (value, error) {
-	v := value{kind: k}
-	if depth > maxDepth {
-		return v, fmt.Errorf("the row is nested more than %d levels deep", maxDepth)
-	}
+func (p *parser) container(k kind, end byte) (value, error) {
+	v := value{kind: k, items: slices.Grow([]value(nil), int(p.sizes[0]))}
+	p.sizes = p.sizes[1:]
 	seen := map[string]bool{}
 	for p.rest = p.rest[1:]; p.peek() != end; {
 		if k == kindObject {
@@ -192,7 +235,7 @@ func (p *parser) container(k kind, end byte, depth int) (value, error) {
 			}
 			seen[key], v.keys = true, append(v.keys, key)
 		}
-		item, err := p.value(depth + 1)
+		item, err := p.value()
 		if err != nil {
 			return v, err
 		}

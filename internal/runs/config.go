@@ -75,7 +75,8 @@ func (d DataConfig) PairOptions(accept func(data.Pair) error) data.PairOptions {
 // PromptOptions says how to read the data files as GRPO examples. accept may be nil.
 func (c *Config) PromptOptions(accept func(data.Example) error) data.PromptOptions {
 	return data.PromptOptions{
-		Prompt: c.Data.Prompt, Answer: c.Data.Answer, System: c.Env.System, Template: c.Env.Template, Legacy: c.Data.Legacy, Accept: accept,
+		Prompt: c.Data.Prompt, Answer: c.Data.Answer, System: c.Env.System, Template: c.Env.Template,
+		OwnPrompts: c.ownsExamples(), Legacy: c.Data.Legacy, Accept: accept,
 	}
 }
 

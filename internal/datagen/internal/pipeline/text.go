@@ -24,7 +24,7 @@ func Rows(path string, likely ...string) iter.Seq2[data.Row, error] {
 		for _, column := range likely {
 			started := false
 			for row, err := range data.Rows(path, column) {
-				if err != nil && !started {
+				if err != nil && !started && !data.HeaderOverLimit(err) {
 					break
 				}
 				if started = true; !yield(row, err) {
