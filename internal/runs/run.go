@@ -116,6 +116,7 @@ func load(dir string) (*Run, error) {
 		return nil, err
 	}
 	r.manifest.migrate()
+	r.learnSecrets()
 	return r, nil
 }
 
