@@ -79,12 +79,17 @@ func (f *Format) checkTurn(c Conversation, prompt, reply string) error {
 	}
 	if err := f.outlines.check("reply", c, func(s standIn) error {
 		through, err := f.render(s.Conversation, options{})
-		var reply string
-		if err == nil {
-			_, reply, err = f.splitTurn(s.Conversation, through)
-		}
 		if err != nil {
 			return nil //nolint:nilerr // as in checkContext
+		}
+		_, reply, err := f.splitTurn(s.Conversation, through)
+		if err != nil {
+			return fmt.Errorf("message %d cannot be trained: %w", last+1, err)
+		}
+		for _, p := range s.parts {
+			if p.message <= last && strings.Contains(reply, p.word) {
+				return fmt.Errorf("the chat template does not set message %d apart from those before it, which would be trained too; use another model", last+1)
+			}
 		}
 		return s.missingFrom(reply, last+1)
 	}); err != nil {

@@ -32,8 +32,8 @@ type Format struct {
 	ignoresTools     bool // so they are written for it, in the Hermes form
 	bareCalls        bool // a call is JSON without tags, as in Llama 3
 
-	readsReasoning      bool // the template writes reasoning_content
-	promptSkipsThinking bool // with thinking off, the prompt ends in an empty think block
+	readsReasoning bool // the template writes reasoning_content
+	promptThinks   bool // even with thinking off, the prompt ends in a think block, open or empty
 
 	outlines *outlines
 	lenient  bool

@@ -124,7 +124,6 @@ func (f *Format) Pair(chosen, rejected Conversation) (sides [2][]Sequence, err e
 // asMeant respells a row's assistant turns so that this model's template writes what they mean.
 func (f *Format) asMeant(c Conversation) Conversation {
 	c.Messages = slices.Clone(c.Messages)
-	greeting := greetingEnd(c.Messages)
 	for i, m := range c.Messages {
 		if m.Role != "assistant" {
 			continue
@@ -133,21 +132,9 @@ func (f *Format) asMeant(c Conversation) Conversation {
 		if m = f.withOneThought(m); !f.readsReasoning {
 			m = m.withThoughtInContent()
 		}
-		if i < greeting && m.Weight == nil {
-			m.Weight = new(0)
-		}
 		c.Messages[i] = m
 	}
 	return c
-}
-
-// greetingEnd returns the place of the first user message, if only a greeting comes before it and a reply is trained after it.
-func greetingEnd(messages []Message) int {
-	first := slices.IndexFunc(messages, func(m Message) bool { return m.Role != "system" && m.Role != "assistant" })
-	if first < 0 || messages[first].Role != "user" || !slices.ContainsFunc(messages[first:], IsTrained) {
-		return 0
-	}
-	return first
 }
 
 // withoutStops takes spelled stop tokens off the end of a reply, since the template writes the real one there.

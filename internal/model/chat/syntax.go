@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"reflect"
 	"slices"
+	"strings"
 
 	"github.com/ardanlabs/jinja"
 )
@@ -118,7 +119,9 @@ var costlyMethods = []string{
 // metered returns the node that takes the place of s, whose children are metered already.
 func metered(s syntax, cost int) syntax {
 	switch s.kind() {
-	case "textNode", "ifNode", "setNode", "setBlockNode", "breakNode", "continueNode", "litExpr", "nameExpr", "condExpr", "listExpr":
+	case "textNode":
+		s.field("text").SetString(strings.ReplaceAll(s.text("text"), filler, ""))
+	case "ifNode", "setNode", "setBlockNode", "breakNode", "continueNode", "litExpr", "nameExpr", "condExpr", "listExpr":
 	case "outputNode":
 		operands("use", s.field("expression"))
 	case "forNode":

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"regexp"
 	"strings"
 	"time"
 	"unicode"
@@ -55,6 +56,12 @@ func trim(args []jinja.Value, _ map[string]jinja.Value) (string, error) {
 
 var newlines = strings.NewReplacer("\r\n", "\n", "\r", "\n")
 
+// The library lets a tag strip white space from text that lies beyond a neighbouring tag.
+// So a filler goes between such tags, to be stripped in its place, and comes out of the parsed text.
+const filler = marker + "\uFDD2"
+
+var adjacentTags = regexp.MustCompile(`([}%#]\})(\{[{%#])`)
+
 // compile prepares a template to render as it does in transformers, under a meter.
 func (s specials) compile(source, origin string) (t template) {
 	defer func() {
@@ -68,7 +75,8 @@ func (s specials) compile(source, origin string) (t template) {
 	if len(source) > maxTemplateBytes || strings.Count(source, "(")+strings.Count(source, "[")+strings.Count(source, "{") > maxTemplateBrackets {
 		return template{err: fmt.Errorf("it is larger than the limit of %d KiB and %d brackets", maxTemplateBytes>>10, maxTemplateBrackets)}
 	}
-	if t.compiled, t.err = jinja.Compile(strings.TrimSuffix(newlines.Replace(s.mark(source)), "\n")); t.err == nil {
+	source = strings.TrimSuffix(newlines.Replace(s.mark(source)), "\n")
+	if t.compiled, t.err = jinja.Compile(adjacentTags.ReplaceAllString(source, "${1}"+filler+"${2}")); t.err == nil {
 		instrument(topNodes(t.compiled), 0)
 	}
 	return t
@@ -100,5 +108,5 @@ func (t template) render(scopes ...map[string]jinja.Value) (text string, err err
 	} else if float64(len(text)) > 1<<20+16*size {
 		return "", errors.New("the chat template failed: it writes far more text than the conversation holds")
 	}
-	return text, nil
+	return strings.ReplaceAll(text, filler, ""), nil // what looked like two tags may have been in a string
 }

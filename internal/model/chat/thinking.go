@@ -50,7 +50,7 @@ func (f *Format) withOneThought(m Message) Message {
 	}
 	thought, answer, found := cutThought(m.Content)
 	repeats := strings.TrimSpace(thought) == strings.TrimSpace(m.Reasoning)
-	if found && (repeats || isBlank(thought)) && (m.Reasoning != "" || f.promptSkipsThinking) {
+	if found && (repeats || isBlank(thought)) && (m.Reasoning != "" || f.promptThinks) {
 		m.Content = strings.TrimLeft(answer, "\n")
 	}
 	return m
@@ -61,7 +61,7 @@ func (f *Format) probeThinking() {
 	text, _ := f.render(exchange(Message{Reasoning: probeText, Content: "Done."}), options{thinking: true})
 	f.readsReasoning = strings.Contains(text, probeText)
 	text, _ = f.render(exchange(Message{}).first(1), options{generationPrompt: true})
-	f.promptSkipsThinking = endsWith(text, thinkClose)
+	f.promptThinks = endsWith(text, thinkClose) || endsWith(text, thinkOpen)
 }
 
 // Templates find the thinking by splitting a message at its tags, and lose whatever lies between further

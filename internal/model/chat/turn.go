@@ -57,8 +57,9 @@ func (f *Format) writeReply(prompt string, history Conversation, m Message) (rep
 	m = m.withThoughtInContent()
 	history.Messages = append(slices.Clip(history.Messages), Message{Role: m.Role, Content: probeText, ToolCalls: m.ToolCalls})
 	frame, err := f.render(history, options{thinking: m.thinks()})
-	before, after, found := cutLast(frame, probeText)
-	if err != nil || !found || trimTags(before) != trimTags(prompt) {
+	turn, extends := strings.CutPrefix(frame, trimTags(prompt))
+	before, after, found := strings.Cut(turn, probeText)
+	if err != nil || !extends || !found || trimTags(before) != "" {
 		return "", false
 	}
 	switch opened := endsWith(prompt, thinkOpen); {
@@ -71,14 +72,6 @@ func (f *Format) writeReply(prompt string, history Conversation, m Message) (rep
 	}
 	after, _ = f.cutAfterStop(after)
 	return restoreTags(f.content(m)) + after, true
-}
-
-func cutLast(text, separator string) (before, after string, found bool) {
-	at := strings.LastIndex(text, separator)
-	if at < 0 {
-		return text, "", false
-	}
-	return text[:at], text[at+len(separator):], true
 }
 
 // cutAfterStop slices marked text after its first stop token, or at its end.
