@@ -1,7 +1,9 @@
 package cli
 
 import (
+	"maps"
 	"path/filepath"
+	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -14,7 +16,7 @@ func (a *app) backupCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "backup -o DIR",
 		Short:   "Copy every run and eval, even while they train",
-		Long:    "Copy every run and eval, even while they train. The copy is a home: set HONE_HOME to it, or copy its runs back.",
+		Long:    "Copy every run and eval, even while they train, and leave out their secrets. The copy is a home: set HONE_HOME to it, or copy its runs back.",
 		Example: "  hone backup -o /mnt/backups/hone-monday",
 		Args:    arguments(),
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -27,18 +29,36 @@ func (a *app) backupCommand() *cobra.Command {
 			}
 			ctx, release := a.interruptible(cmd.Context())
 			defer release()
-			ids, warnings, err := runs.Backup(ctx, path)
+			copied, err := runs.Backup(ctx, path)
 			if err != nil {
 				return err
 			}
-			for _, warning := range warnings {
+			for _, warning := range copied.Warnings {
 				a.console.notef("warning: %s", warning)
 			}
-			return a.print(map[string]any{"path": path, "runs": ids, "warnings": warnings}, func(t *text) {
-				t.linef("Copied the home to %s; runs: %d. To use the copy, set HONE_HOME to it.", path, len(ids))
-			})
+			return a.print(struct {
+				Path string `json:"path"`
+				runs.Copy
+			}{path, copied}, func(t *text) { describeBackup(t, path, copied) })
 		},
 	}
 	cmd.Flags().StringVarP(&dir, "output", "o", "", "the new `DIR`")
 	return cmd
+}
+
+func describeBackup(t *text, path string, copied runs.Copy) {
+	t.linef("Copied the home to %s; runs: %d. To use the copy, set HONE_HOME to it.", path, len(copied.Runs))
+	for _, id := range slices.Sorted(maps.Keys(copied.Needs)) {
+		needs := copied.Needs[id]
+		t.linef("The copy has no secrets, so a resume of run %s will need:", id)
+		for _, variable := range needs.Variables {
+			t.linef("  the variable %s", variable)
+		}
+		for _, assignment := range needs.Set {
+			t.linef("  --set '%s', with the secret in its place", assignment)
+		}
+		for _, file := range needs.Files {
+			t.linef("  the original of %s", file)
+		}
+	}
 }

@@ -13,20 +13,31 @@ import (
 	"strings"
 
 	"hone/internal/lib/atomicfile"
+	"hone/internal/lib/secret"
 	"hone/internal/lib/usage"
 )
 
-// Backup copies the home to dir, a new folder that is itself a home. Workers go on meanwhile, and each of
-// their runs becomes a stopped one. It returns the ids of the runs, and a warning for each that is damaged.
-func Backup(ctx context.Context, dir string) (ids, warnings []string, err error) {
+// A Copy describes a backup.
+type Copy struct {
+	Runs []string `json:"runs"`
+	// Needs has each run that cannot resume without a secret, by its id.
+	Needs map[string]Needs `json:"needs"`
+	// Warnings name what is damaged, and the other files that lost a secret.
+	Warnings []string `json:"warnings"`
+}
+
+// Backup copies the home, without its secrets, to dir, a new folder that is itself a home.
+// Workers go on meanwhile, and each of their runs becomes a stopped one.
+func Backup(ctx context.Context, dir string) (Copy, error) {
 	home, err := Home()
 	if err != nil {
-		return nil, nil, err
+		return Copy{}, err
 	}
 	if err := checkBackupTarget(home, dir); err != nil {
-		return nil, nil, err
+		return Copy{}, err
 	}
-	b := &backup{ctx: ctx, ids: []string{}, warnings: []string{}}
+	_, _ = List() // to learn the secrets of every run, since one may turn up in another's files
+	b := &backup{ctx: ctx, dir: dir, Copy: Copy{[]string{}, map[string]Needs{}, []string{}}}
 	err = atomicfile.WriteDir(dir, func(tmp string) error {
 		if err := os.Chmod(tmp, 0o700); err != nil {
 			return err
@@ -37,8 +48,10 @@ func Backup(ctx context.Context, dir string) (ids, warnings []string, err error)
 			case "queues": // they are of live processes
 			case "runs":
 				err = b.copyRuns(from, to)
+			case "uploads":
+				err = b.copyUploads(from, to)
 			default:
-				err = b.copyTree(from, to)
+				err = b.copyTree(from, to, ownFile)
 			}
 			if err != nil {
 				return fmt.Errorf("cannot back up %s: %w", home, err)
@@ -46,7 +59,7 @@ func Backup(ctx context.Context, dir string) (ids, warnings []string, err error)
 		}
 		return nil
 	})
-	return b.ids, b.warnings, err
+	return b.Copy, err
 }
 
 func checkBackupTarget(home, dir string) error {
@@ -69,8 +82,10 @@ func checkBackupTarget(home, dir string) error {
 }
 
 type backup struct {
-	ctx           context.Context
-	ids, warnings []string
+	Copy
+	ctx     context.Context
+	dir     string
+	cleaned []string // the files whose copies lack a secret, or were not made
 }
 
 func (b *backup) copyRuns(from, to string) error {
@@ -84,11 +99,17 @@ func (b *backup) copyRuns(from, to string) error {
 		if !isRun() {
 			continue
 		}
+		if loaded, err := load(r.dir); err == nil { // a damaged run is copied too
+			r = loaded
+		}
 		if err := b.copyRun(r, copied); isRun() && err != nil {
 			return err
 		} else if isRun() {
-			b.ids = append(b.ids, r.ID())
-		} else if err := os.RemoveAll(copied); err != nil { // it was deleted meanwhile
+			b.Runs = append(b.Runs, r.ID())
+			continue
+		}
+		delete(b.Needs, r.ID()) // it was deleted meanwhile
+		if err := os.RemoveAll(copied); err != nil {
 			return err
 		}
 	}
@@ -105,23 +126,26 @@ func (b *backup) copyRun(r *Run, to string) error {
 	defer closeFiles(pinned)
 	for _, file := range pinned {
 		name, _ := within(r.dir, file.Name())
-		err = cmp.Or(err, b.copyFile(file, filepath.Join(to, name)))
+		err = cmp.Or(err, b.copyFile(file, filepath.Join(to, name), nil))
 	}
 	for _, step := range saved {
 		name, _ := within(r.dir, r.stepDir(adaptersDir, step))
 		if err == nil && !isDir(filepath.Join(to, name)) {
-			err = b.copyTree(r.path(name), filepath.Join(to, name))
+			err = b.copyTree(r.path(name), filepath.Join(to, name), verbatim)
 			if !isDir(r.path(name)) { // it was pruned meanwhile
 				err = os.RemoveAll(filepath.Join(to, name))
 			}
 		}
 	}
-	if err != nil {
+	for _, name := range []string{startDir, inventoryFile} {
+		err = cmp.Or(err, b.copyTree(r.path(name), filepath.Join(to, name), verbatim))
+	}
+	if err = cmp.Or(err, b.copyInputs(r, to)); err != nil {
 		return err
 	}
 	// Without its script the copy is no longer Slurm's, so nothing done to it reaches the original's job.
-	err = b.copyTree(r.dir, to, adaptersDir, checkpointsDir, storeFile, storeFile+"-wal", storeFile+"-shm", snapshotFile, previousFile,
-		lockFile, reservationFile, draftMark, scriptFile, fateFile)
+	err = b.copyTree(r.dir, to, ownFile, adaptersDir, checkpointsDir, startDir, inventoryFile, manifestFile, bundleDir, withheldFile,
+		storeFile, storeFile+"-wal", storeFile+"-shm", snapshotFile, previousFile, lockFile, reservationFile, draftMark, scriptFile, fateFile)
 	if err != nil {
 		return err
 	}
@@ -174,11 +198,14 @@ func (b *backup) copyStore(r *Run, to string) (err error) {
 	from := r.path(storeFile)
 	if r.hasSnapshot() {
 		from = r.path(snapshotFile)
-		if err := b.copyTree(from, to); err != nil {
+		if err := b.copyTree(from, to, verbatim); err != nil {
 			return err
 		}
 	} else {
 		err = b.execute(from, "VACUUM INTO ?", to)
+	}
+	if err == nil {
+		err = b.cleanStore(to)
 	}
 	if err == nil {
 		err = b.execute(to, "PRAGMA journal_mode = WAL; UPDATE run SET status = ?, waiting = '' WHERE status IN (?, ?)", Stopped, Running, Pending)
@@ -188,8 +215,9 @@ func (b *backup) copyStore(r *Run, to string) (err error) {
 	} else if lacksRoom(err, filepath.Dir(to)) {
 		return fmt.Errorf("there is no room for the copy: %w", err)
 	}
-	b.warnings = append(b.warnings, fmt.Sprintf("%s cannot be read, and was copied as it is: %v", from, err))
-	return errors.Join(ignoreAbsence(os.Remove(to)), b.copyTree(from, to), b.copyTree(from+"-wal", to+"-wal"))
+	b.Warnings = append(b.Warnings, fmt.Sprintf("%s cannot be read, and was copied as it is, but for the secrets that are not compressed: %v", from, err))
+	blank := func(string) (func(string) string, bool) { return secret.Blank, true }
+	return errors.Join(ignoreAbsence(os.Remove(to)), b.copyTree(from, to, blank), b.copyTree(from+"-wal", to+"-wal", blank))
 }
 
 func (b *backup) execute(path, statement string, args ...any) error {
@@ -202,18 +230,23 @@ func (b *backup) execute(path, statement string, args ...any) error {
 }
 
 // copyTree copies a file or a folder, without the names to skip at its top, and what is half written or goes meanwhile.
-func (b *backup) copyTree(from, to string, skip ...string) error {
+func (b *backup) copyTree(from, to string, clean cleaner, skip ...string) error {
 	info, err := os.Stat(from)
 	switch {
 	case err != nil:
 		return ignoreAbsence(err)
 	case info.Mode().IsRegular():
+		hide, keep := clean(from)
+		if !keep {
+			b.cleaned = append(b.cleaned, from)
+			return nil
+		}
 		file, err := os.Open(from)
 		if err != nil {
 			return ignoreAbsence(err)
 		}
 		defer func() { _ = file.Close() }()
-		return b.copyFile(file, to)
+		return b.copyFile(file, to, hide)
 	case !info.IsDir():
 		return nil
 	}
@@ -226,13 +259,13 @@ func (b *backup) copyTree(from, to string, skip ...string) error {
 			target, _ := os.Readlink(filepath.Join(from, name))
 			err = os.Symlink(target, filepath.Join(to, name))
 		} else if !slices.Contains(skip, name) && !strings.HasPrefix(name, ".tmp-") {
-			err = b.copyTree(filepath.Join(from, name), filepath.Join(to, name))
+			err = b.copyTree(filepath.Join(from, name), filepath.Join(to, name), clean)
 		}
 	}
 	return err
 }
 
-func (b *backup) copyFile(source *os.File, to string) error {
+func (b *backup) copyFile(source *os.File, to string, hide func(string) string) error {
 	info, err := source.Stat()
 	if err = cmp.Or(b.ctx.Err(), err, os.MkdirAll(filepath.Dir(to), 0o700)); err != nil {
 		return err
@@ -241,7 +274,12 @@ func (b *backup) copyFile(source *os.File, to string) error {
 	if err != nil {
 		return err
 	}
-	_, err = io.Copy(target, source)
+	changed := false
+	if hide == nil {
+		_, err = io.Copy(target, source)
+	} else if changed, err = secret.Copy(target, source, hide); changed {
+		b.cleaned = append(b.cleaned, source.Name())
+	}
 	return errors.Join(err, target.Close())
 }
 

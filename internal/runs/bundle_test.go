@@ -68,6 +68,24 @@ func TestBundleLeavesOutKeysAndItsOwnHome(t *testing.T) {
 	assert.ElementsMatch(t, []string{"config.toml", "train.jsonl", "eval.jsonl", "rewards.py"}, bundled(t, path))
 }
 
+func TestAFileOfKeysIsBundledOnlyWhereTheConfigSpellsItOut(t *testing.T) {
+	newHome(t)
+	keys := []string{
+		"service-account.json", "{}", "project-4f2a.json", `{"client_id": "a", "client_secret": "made-up-value-1"}`,
+		"secrets/search.json", "{}", "token.txt", "made-up-value-2", "conf/openai.txt", "sk-" + "Zq7Lm2Xw9Rt4Vb6Nc8Kd3Hf5",
+	}
+	plain := []string{"answer_key.json", `{"1": "B"}`, "conf/tokens.txt", "a b"}
+	code := ""
+	for pair := range slices.Chunk(slices.Concat(keys, plain), 2) {
+		code += fmt.Sprintf("load(%q)\n", pair[0])
+	}
+	path := project(t, grpoConfig+pythonReward, slices.Concat(keys, plain, []string{"rewards.py", code})...)
+	wanted := []string{"rewards.py", "train.jsonl", "answer_key.json", "conf/tokens.txt"}
+	assert.ElementsMatch(t, wanted, bundled(t, path))
+	assert.ElementsMatch(t, wanted, bundled(t, path, "env.include=['*.json', 'conf']"))
+	assert.ElementsMatch(t, append(wanted, "token.txt"), bundled(t, path, "env.include=['./token.txt']"))
+}
+
 func TestSecretIsFoundAcrossWrites(t *testing.T) {
 	const text = "KEY = 'a-long-made-up-secret'"
 	for cut := range len(text) {

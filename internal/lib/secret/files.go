@@ -79,6 +79,18 @@ func (k known) addFile(path string) {
 	}
 }
 
+var readsVariable = regexp.MustCompile(`(?:\benviron(?:\.get)?|\bgetenv)[\[(]["'](\w+)["']|\bprocess\.env\.(\w+)`)
+
+// VariablesIn returns the variables with a secret's name that a file of code reads.
+func VariablesIn(path string) (variables []string) {
+	for _, match := range readsVariable.FindAllStringSubmatch(readSmall(path), -1) {
+		if name := match[1] + match[2]; hintOf(name) >= likely {
+			variables = append(variables, name)
+		}
+	}
+	return variables
+}
+
 func readSmall(path string) string {
 	if !IsSource(path) {
 		return ""

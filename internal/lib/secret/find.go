@@ -147,7 +147,9 @@ func (k known) fitsInText(name, value string) bool {
 	switch {
 	case h == sure && k[value] != "":
 		return true
-	case name == "key" || !h.fits(value) || strings.Contains(value, " ") || isReference.MatchString(value):
+	case name == "key" || h == possible && strings.Contains(name, "."): // as beside the hash of a request, or of auth.py
+		return false
+	case !h.fits(value) || strings.Contains(value, " ") || isReference.MatchString(value):
 		return false
 	case h == sure:
 		return isDistinctive(value) && !isWord(value) || len(value) >= 6 && isMixed(value)

@@ -113,6 +113,8 @@ func TestSettingsLoseOnlyTheirSecrets(t *testing.T) {
 func TestJSONStaysJSON(t *testing.T) {
 	const text = `{"a": "x\u0026key=%", "n": 1.50, "api_key": "%", "b": ["\u00e9\"", "\n%"], "password": {"type": "string"}}` + "\n" + `{"torn": "%`
 	assert.Equal(t, strings.NewReplacer("%", Mark, `\u0026`, "&").Replace(text), HideJSON(strings.ReplaceAll(text, "%", "sk-"+body)))
+	const hashes = `{"auth.py": "9f86d081884c7d659a2feaa0c55ad015", "key": "9f86d081884c7d659a2feaa0c55ad015"}`
+	assert.Equal(t, hashes, HideJSON(hashes))
 	assert.Equal(t, `{"api_key":"[secret]"}`, HideJSON(`{"api_key":"under-its-name"}`))
 }
 
