@@ -15,7 +15,6 @@ import (
 
 	"github.com/danielgtaylor/huma/v2"
 
-	"hone/internal/lib/archive"
 	"hone/internal/lib/atomicfile"
 	"hone/internal/lib/usage"
 	"hone/internal/rl"
@@ -211,14 +210,14 @@ func getAdapter(_ context.Context, p *RunPath) (*huma.StreamResponse, error) {
 	if summary.Adapter == "" {
 		return nil, huma.Error404NotFound("run " + run.ID() + " has not saved an adapter yet")
 	}
-	dir, step, err := run.Adapter()
+	adapter, err := run.Download()
 	if err != nil {
 		return nil, err
 	}
 	return &huma.StreamResponse{Body: func(c huma.Context) {
 		c.SetHeader("Content-Type", "application/x-tar")
-		c.SetHeader("Content-Disposition", fmt.Sprintf(`attachment; filename="%s-%d.tar"`, run.ID(), step))
-		if archive.Pack(c.BodyWriter(), dir) != nil {
+		c.SetHeader("Content-Disposition", fmt.Sprintf(`attachment; filename="%s-%d.tar"`, run.ID(), adapter.Step))
+		if adapter.Pack(c.BodyWriter()) != nil {
 			panic(http.ErrAbortHandler) // so that half a download does not pass for a whole one
 		}
 	}}, nil

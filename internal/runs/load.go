@@ -38,6 +38,7 @@ func (d *document) load(dir string) (_ Config, err error) {
 		return Config{}, err
 	}
 	learnKeyFiles(c.Dir)
+	d.followAdapter(c.Dir)
 	d.fill(&c)
 	if err := d.err(); err != nil {
 		return Config{}, err

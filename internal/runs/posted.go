@@ -11,6 +11,7 @@ import (
 
 	"hone/internal/lib/atomicfile"
 	"hone/internal/lib/usage"
+	"hone/internal/lora"
 )
 
 // A config that comes over the network is the tables of its TOML, and may name only files under certain roots.
@@ -174,7 +175,7 @@ func replace(values any, key string, value any) {
 }
 
 func copyAdapter(from, to string) error {
-	errs := []error{os.MkdirAll(to, 0o700)}
+	errs := []error{os.MkdirAll(to, 0o700), lora.CopyChatFiles(from, to)}
 	for _, path := range adapterFiles(from) {
 		content, err := os.ReadFile(path)
 		if err == nil {
