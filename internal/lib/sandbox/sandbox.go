@@ -104,6 +104,11 @@ func (w *Workspace) Run(ctx context.Context, c Command) (Result, error) {
 			return Result{}, broken(err)
 		}
 	}
+	if w.whole {
+		if err := w.mend(); err != nil {
+			return Result{}, broken(err)
+		}
+	}
 	select {
 	case turns <- struct{}{}:
 		defer func() { <-turns }()
@@ -171,18 +176,23 @@ var systemPaths = []string{"/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", 
 
 func (w *Workspace) arguments(c Command) []string {
 	args := []string{"--unshare-all", "--unshare-user", "--die-with-parent", "--new-session", "--cap-drop", "ALL",
-		"--uid", "1000", "--gid", "1000", "--hostname", "sandbox", "--proc", "/proc", "--dev", "/dev",
-		"--setenv", "PATH", "/usr/local/bin:/usr/bin:/bin"}
+		"--uid", "1000", "--gid", "1000", "--hostname", "sandbox", "--setenv", "PATH", "/usr/local/bin:/usr/bin:/bin"}
+	folders, readOnly := scratch, "/"
+	if w.whole {
+		args = append(args, "--bind", w.root.Name(), "/", "--tmpfs", "/etc")
+		folders, readOnly = []string{sharedMemory}, "/etc"
+	}
+	args = append(args, "--proc", "/proc", "--dev", "/dev")
 	for _, path := range systemPaths {
 		args = append(args, "--ro-bind-try", path, path)
 	}
-	for _, folder := range w.folders {
-		args = append(args, "--bind", filepath.Join(w.dir, folder), folder)
+	for _, folder := range folders {
+		args = append(args, "--bind", filepath.Join(w.root.Name(), folder), folder)
 	}
 	for _, path := range c.Mounts {
 		args = append(args, "--ro-bind", path, path)
 	}
-	args = append(args, "--remount-ro", "/dev", "--remount-ro", "/", "--", "/bin/bash", "-c", prologue, "sandbox",
+	args = append(args, "--remount-ro", "/dev", "--remount-ro", readOnly, "--", "/bin/bash", "-c", prologue, "sandbox",
 		strconv.FormatInt(c.Memory>>10, 10), strconv.FormatInt(c.Disk>>10, 10), strconv.Itoa(c.Processes), c.Dir,
 		"HOME="+Home, "LANG=C.UTF-8", "PYTHONHASHSEED=0", "PYTHONUNBUFFERED=1", "OMP_NUM_THREADS=1", "OPENBLAS_NUM_THREADS=1")
 	return append(append(args, c.Env...), c.Argv...)

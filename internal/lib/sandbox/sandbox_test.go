@@ -99,9 +99,9 @@ func TestAWorkspaceKeepsFilesAndFollowsNoLinkOut(t *testing.T) {
 	sandboxtest.Need(t)
 	outside := filepath.Join(t.TempDir(), "note")
 	require.NoError(t, os.WriteFile(outside, []byte("mine"), 0o644))
-	w, err := sandbox.NewWorkspace("/app/src")
+	w, err := sandbox.NewRoot()
 	require.NoError(t, err)
-	_, err = w.Run(t.Context(), bash("echo kept >/app/src/a; mkdir -p x/y; chmod 0 x; ln -s "+outside+" link; ln -s "+filepath.Dir(outside)+" folder"))
+	_, err = w.Run(t.Context(), bash("mkdir -p /app/src; echo kept >/app/src/a; mkdir -p x/y; chmod 0 x; ln -s "+outside+" link; ln -s "+filepath.Dir(outside)+" folder"))
 	require.NoError(t, err)
 	result, err := w.Run(t.Context(), bash("cat /app/src/a"))
 	require.NoError(t, err)
@@ -112,6 +112,19 @@ func TestAWorkspaceKeepsFilesAndFollowsNoLinkOut(t *testing.T) {
 	text, err := os.ReadFile(outside)
 	require.NoError(t, err)
 	require.Equal(t, "mine", string(text))
+}
+
+func TestARootIsWritableButForTheSystemsFolders(t *testing.T) {
+	sandboxtest.Need(t)
+	w, err := sandbox.NewRoot()
+	require.NoError(t, err)
+	defer func() { require.NoError(t, w.Close()) }()
+	result, err := w.Run(t.Context(), bash("echo kept >/a; touch /etc/a /dev/a /usr/a; chmod 0 /"))
+	require.NoError(t, err)
+	require.Equal(t, 3, strings.Count(result.Stderr, "Read-only file system"))
+	result, err = w.Run(t.Context(), bash("cat /a"))
+	require.NoError(t, err)
+	require.Equal(t, "kept\n", result.Stdout)
 }
 
 func TestABrokenSandboxIsNotTheCommandsFault(t *testing.T) {

@@ -2,7 +2,6 @@ package sandbox
 
 import (
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
 	"path"
@@ -19,50 +18,55 @@ func isRoot() bool { return os.Geteuid() == 0 }
 
 // Workspace holds the files that a series of commands share. It runs one command at a time.
 type Workspace struct {
-	dir     string
-	root    *os.Root // Links that a command makes cannot lead through it to the host's files.
-	held    *os.File // nil where folders cannot be locked
-	folders []string
+	dir   string
+	root  *os.Root // Links that a command makes cannot lead through it to the host's files.
+	held  *os.File // nil where folders cannot be locked
+	whole bool     // all of root is writable, and not only the scratch folders
 }
 
-var sweepOnce sync.Once
+const sharedMemory = "/dev/shm"
 
-// CanWrite reports whether a workspace can hold an absolute path, which it cannot among the system's own folders.
+var (
+	scratch = []string{Home, "/tmp", sharedMemory}
+	// reserved are the top folders that come from the system.
+	reserved  = []string{"/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc", "/proc", "/dev", "/sys"}
+	sweepOnce sync.Once
+)
+
+// CanWrite reports whether NewRoot's workspace can hold an absolute path, which it cannot among the system's own folders.
 func CanWrite(name string) bool {
-	top := topFolder(name)
-	return path.IsAbs(name) && !slices.Contains(systemPaths, top) && !slices.Contains([]string{"/", "/etc", "/proc", "/dev", "/sys"}, top)
-}
-
-func topFolder(name string) string {
 	top, _, _ := strings.Cut(strings.TrimPrefix(path.Clean(name), "/"), "/")
-	return "/" + top
+	return path.IsAbs(name) && !slices.Contains(reserved, "/"+top)
 }
 
-// NewWorkspace returns a workspace in which Home, /tmp and the given folders are empty and writable.
-func NewWorkspace(folders ...string) (*Workspace, error) {
+// NewWorkspace returns a workspace in which Home and /tmp are empty and writable.
+func NewWorkspace() (*Workspace, error) { return newWorkspace(false) }
+
+// NewRoot returns a workspace that stands in for a container: all but the system's own folders is writable.
+func NewRoot() (*Workspace, error) { return newWorkspace(true) }
+
+func newWorkspace(whole bool) (*Workspace, error) {
 	sweepOnce.Do(sweep)
 	dir, err := os.MkdirTemp("", workspacePrefix)
 	if err != nil {
 		return nil, broken(err)
 	}
-	w := &Workspace{dir: dir, folders: []string{Home, "/tmp", "/dev/shm"}}
-	if w.root, err = os.OpenRoot(dir); err != nil {
-		return nil, broken(errors.Join(err, os.Remove(dir)))
+	// The files lie a level down, so that a command cannot open the folder to the host's other users.
+	w, files := &Workspace{dir: dir, whole: whole}, filepath.Join(dir, "files")
+	if err = os.Mkdir(files, 0o755); err == nil {
+		w.root, err = os.OpenRoot(files)
+	}
+	if err != nil {
+		return nil, broken(errors.Join(err, os.RemoveAll(dir)))
 	}
 	w.held, _ = hold(dir)
-	for _, folder := range folders {
-		if !CanWrite(folder) {
-			err = errors.Join(err, fmt.Errorf("%s cannot be writable in the sandbox", folder))
-		}
-		// Only top folders are mounted, since a command could swap a deeper one for a link.
-		if top := topFolder(folder); !slices.Contains(w.folders, top) {
-			w.folders = append(w.folders, top)
-		}
+	if isRoot() {
+		err = os.Chown(dir, nobody, nobody)
 	}
-	for _, folder := range slices.Concat(w.folders, folders) {
+	for _, folder := range scratch {
 		err = errors.Join(err, w.Mkdir(folder))
 	}
-	if err = errors.Join(err, w.give(".")); err != nil {
+	if err != nil {
 		return nil, broken(errors.Join(err, w.Close()))
 	}
 	return w, nil
@@ -109,18 +113,16 @@ func (w *Workspace) WriteFile(name string, content []byte, mode fs.FileMode) err
 	return w.give(local(name))
 }
 
-// Reset makes a top folder, such as /tests, empty and writable, whatever commands have done to it.
-func (w *Workspace) Reset(folder string) error {
-	if !CanWrite(folder) || folder != topFolder(folder) {
-		return fmt.Errorf("%s is not a top folder that can be written", folder)
+// mend restores the folders that bubblewrap will mount on or from. It would follow a link there to the host's files.
+func (w *Workspace) mend() error {
+	err := os.Chmod(w.root.Name(), 0o755)
+	for _, name := range append(slices.Clone(reserved), sharedMemory) {
+		if info, statErr := w.root.Lstat(local(name)); statErr == nil && !info.IsDir() {
+			err = errors.Join(err, w.root.Remove(local(name)))
+		}
+		err = errors.Join(err, w.Mkdir(name), w.root.Chmod(local(name), 0o755))
 	}
-	if !slices.Contains(w.folders, folder) {
-		w.folders = append(w.folders, folder)
-	}
-	if err := remove(filepath.Join(w.dir, folder)); err != nil {
-		return err
-	}
-	return w.Mkdir(folder)
+	return err
 }
 
 // Close removes the files.

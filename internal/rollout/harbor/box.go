@@ -1,6 +1,7 @@
 package harbor
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -8,12 +9,12 @@ import (
 	"hone/internal/lib/sandbox"
 )
 
-// box is one attempt's environment: the sandbox, or a container.
+// box holds an image's files and runs its commands: the sandbox, or a container.
 type box interface {
-	// run runs a bash script in the task's working folder. A nil user is the image's own.
+	// run runs a bash script in the image's working folder. A nil user is the image's own.
 	run(ctx context.Context, script string, user any, timeout time.Duration) (sandbox.Result, error)
-	// put makes a top folder hold just these files.
-	put(ctx context.Context, folder string, files []file) error
+	// write adds files to those that are there.
+	write(ctx context.Context, files []file) error
 	close() error
 }
 
@@ -25,17 +26,28 @@ type sandboxBox struct {
 	workspace *sandbox.Workspace
 }
 
-func openSandbox(t *task) (box, error) {
-	workspace, err := sandbox.NewWorkspace(t.layout.folders...)
+// The limits of a task that sets none. The sandbox's own are too tight for a build or a test suite.
+const (
+	defaultMemoryMB  = 2048
+	defaultStorageMB = 2048
+	maxProcesses     = 1024
+)
+
+func openSandbox(ctx context.Context, t *task) (box, error) {
+	workspace, err := sandbox.NewRoot()
 	if err != nil {
 		return nil, err
 	}
 	b := &sandboxBox{t, workspace}
+	for _, folder := range t.layout.folders {
+		err = errors.Join(err, workspace.Mkdir(folder))
+	}
 	for _, c := range t.layout.copies {
-		files, err := readTree(c.source, c.target)
-		if err = errors.Join(err, b.write(files)); err != nil {
-			return nil, errors.Join(err, b.close())
-		}
+		files, readErr := readTree(c.source, c.target)
+		err = errors.Join(err, readErr, b.write(ctx, files))
+	}
+	if err != nil {
+		return nil, errors.Join(err, b.close())
 	}
 	return b, nil
 }
@@ -44,23 +56,17 @@ func openSandbox(t *task) (box, error) {
 const pythonAlias = `type python &>/dev/null || { python() { python3 "$@"; }; export -f python; }; `
 
 func (b *sandboxBox) run(ctx context.Context, script string, _ any, timeout time.Duration) (sandbox.Result, error) {
-	t := b.task
+	e := b.task.Environment
 	return b.workspace.Run(ctx, sandbox.Command{
-		Argv: sandbox.Shell, Stdin: pythonAlias + exports(t.Environment.Env) + script, Dir: t.layout.workdir,
+		Argv: sandbox.Shell, Stdin: pythonAlias + script, Dir: "/",
 		// Without the user's site, nothing that the agent leaves in its home runs inside the verifier's Python.
-		Env:     append([]string{"PYTHONNOUSERSITE=1"}, t.layout.env...),
-		Timeout: timeout, Memory: t.Environment.MemoryMB << 20, Disk: t.Environment.StorageMB << 20, MaxOutput: maxOutput,
+		Env:    append([]string{"HOME=/root", "PYTHONNOUSERSITE=1"}, b.task.layout.env...),
+		Memory: cmp.Or(e.MemoryMB, defaultMemoryMB) << 20, Disk: cmp.Or(e.StorageMB, defaultStorageMB) << 20,
+		Timeout: timeout, Processes: maxProcesses, MaxOutput: maxOutput,
 	})
 }
 
-func (b *sandboxBox) put(_ context.Context, folder string, files []file) error {
-	if err := b.workspace.Reset(folder); err != nil {
-		return err
-	}
-	return b.write(files)
-}
-
-func (b *sandboxBox) write(files []file) (err error) {
+func (b *sandboxBox) write(_ context.Context, files []file) (err error) {
 	for _, f := range files {
 		if f.mode.IsDir() {
 			err = errors.Join(err, b.workspace.Mkdir(f.name))

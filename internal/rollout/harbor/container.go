@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"os/exec"
 	"path/filepath"
 	"strconv"
@@ -71,7 +72,7 @@ func (r *runtime) image(ctx context.Context, t *task) (string, error) {
 	t.building.Lock()
 	defer t.building.Unlock()
 	folder := filepath.Join(t.dir, "environment")
-	if t.Environment.DockerImage != "" || !exists(folder, "Dockerfile") {
+	if t.Environment.DockerImage != "" || t.dockerfile == "" {
 		return cmp.Or(t.Environment.DockerImage, defaultImage), nil
 	}
 	if t.image == "" {
@@ -86,7 +87,6 @@ func (r *runtime) image(ctx context.Context, t *task) (string, error) {
 
 type container struct {
 	*runtime
-	task *task
 	name string
 }
 
@@ -95,19 +95,22 @@ func (r *runtime) open(ctx context.Context, t *task) (box, error) {
 	if err != nil {
 		return nil, err
 	}
+	// An entry point reads the variables too. They go in a file, since any user can see a command's arguments.
+	variables, err := envFile(t.Environment.Env)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = os.Remove(variables) }()
 	select {
 	case r.room <- struct{}{}:
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
-	c, e := &container{r, t, "hone-" + strings.ToLower(rand.Text())}, t.Environment
-	args := []string{"run", "--detach", "--rm", "--name", c.name, "--pids-limit", "1024",
-		"--memory", fmt.Sprint(cmp.Or(e.MemoryMB, 2048), "m"), "--cpus", fmt.Sprint(cmp.Or(e.CPUs, 1))}
-	if e.NetworkMode == "no-network" {
+	c, e := &container{r, "hone-" + strings.ToLower(rand.Text())}, t.Environment
+	args := []string{"run", "--detach", "--rm", "--name", c.name, "--env-file", variables, "--pids-limit", fmt.Sprint(maxProcesses),
+		"--memory", fmt.Sprint(cmp.Or(e.MemoryMB, defaultMemoryMB), "m"), "--cpus", fmt.Sprint(cmp.Or(e.CPUs, 1))}
+	if t.Agent.NetworkMode == noNetwork {
 		args = append(args, "--network", "none")
-	}
-	if e.Workdir != "" {
-		args = append(args, "--workdir", e.Workdir)
 	}
 	args = append(args, image, "sleep", fmt.Sprint(lifetime.Seconds()))
 	if _, err := r.do(ctx, seconds(e.BuildTimeoutSec, defaultTimeout), nil, args...); err != nil {
@@ -115,6 +118,21 @@ func (r *runtime) open(ctx context.Context, t *task) (box, error) {
 		return nil, err
 	}
 	return c, nil
+}
+
+func envFile(env map[string]string) (string, error) {
+	f, err := os.CreateTemp("", "hone-env-")
+	if err != nil {
+		return "", err
+	}
+	for name, value := range env {
+		_, writeErr := fmt.Fprintf(f, "%s=%s\n", name, value)
+		err = errors.Join(err, writeErr)
+	}
+	if err = errors.Join(err, f.Close()); err != nil {
+		return "", errors.Join(err, os.Remove(f.Name()))
+	}
+	return f.Name(), nil
 }
 
 // timed runs its arguments within a time, and prints their exit code on stderr. The runtime's own code is then only its own.
@@ -127,7 +145,7 @@ func (c *container) run(ctx context.Context, script string, user any, timeout ti
 	}
 	args = append(append(args, c.name, "sh", "-c", timed, "sh", fmt.Sprint(timeout.Seconds())), sandbox.Shell...)
 	start := time.Now()
-	result, err := c.do(ctx, timeout+patience, strings.NewReader(exports(c.task.Environment.Env)+script), args...)
+	result, err := c.do(ctx, timeout+patience, strings.NewReader(script), args...)
 	if err != nil {
 		return result, err
 	}
@@ -142,7 +160,7 @@ func (c *container) run(ctx context.Context, script string, user any, timeout ti
 	return result, nil
 }
 
-func (c *container) put(ctx context.Context, folder string, files []file) error {
+func (c *container) write(ctx context.Context, files []file) error {
 	var archive bytes.Buffer
 	w := tar.NewWriter(&archive)
 	for _, f := range files {
@@ -154,9 +172,6 @@ func (c *container) put(ctx context.Context, folder string, files []file) error 
 		_, _ = w.Write(f.content)
 	}
 	if err := w.Close(); err != nil {
-		return err
-	}
-	if _, err := c.do(ctx, patience, nil, "exec", "--user", "0", c.name, "rm", "-rf", folder); err != nil {
 		return err
 	}
 	_, err := c.do(ctx, patience, &archive, "cp", "-", c.name+":/")

@@ -33,6 +33,8 @@ type Options struct {
 	Rewards *reward.Set
 	// Log is told which tasks run in containers, and why.
 	Log io.Writer
+	// Stored says that the tasks are those of a run, which must be able to resume with them.
+	Stored bool
 }
 
 const (
@@ -58,7 +60,7 @@ func Open(ctx context.Context, dir string, o Options) (*Driver, error) {
 	if err != nil {
 		return nil, usage.Wrap(err)
 	}
-	if err := d.chooseRuntime(ctx, tasks); err != nil {
+	if err := errors.Join(d.chooseRuntime(ctx, tasks), d.refuse(tasks)); err != nil {
 		return nil, err
 	}
 	d.split(tasks)
@@ -88,16 +90,21 @@ func loadTasks(dir string) (tasks []*task, _ error) {
 func (d *Driver) chooseRuntime(ctx context.Context, tasks []*task) (err error) {
 	const shown = 20
 	noSandbox := sandbox.Check()
+	var moved []*task
 	var reasons []string
+	needed := !d.options.Stored
 	for _, t := range tasks {
 		if noSandbox != nil {
 			t.needsContainer = cmp.Or(t.needsContainer, "there is no sandbox")
 		}
-		if t.needsContainer != "" {
-			reasons = append(reasons, fmt.Sprintf("  %s: %s", t.name, t.needsContainer))
+		if reason := cmp.Or(t.needsContainer, t.wantsContainer); reason != "" && t.refusal == nil {
+			if t.refusal = t.unsupportedInContainer(); t.refusal == nil {
+				moved, reasons = append(moved, t), append(reasons, fmt.Sprintf("  %s: %s", t.name, reason))
+				needed = needed || t.needsContainer != ""
+			}
 		}
 	}
-	if reasons == nil {
+	if moved == nil {
 		return nil
 	}
 	count := fmt.Sprintf("%d of %d Harbor tasks", len(reasons), len(tasks))
@@ -105,11 +112,33 @@ func (d *Driver) chooseRuntime(ctx context.Context, tasks []*task) (err error) {
 		reasons = append(reasons[:shown], fmt.Sprintf("  and %d more", len(reasons)-shown))
 	}
 	list := strings.Join(reasons, "\n")
-	if d.runtime, err = findRuntime(ctx); err != nil {
+	if d.runtime, err = findRuntime(ctx); err != nil && !needed {
+		return nil
+	} else if err != nil {
 		err = usage.Errorf("%s need a container runtime (%v); install and start docker or podman, or move them out of the folder:\n%s", count, err, list)
 		return errors.Join(err, noSandbox)
 	}
+	for _, t := range moved {
+		t.needsContainer = cmp.Or(t.needsContainer, t.wantsContainer)
+	}
 	_, _ = fmt.Fprintf(d.options.Log, "%s run in %s:\n%s\n", count, d.runtime.program, list)
+	return nil
+}
+
+// refuse names the tasks that cannot be played. A stored run cannot drop them, so it goes on while it has others.
+func (d *Driver) refuse(tasks []*task) error {
+	var refusals []error
+	for _, t := range tasks {
+		if t.refusal != nil {
+			refusals = append(refusals, t.refusal)
+		}
+	}
+	if refusals == nil {
+		return nil
+	} else if !d.options.Stored || len(refusals) == len(tasks) {
+		return usage.Wrap(errors.Join(refusals...))
+	}
+	_, _ = fmt.Fprintf(d.options.Log, "%d of %d Harbor tasks get no reward:\n%v\n", len(refusals), len(tasks), errors.Join(refusals...))
 	return nil
 }
 
@@ -188,31 +217,22 @@ var shell = tool.Func{
 	},
 }
 
-// attempt lets the model work in a fresh box, and verifies what it leaves there, even if it stopped at a limit.
+// attempt lets the model work in a fresh environment, and verifies what it leaves there, even if it stopped at a limit.
 func (d *Driver) attempt(ctx context.Context, t *task, e data.Example, s *rollout.Session) (rollout.Episode, error) {
-	b, err := d.openBox(ctx, t)
+	trial, err := d.start(ctx, t)
 	if err != nil {
 		return rollout.Episode{}, err
 	}
-	defer func() { _ = b.close() }()
+	defer func() { _ = trial.box.close() }()
 	timeout := min(d.options.Timeout, seconds(t.Agent.TimeoutSec, d.options.Timeout))
-	run := func(command string) (sandbox.Result, error) { return b.run(ctx, command, t.Agent.User, timeout) }
+	run := func(command string) (sandbox.Result, error) { return trial.run(ctx, command, t.Agent.User, timeout) }
 	episode, err := rollout.Converse(context.WithValue(ctx, commandRunner{}, run), s, d.opening(e), d.options.Limits, d.tools.Start(e).Call)
 	if err != nil {
 		return episode, err
 	}
 	s.Close() // Others can use its cache while the verifier runs.
-	episode.Given, _, err = t.verify(ctx, b)
+	episode.Given, _, err = trial.verify(ctx)
 	return episode, err
-}
-
-func (d *Driver) openBox(ctx context.Context, t *task) (b box, err error) {
-	if t.needsContainer != "" {
-		b, err = d.runtime.open(ctx, t)
-	} else {
-		b, err = openSandbox(t)
-	}
-	return b, broken(err)
 }
 
 // Close implements rollout.Driver. Images stay in the runtime's cache.

@@ -74,7 +74,14 @@ func attempt(t *testing.T, dir string, commands ...string) []rollout.Rollout {
 	for i := range commands {
 		group.Seeds = append(group.Seeds, uint64(i))
 	}
-	model := rollout.Scripted(func(_ context.Context, s rollout.Sampling, c chat.Conversation) (rollout.Reply, error) {
+	groups, err := rollout.Collect(t.Context(), d, agent(commands...), rollout.Sampling{MaxNewTokens: 100}, []rollout.Task{group})
+	require.NoError(t, err)
+	return groups[0]
+}
+
+// agent runs the command that its seed picks, and stops.
+func agent(commands ...string) rollout.Model {
+	return rollout.Scripted(func(_ context.Context, s rollout.Sampling, c chat.Conversation) (rollout.Reply, error) {
 		reply := chat.Message{Role: "assistant", Content: "Done."}
 		if len(c.Messages) == 2 {
 			arguments, _ := json.Marshal(map[string]string{"command": commands[s.Seed]})
@@ -82,9 +89,6 @@ func attempt(t *testing.T, dir string, commands ...string) []rollout.Rollout {
 		}
 		return rollout.Reply{Message: reply}, nil
 	})
-	groups, err := rollout.Collect(t.Context(), d, model, rollout.Sampling{MaxNewTokens: 100}, []rollout.Task{group})
-	require.NoError(t, err)
-	return groups[0]
 }
 
 func totals(t *testing.T, group []rollout.Rollout) (totals []float64) {
@@ -189,7 +193,7 @@ PATH=$PATH:/usr/bin:/bin; home=$(dirname "$0"); echo "$*" >>"$home/log"
 verb=$1; shift
 case $verb in
 build) ! grep -q broken "$3/Dockerfile" ;;
-run) mkdir "$home/$4" ;;
+run) mkdir "$home/$4"; cp "$6" "$home/variables" ;;
 cp) tar -x -C "$home/${2%:/}" ;;
 rm) rm -r "${home:?}/$2" ;;
 exec)
@@ -206,7 +210,7 @@ func TestAContainerTaskAgainstAStandInRuntime(t *testing.T) {
 	require.NoError(t, os.WriteFile(filepath.Join(path, "podman"), []byte(standIn), 0o755))
 	dir := task(t, t.TempDir(), files{
 		"environment/Dockerfile": "FROM node:22",
-		"task.toml":              "[agent]\ntimeout_sec = 1\n[environment]\nmemory = \"1G\"\ncpus = 2\nallow_internet = false",
+		"task.toml":              "[agent]\ntimeout_sec = 1\n[environment]\nmemory = \"1G\"\ncpus = 2\nallow_internet = false\nenv = {PORT = \"80\"}",
 	})
 	group := attempt(t, dir, "echo 42 >answer; exit 125", "mkdir -p /logs/verifier; echo '{\"reward\":1}' >/logs/verifier/reward.json", "exec sleep 100")
 	require.Equal(t, []float64{1, 0, 0}, totals(t, group))
@@ -216,8 +220,18 @@ func TestAContainerTaskAgainstAStandInRuntime(t *testing.T) {
 	require.NoError(t, err)
 	require.Equal(t, 1, strings.Count(string(log), "build --tag"))
 	require.Contains(t, string(log), "--memory 1024m --cpus 2 --network none hone-task:")
+	variables, err := os.ReadFile(filepath.Join(path, "variables"))
+	require.NoError(t, err)
+	require.Equal(t, "PORT=80\n", string(variables))
 	left, _ := filepath.Glob(filepath.Join(path, "hone-*"))
 	require.Empty(t, left)
+
+	prebuilt := files{"environment/Dockerfile": "", "task.toml": "[agent]\nnetwork_mode = 'no-network'\n[verifier]\nnetwork_mode = 'no-network'\n" +
+		"[environment]\ndocker_image = 'ours/image'\nworkdir = '/my job'"}
+	require.Equal(t, []float64{1}, totals(t, attempt(t, task(t, t.TempDir(), prebuilt), `echo $(($(cat "/my job/n") * 2)) >answer`)))
+	log, err = os.ReadFile(filepath.Join(path, "log"))
+	require.NoError(t, err)
+	require.Contains(t, string(log), "--network none ours/image")
 
 	r := attempt(t, task(t, t.TempDir(), files{"environment/Dockerfile": "FROM broken"}), "true")[0]
 	require.Equal(t, "sandbox_error", r.Reason)

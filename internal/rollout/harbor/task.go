@@ -6,58 +6,30 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io/fs"
-	"maps"
 	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
 	"sync"
-	"time"
-
-	"github.com/dustin/go-humanize"
 
 	"hone/internal/lib/textfile"
-	"hone/internal/lib/tomlfile"
 )
-
-// config is the part of task.toml that hone reads. Harbor has more keys, so unknown ones are no error.
-type config struct {
-	Metadata map[string]any
-	Agent    struct {
-		TimeoutSec float64 `toml:"timeout_sec"`
-		User       any
-	}
-	Verifier struct {
-		TimeoutSec      float64 `toml:"timeout_sec"`
-		EnvironmentMode string  `toml:"environment_mode"`
-		User            any
-		Env             map[string]string
-	}
-	Solution    struct{ Env map[string]string }
-	Environment struct {
-		DockerImage     string  `toml:"docker_image"`
-		BuildTimeoutSec float64 `toml:"build_timeout_sec"`
-		MemoryMB        int64   `toml:"memory_mb"`
-		StorageMB       int64   `toml:"storage_mb"`
-		NetworkMode     string  `toml:"network_mode"`
-		AllowInternet   *bool   `toml:"allow_internet"`
-		CPUs, GPUs      float64
-		Memory, Storage string // older spellings, as "4G"
-		Workdir         string
-		Env             map[string]string
-	}
-}
 
 type task struct {
 	config
 	name, dir, hash string
 	instruction     string
 	row             json.RawMessage
+	dockerfile      string // without comments, and with an instruction on each line
+	harborignore    bool
 	// layout rebuilds the task's image in the sandbox, unless needsContainer says why it cannot.
 	layout         layout
 	needsContainer string
+	// wantsContainer says why a right agent might fail in the sandbox, though the image can be rebuilt there.
+	wantsContainer string
+	// refusal says why the task cannot be played at all.
+	refusal error
 
 	building sync.Mutex
 	image    string
@@ -91,181 +63,98 @@ func loadTask(dir, name string) (*task, error) {
 	if err := t.readConfig(); err != nil {
 		return nil, err
 	}
-	if feature := t.unsupported(); feature != "" {
-		return nil, fmt.Errorf("%s: hone cannot run a task with %s; move it out of the folder", dir, feature)
+	if err := t.readFiles(); err != nil {
+		// What a task lacks, such as an instruction beside its steps, says less than what hone lacks.
+		return nil, cmp.Or(t.unsupported(), err)
 	}
-	instruction, err := textfile.Read(filepath.Join(dir, "instruction.md"))
+	t.refusal = t.unsupported()
+	return t, nil
+}
+
+func (t *task) readFiles() error {
+	instruction, err := textfile.Read(filepath.Join(t.dir, "instruction.md"))
 	if err != nil {
-		return nil, err
+		return err
 	}
-	if t.instruction = strings.TrimSpace(string(instruction)); t.instruction == "" {
-		return nil, fmt.Errorf("%s: instruction.md is empty; write the task there", dir)
+	if t.instruction = strings.TrimSpace(canaries.ReplaceAllString(string(instruction), "")); t.instruction == "" {
+		return fmt.Errorf("%s: instruction.md is empty; write the task there", t.dir)
 	}
-	verifier, err := textfile.Read(filepath.Join(dir, "tests", "test.sh"))
+	if t.row, err = json.Marshal(map[string]any{"task": t.name, "instruction": t.instruction, "metadata": t.Metadata}); err != nil {
+		return fmt.Errorf("%s: [metadata] in task.toml: %w", t.dir, err)
+	}
+	files, err := readTree(t.dir, "")
 	if err != nil {
-		return nil, err
-	}
-	if t.needsContainer, err = t.planSandbox(string(verifier)); err != nil {
-		return nil, err
-	}
-	files, err := readTree(dir, "")
-	if err != nil {
-		return nil, err
+		return err
 	}
 	hash := sha256.New()
-	for _, f := range files {
+	for _, f := range runnable(files) {
 		if !f.mode.IsDir() {
 			_, _ = fmt.Fprintf(hash, "%q %x\n", f.name, sha256.Sum256(f.content))
 		}
 	}
 	t.hash = fmt.Sprintf("%x", hash.Sum(nil))
-	if t.row, err = json.Marshal(map[string]any{"task": name, "instruction": t.instruction, "metadata": t.Metadata}); err != nil {
-		return nil, fmt.Errorf("%s: [metadata] in task.toml: %w", dir, err)
-	}
-	return t, nil
+	t.harborignore = slices.ContainsFunc(files, func(f file) bool { return ignoreFile.MatchString(f.name) })
+	return t.plan()
 }
-
-func (t *task) readConfig() error {
-	name := filepath.Join(t.dir, "task.toml")
-	text, err := tomlfile.Read(name)
-	if err != nil {
-		return err
-	}
-	if err := tomlfile.Decode(name, text, &t.config); err != nil {
-		return err
-	}
-	e := &t.Environment
-	errs := []error{megabytes(e.Memory, &e.MemoryMB), megabytes(e.Storage, &e.StorageMB), expand(e.Env), expand(t.Verifier.Env), expand(t.Solution.Env)}
-	for _, x := range []float64{t.Agent.TimeoutSec, t.Verifier.TimeoutSec, e.BuildTimeoutSec, e.CPUs, float64(e.MemoryMB), float64(e.StorageMB)} {
-		if !(x >= 0 && x < 1e9) {
-			errs = append(errs, fmt.Errorf("%v cannot be a timeout or a size", x))
-		}
-	}
-	if e.AllowInternet != nil && e.NetworkMode == "" {
-		e.NetworkMode = map[bool]string{true: "public", false: "no-network"}[*e.AllowInternet]
-	}
-	if e.DockerImage != "" && !imageName.MatchString(e.DockerImage) {
-		errs = append(errs, fmt.Errorf("docker_image %q is not the name of an image", e.DockerImage))
-	}
-	if err := errors.Join(errs...); err != nil {
-		return fmt.Errorf("%s: %w", name, err)
-	}
-	return nil
-}
-
-func (t *task) unsupported() string {
-	switch mode := t.Environment.NetworkMode; {
-	case exists(t.dir, "steps"):
-		return "several steps"
-	case exists(t.dir, "environment", "docker-compose.yaml"), exists(t.dir, "environment", "docker-compose.yml"):
-		return "docker-compose"
-	case t.Environment.GPUs > 0:
-		return "GPUs"
-	case t.Verifier.EnvironmentMode == "separate":
-		return "a separate environment for its verifier"
-	case mode != "" && mode != "public" && mode != "no-network":
-		return fmt.Sprintf("network_mode = %q", mode)
-	}
-	return ""
-}
-
-// megabytes reads an older size, whose G is 1024 of its M.
-func megabytes(size string, into *int64) error {
-	if size == "" || *into != 0 {
-		return nil
-	}
-	n, err := humanize.ParseBytes(strings.TrimRight(size, "iBb") + "iB")
-	if err != nil {
-		return fmt.Errorf(`%q is not a size such as "4G"`, size)
-	}
-	*into = int64(n >> 20)
-	return nil
-}
-
-// variablePrefix marks the variables that tasks may read, so that a downloaded task cannot ask for any key of the user's.
-const variablePrefix = "HONE_HARBOR_"
 
 var (
-	variableName = regexp.MustCompile(`^[A-Za-z_]\w*$`)
-	reference    = regexp.MustCompile(`\$\{(\w+)(:-([^}]*))?\}`)
-	imageName    = regexp.MustCompile(`^\w[\w./:@-]*$`)
+	// canaries are the comments at the top of an instruction that mark it as a benchmark's. Harbor hides them from its agents.
+	canaries          = regexp.MustCompile(`(?i)\A(\s*(<!--.*canary.*-->[ \t]*|#.*canary.*)(\n|\z))+`)
+	ignoreFile        = regexp.MustCompile(`^/(tests|solution)/(.*/)?\.harborignore$`)
+	dockerHealthcheck = regexp.MustCompile(`(?mi)^\s*HEALTHCHECK\s+(--|CMD)`)
 )
 
-func expand(env map[string]string) (err error) {
-	for _, name := range slices.Sorted(maps.Keys(env)) {
-		if !variableName.MatchString(name) {
-			return fmt.Errorf("%q is not the name of a variable", name)
-		}
-		env[name] = reference.ReplaceAllStringFunc(env[name], func(text string) string {
-			parts := reference.FindStringSubmatch(text)
-			value, set := os.LookupEnv(variablePrefix + parts[1])
-			if !set && parts[2] == "" {
-				err = fmt.Errorf("it asks for %s; to hand that over, set %s%s", text, variablePrefix, parts[1])
-			}
-			return cmp.Or(value, parts[3])
-		})
-	}
-	return err
-}
-
-// exports returns the shell commands that set variables, on one line so that a script keeps its line numbers.
-func exports(env map[string]string) (script string) {
-	for _, name := range slices.Sorted(maps.Keys(env)) {
-		script += fmt.Sprintf("export %s='%s'; ", name, strings.ReplaceAll(env[name], "'", `'\''`))
-	}
-	return script
-}
-
-func seconds(value float64, fallback time.Duration) time.Duration {
-	return cmp.Or(time.Duration(value*float64(time.Second)), fallback)
-}
-
-// file is a file or folder on its way into an environment.
-type file struct {
-	name    string
-	content []byte
-	mode    fs.FileMode
-}
-
-// maxTaskBytes bounds the files that are held in memory together.
-const maxTaskBytes = 1 << 30
-
-// readTree reads a file or folder as if it were at target. A shell script becomes one that runs, however it was saved.
-func readTree(source, target string) (files []file, _ error) {
-	source, err := filepath.EvalSymlinks(source)
-	if err != nil {
-		return nil, err
-	}
-	var size int64
-	err = filepath.WalkDir(source, func(name string, entry fs.DirEntry, err error) error {
-		if err != nil {
-			return err
-		}
-		info, err := entry.Info()
-		if err != nil {
-			return err
-		}
-		f := file{name: target + strings.TrimPrefix(name, source), mode: info.Mode() | 0o644}
-		switch {
-		case info.IsDir():
-		case !info.Mode().IsRegular():
-			return fmt.Errorf("%s is a link or a special file; put a plain file there", name)
-		default:
-			if size += info.Size(); size > maxTaskBytes {
-				return fmt.Errorf("%s holds more than the limit of %d MiB; have its Dockerfile fetch the large files", source, maxTaskBytes>>20)
-			}
-			if f.content, err = os.ReadFile(name); err != nil {
-				return err
-			}
-		}
-		if info.IsDir() || strings.HasSuffix(name, ".sh") {
-			f.mode |= 0o755
-			if text, notText := textfile.Decode(f.content); notText == nil {
-				f.content = text
-			}
-		}
-		files = append(files, f)
+// unsupported names what the task asks for and hone cannot give it.
+func (t *task) unsupported() error {
+	e, v := t.Environment, t.Verifier
+	networks := []string{t.Agent.NetworkMode, v.NetworkMode, e.NetworkMode}
+	odd := slices.IndexFunc(networks, func(mode string) bool { return mode != "" && mode != public && mode != noNetwork })
+	feature := ""
+	switch {
+	case len(t.Steps) > 0:
+		feature = "several [[steps]]"
+	case exists(t.dir, "environment", "docker-compose.yaml"), exists(t.dir, "environment", "docker-compose.yml"),
+		slices.ContainsFunc(v.Collect, func(h hook) bool { return h.Service != "" && h.Service != "main" }):
+		feature = "docker-compose"
+	case e.GPUs > 0:
+		feature = "GPUs"
+	case e.TPU != nil:
+		feature = "a TPU"
+	case e.OS != "" && !strings.EqualFold(e.OS, "linux"):
+		feature = fmt.Sprintf("os = %q", e.OS)
+	case v.Environment != nil || v.EnvironmentMode != "" && v.EnvironmentMode != "shared":
+		feature = "a separate environment for its verifier ([verifier.environment] or environment_mode)"
+	case odd >= 0:
+		feature = fmt.Sprintf("network_mode = %q", networks[odd])
+	case len(e.MCPServers) > 0:
+		feature = "mcp_servers, since its only tool is the shell"
+	case e.SkillsDir != "":
+		feature = "a skills_dir"
+	case exists(t.dir, "trajectory.json"):
+		feature = "a trajectory.json to start from"
+	case t.harborignore:
+		return t.refuse("a .harborignore", "delete that and the files that it names")
+	case e.Healthcheck == nil && dockerHealthcheck.MatchString(t.dockerfile):
+		return t.refuse("a HEALTHCHECK only in its Dockerfile", "repeat it in [environment.healthcheck]")
+	default:
 		return nil
-	})
-	return files, err
+	}
+	return t.refuse(feature, "move it out of the folder")
+}
+
+// unsupportedInContainer is unsupported for what only the sandbox can give.
+func (t *task) unsupportedInContainer() error {
+	if (t.Agent.NetworkMode == noNetwork) != (t.Verifier.NetworkMode == noNetwork) {
+		return t.refuse("one network_mode for its agent and another for its verifier, in a container", "set one network_mode, in [environment]")
+	}
+	for _, value := range t.Environment.Env {
+		if strings.ContainsAny(value, "\r\n") {
+			return t.refuse("a line break in [environment.env]", "put that value in a file")
+		}
+	}
+	return nil
+}
+
+func (t *task) refuse(feature, remedy string) error {
+	return fmt.Errorf("%s: hone cannot run a task with %s; %s", t.dir, feature, remedy)
 }

@@ -4,42 +4,54 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"io/fs"
 	"math"
 	"os"
-	"path/filepath"
 	"regexp"
 	"strconv"
 	"strings"
+	"time"
 
 	"hone/internal/lib/failure"
 	"hone/internal/lib/sandbox"
 )
 
-// emptyLogs replaces /logs before the verifier runs, so that an agent cannot plant a reward.
-var emptyLogs = []file{{name: "/logs", mode: fs.ModeDir | 0o777}, {name: "/logs/verifier", mode: fs.ModeDir | 0o777}}
+// lead is the reward that Harbor shows as a task's score.
+const lead = "reward"
 
-// install copies one of the task's folders to the top of the box.
-func (t *task) install(ctx context.Context, b box, folder string) error {
-	files, err := readTree(filepath.Join(t.dir, folder), "/"+folder)
-	if err != nil {
-		return err
-	}
-	return b.put(ctx, "/"+folder, files)
-}
+// clearRewards removes any reward that the agent has planted, wherever it has pointed or however it has locked the folder.
+const clearRewards = `for folder in /logs /logs/verifier; do
+	[ -d $folder ] && [ ! -L $folder ] || { rm -f $folder && mkdir $folder; } && chmod 777 $folder || exit
+done
+cd /logs/verifier && set -- reward.json reward.txt test-stdout.txt && { rm -rf "$@" || { chmod -fR u+rwx "$@"; rm -rf "$@"; }; }`
 
 // verify runs the task's tests, and returns their rewards and what they printed. Their exit code is not the score.
-func (t *task) verify(ctx context.Context, b box) (map[string]float64, string, error) {
-	if err := t.install(ctx, b, "tests"); err != nil {
+func (t *trial) verify(ctx context.Context) (map[string]float64, string, error) {
+	for _, h := range t.Verifier.Collect { // As in Harbor, a hook may fail.
+		if _, err := t.run(ctx, h.Command, h.User, seconds(h.TimeoutSec, time.Minute)); err != nil {
+			return nil, "", broken(err)
+		}
+	}
+	prepare := clearRewards
+	if !t.imageHasTests {
+		prepare = "chmod -fR u+rwx /tests; rm -rf /tests || exit; " + prepare
+	}
+	if _, err := t.manage(ctx, prepare); err != nil {
 		return nil, "", broken(err)
 	}
-	if err := b.put(ctx, "/logs", emptyLogs); err != nil {
+	if err := t.install(ctx, "tests"); err != nil {
 		return nil, "", broken(err)
 	}
-	result, err := b.run(ctx, exports(t.Verifier.Env)+"/tests/test.sh", t.Verifier.User, seconds(t.Verifier.TimeoutSec, defaultTimeout))
+	// Some verifiers parse their own output, which Harbor keeps in this file.
+	const script = "/tests/test.sh >/logs/verifier/test-stdout.txt 2>&1"
+	result, err := t.run(ctx, exports(t.Verifier.Env)+script, t.Verifier.User, seconds(t.Verifier.TimeoutSec, defaultTimeout))
 	if err != nil {
 		return nil, "", broken(err)
 	}
+	printed, _, err := t.read(ctx, "test-stdout.txt")
+	if err != nil {
+		return nil, "", err
+	}
+	result.Stdout += printed
 	output := redact(result.Text())
 	if result.Exceeded == "time" {
 		return nil, "", t.failed("verifier_timeout", "its verifier ran past verifier.timeout_sec", output)
@@ -47,28 +59,34 @@ func (t *task) verify(ctx context.Context, b box) (map[string]float64, string, e
 		return nil, "", t.failed("verifier_error", "its verifier met the "+result.Exceeded+" limit", output)
 	}
 	for _, name := range []string{"reward.json", "reward.txt"} {
-		read, err := b.run(ctx, fmt.Sprintf("[ -f /logs/verifier/%s ] && cat /logs/verifier/%[1]s", name), t.Verifier.User, patience)
+		text, found, err := t.read(ctx, name)
 		if err != nil {
-			return nil, "", broken(err)
-		} else if read.ExitCode != 0 {
+			return nil, "", err
+		} else if !found {
 			continue
 		}
-		if rewards := parseRewards(name, read.Stdout); len(rewards) > 0 {
+		if rewards := parseRewards(name, text); len(rewards) > 0 {
 			return rewards, output, nil
 		}
-		return nil, "", t.failed("verifier_error", fmt.Sprintf("%s holds %.100q, which is no reward", name, read.Stdout), output)
+		return nil, "", t.failed("verifier_error", fmt.Sprintf("%s holds %.100q, which is no reward", name, text), output)
 	}
 	return nil, "", t.failed("verifier_error", "its verifier wrote neither reward.json nor reward.txt in /logs/verifier", output)
 }
 
-// parseRewards returns nothing unless every reward is a finite number.
+// read returns one of the verifier's files.
+func (t *trial) read(ctx context.Context, name string) (text string, found bool, _ error) {
+	result, err := t.box.run(ctx, fmt.Sprintf("[ -f /logs/verifier/%s ] && cat /logs/verifier/%[1]s", name), root, patience)
+	return result.Stdout, result.ExitCode == 0, broken(err)
+}
+
+// parseRewards returns nothing unless every reward is a finite number or a boolean.
 func parseRewards(name, text string) map[string]float64 {
 	if name == "reward.txt" {
 		x, err := strconv.ParseFloat(strings.TrimSpace(text), 64)
 		if err != nil || math.IsNaN(x) || math.IsInf(x, 0) {
 			return nil
 		}
-		return map[string]float64{"reward": x}
+		return map[string]float64{lead: x}
 	}
 	var values map[string]any
 	if json.Unmarshal([]byte(text), &values) != nil {
@@ -76,16 +94,22 @@ func parseRewards(name, text string) map[string]float64 {
 	}
 	rewards := map[string]float64{}
 	for key, value := range values {
-		x, ok := value.(float64)
-		if !ok {
+		switch value := value.(type) {
+		case float64:
+			rewards[key] = value
+		case bool:
+			rewards[key] = map[bool]float64{true: 1}[value]
+		default:
 			return nil
 		}
-		rewards[key] = x
 	}
 	return rewards
 }
 
 func anyPositive(rewards map[string]float64) bool {
+	if x, ok := rewards[lead]; ok {
+		return x > 0
+	}
 	for _, x := range rewards {
 		if x > 0 {
 			return true
@@ -104,23 +128,23 @@ func (d *Driver) checkVerifier(ctx context.Context, t *task) error {
 	if t.sound {
 		return nil
 	}
-	b, err := d.openBox(ctx, t)
+	trial, err := d.start(ctx, t)
 	if err != nil {
 		return err
 	}
-	defer func() { _ = b.close() }()
+	defer func() { _ = trial.box.close() }()
 	solved := exists(t.dir, "solution", "solve.sh")
 	var solution sandbox.Result
 	if solved {
-		if err := t.install(ctx, b, "solution"); err != nil {
+		if err := trial.install(ctx, "solution"); err != nil {
 			return broken(err)
 		}
-		solution, err = b.run(ctx, exports(t.Solution.Env)+"/solution/solve.sh", t.Agent.User, seconds(t.Agent.TimeoutSec, defaultTimeout))
+		solution, err = trial.run(ctx, "export DEBIAN_FRONTEND=noninteractive; "+exports(t.Solution.Env)+"/solution/solve.sh", t.Agent.User, seconds(t.Agent.TimeoutSec, defaultTimeout))
 		if err != nil {
 			return broken(err)
 		}
 	}
-	rewards, output, err := t.verify(ctx, b)
+	rewards, output, err := trial.verify(ctx)
 	switch {
 	case solved && err != nil, failure.Reason(err) == "sandbox_error":
 		return err
