@@ -14,6 +14,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 
+	"hone/internal/lib/secret"
 	"hone/internal/lib/tomlfile"
 )
 
@@ -149,7 +150,11 @@ func expand(env map[string]string) (err error) {
 			if !set && parts[2] == "" {
 				err = fmt.Errorf("it asks for %s; to hand that over, set %s%s", text, variablePrefix, parts[1])
 			}
-			return cmp.Or(value, parts[3])
+			if !set {
+				return parts[3]
+			}
+			secret.Learn(variablePrefix+parts[1], value)
+			return value
 		})
 	}
 	return err

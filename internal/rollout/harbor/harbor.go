@@ -15,6 +15,7 @@ import (
 
 	"hone/internal/data"
 	"hone/internal/lib/sandbox"
+	"hone/internal/lib/secret"
 	"hone/internal/lib/usage"
 	"hone/internal/model/chat"
 	"hone/internal/rollout"
@@ -64,6 +65,7 @@ func Open(ctx context.Context, dir string, o Options) (*Driver, error) {
 		return nil, err
 	}
 	d.split(tasks)
+	o.Rewards.Lead(lead)
 	d.tools, err = tool.Open(ctx, nil, tool.Options{Go: []tool.Func{shell}})
 	return d, err
 }
@@ -213,7 +215,7 @@ var shell = tool.Func{
 		_ = json.Unmarshal(arguments, &fields) // They fit the schema.
 		command, _ := fields["command"].(string)
 		result, err := ctx.Value(commandRunner{}).(func(string) (sandbox.Result, error))(command)
-		return redact(result.Text()), broken(err)
+		return secret.HideInData(result.Text()), broken(err)
 	},
 }
 

@@ -81,7 +81,7 @@ func (t *trial) awaitHealth(ctx context.Context) error {
 		if err != nil || result.ExitCode == 0 {
 			return err
 		} else if failures > 0 && failures >= cmp.Or(h.Retries, 3) {
-			return t.failed("sandbox_error", fmt.Sprintf("its healthcheck failed %d times", failures), redact(result.Text()))
+			return t.failed("sandbox_error", fmt.Sprintf("its healthcheck failed %d times", failures), result.Text())
 		}
 		select {
 		case <-time.After(seconds(pause, 5*time.Second)):
@@ -100,7 +100,7 @@ func (t *trial) run(ctx context.Context, script string, user any, timeout time.D
 func (t *trial) manage(ctx context.Context, script string) (output string, _ error) {
 	result, err := t.box.run(ctx, script, root, patience)
 	if err == nil && result.ExitCode != 0 {
-		err = t.failed("sandbox_error", "its folders cannot be prepared", redact(result.Text()))
+		err = t.failed("sandbox_error", "its folders cannot be prepared", result.Text())
 	}
 	return result.Stdout, err
 }

@@ -54,6 +54,9 @@ func TestTasksAreSetUpAsHarborDoes(t *testing.T) {
 		"booleans": {files{
 			"tests/test.sh": `[ -f answer ] && ok=true; echo "{\"reward\": ${ok:-false}}" >/logs/verifier/reward.json`,
 		}, double},
+		"reward is the score, whatever stands beside it": {files{
+			"tests/test.sh": `[ -f answer ] && ok=1; echo "{\"reward\": ${ok:-0}, \"failed\": $((ok ? 0 : 4))}" >/logs/verifier/reward.json`,
+		}, double},
 		"each phase is off the network": {files{
 			"task.toml": "[agent]\nnetwork_mode = 'no-network'\n[verifier]\nnetwork_mode = 'no-network'\n[environment]\nnetwork_mode = 'public'",
 		}, double},

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"math"
-	"os"
 	"regexp"
 	"strconv"
 	"strings"
@@ -13,6 +12,7 @@ import (
 
 	"hone/internal/lib/failure"
 	"hone/internal/lib/sandbox"
+	"hone/internal/lib/secret"
 )
 
 // lead is the reward that Harbor shows as a task's score.
@@ -52,7 +52,7 @@ func (t *trial) verify(ctx context.Context) (map[string]float64, string, error) 
 		return nil, "", err
 	}
 	result.Stdout += printed
-	output := redact(result.Text())
+	output := result.Text()
 	if result.Exceeded == "time" {
 		return nil, "", t.failed("verifier_timeout", "its verifier ran past verifier.timeout_sec", output)
 	} else if result.Exceeded != "" {
@@ -68,7 +68,7 @@ func (t *trial) verify(ctx context.Context) (map[string]float64, string, error) 
 		if rewards := parseRewards(name, text); len(rewards) > 0 {
 			return rewards, output, nil
 		}
-		return nil, "", t.failed("verifier_error", fmt.Sprintf("%s holds %.100q, which is no reward", name, text), output)
+		return nil, "", t.failed("verifier_error", fmt.Sprintf("%s holds %.100q, which is no reward", name, secret.Hide(text)), output)
 	}
 	return nil, "", t.failed("verifier_error", "its verifier wrote neither reward.json nor reward.txt in /logs/verifier", output)
 }
@@ -149,7 +149,7 @@ func (d *Driver) checkVerifier(ctx context.Context, t *task) error {
 	case solved && err != nil, failure.Reason(err) == "sandbox_error":
 		return err
 	case solved && !anyPositive(rewards):
-		return t.failed("verifier_error", "even its own solution gets no reward here", redact(solution.Text())+"\n"+output)
+		return t.failed("verifier_error", "even its own solution gets no reward here", solution.Text()+"\n"+output)
 	case !solved && missingProgram.MatchString(output):
 		return t.failed("verifier_error", "its verifier lacks a program; install it", missingProgram.FindString(output))
 	}
@@ -159,18 +159,8 @@ func (d *Driver) checkVerifier(ctx context.Context, t *task) error {
 
 func (t *task) failed(reason, problem, output string) error {
 	kept := sandbox.Output{Limit: 1000}
-	_, _ = kept.Write([]byte(output))
+	_, _ = kept.Write([]byte(secret.Hide(output)))
 	return failure.New(reason, fmt.Errorf("task %s: %s; the output was: %s", t.name, problem, kept.String()))
-}
-
-// redact hides the values that the user has handed to tasks, since errors are stored.
-func redact(text string) string {
-	for _, variable := range os.Environ() {
-		if name, value, _ := strings.Cut(variable, "="); strings.HasPrefix(name, variablePrefix) && len(value) >= 8 {
-			text = strings.ReplaceAll(text, value, "$"+name)
-		}
-	}
-	return text
 }
 
 func broken(err error) error {
