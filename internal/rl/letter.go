@@ -111,7 +111,7 @@ func (l letter) converted(shift int) letter {
 
 // portableError is an error's text, with the marks that decide what it leads to.
 type portableError struct {
-	Text, Reason              string
+	Text, Reason, Service     string
 	Rejected, Usage, Canceled bool
 }
 
@@ -119,7 +119,7 @@ func portable(err error) error {
 	if err == nil {
 		return nil
 	}
-	return portableError{err.Error(), failure.Reason(err), failure.IsRejected(err), usage.Is(err), errors.Is(err, context.Canceled)}
+	return portableError{err.Error(), failure.Reason(err), failure.Service(err), failure.IsRejected(err), usage.Is(err), errors.Is(err, context.Canceled)}
 }
 
 func (e portableError) Error() string { return e.Text }
@@ -133,6 +133,9 @@ func (e portableError) Unwrap() error {
 		err = failure.Rejected(e.Reason, err)
 	} else if e.Reason != "" {
 		err = failure.New(e.Reason, err)
+	}
+	if e.Service != "" {
+		err = failure.In(e.Service, err)
 	}
 	if e.Usage {
 		err = usage.Wrap(err)

@@ -13,6 +13,7 @@ import (
 	"unicode"
 
 	"hone/internal/lib/failure"
+	"hone/internal/lib/secret"
 )
 
 // StatusError is a response other than 2xx.
@@ -93,9 +94,9 @@ func public(address string) string {
 
 // Redact hides the client's keys in a server's text: some servers repeat the key that they refuse.
 func (c Client) Redact(text string) string {
-	for _, secret := range append(slices.Collect(maps.Values(c.Header)), c.Key) {
+	for _, value := range append(slices.Collect(maps.Values(c.Header)), c.Key) {
 		// The last word of "Basic abc" is the key. A very short one is a placeholder, and part of ordinary words.
-		if key := secret[strings.LastIndex(secret, " ")+1:]; len(key) >= 4 {
+		if key := value[strings.LastIndex(value, " ")+1:]; len(key) >= 4 {
 			text = strings.ReplaceAll(text, key, "[key]")
 		}
 	}
@@ -105,7 +106,7 @@ func (c Client) Redact(text string) string {
 // quote makes a server's text fit for an error: without keys, short, and on one line.
 func (c Client) quote(text string) string {
 	const limit = 400
-	if text = c.Redact(text); len(text) > limit {
+	if text = secret.Hide(c.Redact(text)); len(text) > limit {
 		text = text[:limit] + "..."
 	}
 	words := strings.FieldsFunc(strings.ToValidUTF8(text, ""), func(r rune) bool { return unicode.IsSpace(r) || unicode.IsControl(r) })

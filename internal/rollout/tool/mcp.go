@@ -18,6 +18,7 @@ import (
 
 	"hone/internal/lib/failure"
 	"hone/internal/lib/sandbox"
+	"hone/internal/lib/secret"
 	"hone/internal/lib/suggest"
 	"hone/internal/lib/tether"
 	"hone/internal/lib/usage"
@@ -268,7 +269,7 @@ func (l *serverLog) quote() string {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if text := strings.TrimSpace(l.kept.String()); text != "" {
-		return "; it printed: " + text
+		return "; it printed: " + secret.Hide(text)
 	}
 	return ""
 }
