@@ -56,7 +56,9 @@ func Play(ctx context.Context, g Group, rewards *reward.Set, play func(ctx conte
 			// A loop of the user's own may not have noticed that a reply was cut short.
 			outcomes[i].Reason = cmp.Or(t.Cut, outcomes[i].Reason)
 			outcomes[i].Played = &Ending{outcomes[i].Reason, e.Given}
-			episodes[i] = reward.Episode{Example: g.Example, Messages: e.Messages, Tokens: t.Tokens, MaxTokens: s.sampling.MaxNewTokens, Given: e.Given}
+			episodes[i] = reward.Episode{
+				Example: g.Example, Messages: e.Messages, Tokens: t.Tokens, MaxTokens: s.sampling.MaxNewTokens, Truncated: t.EndsCut, Given: e.Given,
+			}
 			score, err := rewards.Score(each, episodes[i])
 			if err != nil {
 				return outcomes[i].fail(err)

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"hone/internal/model/chat"
+	"hone/internal/rollout/reward"
 )
 
 var (
@@ -65,6 +66,8 @@ type Trace struct {
 	ToolCalls    int // asked for, whether or not they were readable or ran
 	// Cut is OutputExceeded or ContextExceeded once a reply has been cut short, or has found no room.
 	Cut string
+	// EndsCut says that the last reply was cut short.
+	EndsCut bool
 }
 
 // Session is one rollout's use of a model. Its conversation may be extended, never rewritten.
@@ -142,6 +145,7 @@ func (s *Session) ReplyWithin(ctx context.Context, c chat.Conversation, maxToken
 	kept.ToolCalls = slices.Clone(kept.ToolCalls) // so that an edit to the caller's shows as a rewrite
 	t.Conversation = chat.Conversation{Messages: append(c.Messages, kept), Tools: slices.Clone(c.Tools)}
 	t.Tokens, s.used = t.Tokens+reply.Tokens, reply.PromptTokens+reply.Tokens
+	t.EndsCut = Truncated(reply.Reason)
 	t.ToolCalls += len(reply.Message.ToolCalls) + len(reply.Malformed)
 	return reply, nil
 }
@@ -186,9 +190,8 @@ func (t *Trace) checkExtension(c chat.Conversation) error {
 func echoes(m, original chat.Message) bool {
 	sameText := m.Content == original.Content
 	if original.Role == "assistant" {
-		_, answer, thought := strings.Cut(original.Content, "</think>")
 		text := strings.TrimSpace(m.Content)
-		sameText = text == strings.TrimSpace(original.Content) || thought && text == strings.TrimSpace(answer)
+		sameText = text == strings.TrimSpace(original.Content) || text == reward.Apart(original).Content
 	}
 	return m.Role == original.Role && sameText && slices.EqualFunc(m.ToolCalls, original.ToolCalls, func(a, b chat.ToolCall) bool {
 		return a.Function.Name == b.Function.Name && sameJSON(unquoted(a.Function.Arguments), unquoted(b.Function.Arguments))

@@ -11,7 +11,6 @@ import (
 	"fmt"
 	"io"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -58,7 +57,6 @@ type Driver struct {
 	pool     *python.Pool
 	endpoint *endpoint
 	tools    []json.RawMessage
-	secrets  *strings.Replacer
 	pickles  sync.Map // by example id, the payloads that JSON cannot hold
 
 	mu       sync.Mutex
@@ -79,7 +77,7 @@ func Open(ctx context.Context, environment string, o Options) (*Driver, error) {
 
 func (d *Driver) open(ctx context.Context, environment string) (err error) {
 	o := d.options
-	if d.secrets, err = readSecrets(o); err != nil {
+	if err := checkSecrets(o); err != nil {
 		return err
 	}
 	if err := d.accept(checkArgs(o.Args)); err != nil {

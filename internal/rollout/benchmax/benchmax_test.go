@@ -44,6 +44,12 @@ func say(text string) turn {
 	}
 }
 
+func cut(text string) turn {
+	return func(context.Context) (rollout.Reply, error) {
+		return rollout.Reply{Message: chat.Message{Content: text}, Reason: rollout.OutputExceeded}, nil
+	}
+}
+
 func call(tool, parameter string, values ...string) turn {
 	var m chat.Message
 	for _, value := range values {
@@ -105,16 +111,13 @@ func TestTheContract(t *testing.T) {
 	})
 
 	t.Run("reasons and components are as given", func(t *testing.T) {
-		cut := func(context.Context) (rollout.Reply, error) {
-			return rollout.Reply{Message: chat.Message{Content: `{"a": 3}`}, Reason: rollout.OutputExceeded}, nil
-		}
 		cases := []struct {
 			turns           []turn
 			reason, failure string
 			components      map[string]float64
 		}{
 			{[]turn{run("6 * 7"), say(`{"a": 1, "b": -0.5}`)}, "finished", "", map[string]float64{"a": 1, "b": -0.5}},
-			{[]turn{cut}, "output_exceeded", "", map[string]float64{"a": 3}},
+			{[]turn{cut(`{"a": 3}`)}, "output_exceeded", "", map[string]float64{"a": 3}},
 			{[]turn{run(`{"a": 4}`), fail(rollout.ErrContextExceeded)}, "context_exceeded", "", map[string]float64{"a": 4}},
 			{[]turn{run("1", "2", "3")}, "tool_budget_exceeded", "", map[string]float64{}},
 			{[]turn{run("'1/0'"), fail(rollout.ErrContextExceeded)}, "context_exceeded", "ZeroDivisionError", nil},
@@ -143,6 +146,47 @@ func TestTheContract(t *testing.T) {
 		assert.Equal(t, 0.5, got[0].Score.Total)
 		assert.Equal(t, chat.Message{Role: "tool", Content: "42", ToolCallID: "call_1"}, got[0].Messages[2])
 		assert.Len(t, got[2].Messages, 3, "the last tool result is kept")
+	})
+
+	t.Run("the environment gets replies alone, and the session keeps the thinking", func(t *testing.T) {
+		const thought = "<think>\n1/0\n</think>\n\n"
+		calling := func(ctx context.Context) (rollout.Reply, error) {
+			reply, err := run("6 * 7")(ctx)
+			reply.Message.Content = thought
+			return reply, err
+		}
+		got, err := play(t, d, examples[0], []turn{calling, say(thought + `{"a": 1}`)}, []turn{cut("<think>\n" + `{"a": 1}`)})
+		require.NoError(t, err)
+		require.NoError(t, errors.Join(got[0].Err, got[1].Err))
+		assert.Equal(t, []float64{1, 0}, []float64{got[0].Score.Total, got[1].Score.Total})
+		assert.Equal(t, []string{thought, thought + `{"a": 1}`}, []string{got[0].Messages[1].Content, got[0].Messages[3].Content})
+
+		got, err = play(t, d, script("streamed()"), []turn{say(thought + "Hi.")})
+		require.NoError(t, err)
+		assert.EqualValues(t, len("Hi."), got[0].Score.Total)
+	})
+
+	t.Run("a loop of its own that calls every rollout finished", func(t *testing.T) {
+		for want, turns := range map[string][]turn{
+			"finished": hello, "output_exceeded": {cut("<think>\nHm"), say("Bye.")}, "context_exceeded": {say("Hi."), fail(rollout.ErrContextExceeded)},
+		} {
+			got, err := play(t, d, script("twice()"), turns)
+			require.NoError(t, err)
+			assert.Equal(t, want, got[0].Reason)
+		}
+	})
+
+	t.Run("a replay calls the environment only if it lost a rollout, and then under new ids", func(t *testing.T) {
+		task := rollout.Task{Example: script(`vars(envs).setdefault("ids", set()).add(request.rollout_id) or len(envs.ids)`), Seeds: []uint64{0}}
+		ids := func(task rollout.Task) ([]rollout.Rollout, float64) {
+			groups, err := rollout.Collect(t.Context(), d, rollout.Scripted(nil), rollout.Sampling{}, []rollout.Task{task})
+			require.NoError(t, err)
+			return groups[0], groups[0][0].Score.Total
+		}
+		first, _ := ids(task)
+		_, kept := ids(task.Again(first))
+		_, lost := ids(task.Again([]rollout.Rollout{{}}))
+		assert.Equal(t, []float64{1, 2}, []float64{kept, lost})
 	})
 
 	t.Run("group rewards see only the scored", func(t *testing.T) {

@@ -14,6 +14,7 @@ import (
 
 	"hone/internal/lib/openai"
 	"hone/internal/rollout"
+	"hone/internal/rollout/reward"
 )
 
 const maxRequestBytes = 64 << 20
@@ -84,8 +85,11 @@ func complete(w http.ResponseWriter, r *http.Request, t *tracker) {
 	}
 }
 
+// completion holds the reply alone. Its thinking stays in the session, which trains on it.
 func completion(model string, reply rollout.Reply) openai.Response {
-	choice := openai.Choice{Message: openai.Message(reply.Message), FinishReason: "stop"}
+	message := reward.Apart(reply.Message)
+	message.Reasoning = ""
+	choice := openai.Choice{Message: openai.Message(message), FinishReason: "stop"}
 	if reply.Reason != rollout.Finished {
 		choice.FinishReason = "length"
 	} else if len(reply.Message.ToolCalls) > 0 {
@@ -100,7 +104,7 @@ func completion(model string, reply rollout.Reply) openai.Response {
 // stream sends a finished reply as events, for harnesses that always stream.
 func stream(w http.ResponseWriter, r openai.Response, withUsage bool) {
 	m := r.Choices[0].Message
-	delta := openai.Delta{Role: m.Role, Content: m.Content, Reasoning: m.Reasoning}
+	delta := openai.Delta{Role: m.Role, Content: m.Content}
 	for i, call := range m.ToolCalls {
 		delta.ToolCalls = append(delta.ToolCalls, openai.ToolCallDelta{Index: i, ToolCall: openai.WireCall(call)})
 	}

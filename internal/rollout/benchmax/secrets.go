@@ -9,8 +9,6 @@ import (
 	"hone/internal/lib/secret"
 )
 
-func readSecrets(o Options) (*strings.Replacer, error) { return nil, checkSecrets(o) }
-
 // checkSecrets checks that each variable named by a key ending in _env is set, and has their values hidden.
 func checkSecrets(o Options) error {
 	secret.LearnSettings(o.Args)
