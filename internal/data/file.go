@@ -2,7 +2,6 @@ package data
 
 import (
 	"bytes"
-	"cmp"
 	"encoding/json"
 	"errors"
 	"io"
@@ -112,7 +111,7 @@ func scan[T any](s *source, lacks func(header []string) string, convert func(row
 }
 
 func (s *source) jsonRow(line int, raw []byte, visit func(int, value)) {
-	if row, err := parseWithin(raw, shape{cmp.Or(s.mostValues, maxValues), maxColumns}); err != nil {
+	if row, err := parseWithin(raw, shape{maxColumns, s.rowBytes}); err != nil {
 		s.addAt(line, "%v", err)
 	} else {
 		visit(line, row)

@@ -106,6 +106,10 @@ func FuzzTable(f *testing.F) {
 func FuzzFile(f *testing.F) {
 	addSamples(f, func(sample []byte) { f.Add(sample) })
 	f.Add([]byte(`{"prompt":"a","chosen":"b","rejected":[{"role":"assistant","content":"c"}],"history":[["d","e"]]}`))
+	f.Add([]byte(shareGPT(turn("human", "q"), turn("gpt", tagged("tool_call", brest)), turn("observation", tagged("tool_response", "r")), turn("tool_call", cork))))
+	f.Add([]byte(row(`,"rejected_response":"","loss_mask":[1],"label":true,"context":"q","reasoning":"r"`, userTurn, replyTurn)))
+	f.Add([]byte(`{"chosen":"Human: a\n\nAssistant: b","rejected":"Human: a\n\nAssistant:","prompt":"a"}`))
+	f.Add([]byte(`{"query":"q","tools":[{"name":"f","parameters":{"a":{"type":"List[int]"}}}],"answers":[{"name":"f","arguments":{"a":null}}]}`))
 	f.Add([]byte(`{"ids":[1,2.0]}`))
 	f.Fuzz(func(t *testing.T, raw []byte) {
 		path := write(t, "f", string(raw))
@@ -120,7 +124,7 @@ func FuzzFile(f *testing.F) {
 				require.True(t, utf8.ValidString(err.Error()), "%q", err)
 			}
 		}
-		if strictErr == nil {
+		if strictErr == nil && !bytes.Contains(raw, []byte("<t")) { // only auto reads tags
 			require.NoError(t, lenientErr, "auto reads all that strict does")
 			require.Equal(t, strict, lenient)
 		}

@@ -20,7 +20,7 @@ var (
 		`You are provided with function signatures within <tools> ?</tools> XML tags[.:]`,
 		`(?:Use|For each function call return a JSON object, with) the following pydantic model json schema[^:\n]*:\s*\{.*\}`,
 		`(?:For each function call,? return a json object with function name and arguments|Each function call should be enclosed)` +
-			` within <tool_call> ?</tool_call> XML tags(?: as follows| with the following schema)?[.:]`,
+			` within <tool_call> ?</tool_call> (?:XML )?tags(?: as follows| with the following schema)?[.:]`,
 		`(?:Example:\s*)?<tool_call>(?:\s|\\n)*\{.*<function-name>.*(?:\s|\\n)*</tool_call>`,
 	}, "|") + `)\s*`)
 )

@@ -70,7 +70,7 @@ func openSFT(path string, o SFTOptions) (s *source, read func(value) SFTRow, err
 		return nil, nil, usage.Errorf(`prompt and answer columns need the format "auto"; "strict" reads only messages`)
 	}
 	s = open(path)
-	s.legacy, s.mostValues = o.Legacy, maxRowBytes/2 // a value and its comma take two bytes
+	s.legacy, s.rowBytes = o.Legacy, maxRowBytes
 	c := chatReader{&s.report, o.strict()}
 	if l := s.layout(); c.strict && l != jsonLines {
 		defer s.close()
@@ -172,7 +172,7 @@ func (c chatReader) checkTurns(messages []chat.Message, silent bool) {
 		switch {
 		case m.Role == "assistant":
 			trained = trained || m.Weight == nil || *m.Weight == 1
-			if m.Content == "" && len(m.ToolCalls) == 0 && !silent {
+			if !silent && isSilent(messages[i:i+1]) {
 				c.addf("messages[%d] is an assistant turn with neither content nor a tool call", i)
 			}
 		case m.Role != "tool" && m.Content == "":

@@ -27,8 +27,8 @@ type source struct {
 	at      int               // the line on which text starts
 	rest    io.Reader         // what follows text; nil at the end of the file
 
-	excluded   bool // the row in hand is marked as not to be trained
-	mostValues int  // in a row, where that is fewer than maxValues
+	excluded bool // the row in hand is marked as not to be trained
+	rowBytes int  // a limit on each row, or 0
 }
 
 func open(path string) *source {

@@ -31,7 +31,7 @@ func (c chatReader) appendTurn(messages []chat.Message, at string, v value) []ch
 	if messages = append(messages, results...); results != nil && m.Content == "" {
 		return messages
 	}
-	if m.Role == "tool" && m.ToolCallID == "" && strings.HasPrefix(spelledRole(v), "observation") && !c.legacy {
+	if m.Role == "tool" && m.ToolCallID == "" && isObservation(v) && !c.legacy {
 		m.ToolCallID = allCalls
 	}
 	if n := len(messages) - 1; n >= 0 && messages[n].Role == "assistant" && m.Role == "assistant" && !c.legacy {
@@ -44,6 +44,11 @@ func (c chatReader) appendTurn(messages []chat.Message, at string, v value) []ch
 }
 
 func isTurn(v value) bool { return v.get("role").given() || v.get("from").given() }
+
+// isObservation knows LLaMA-Factory's results, by their role or by the "value" of their parts.
+func isObservation(v value) bool {
+	return strings.HasPrefix(spelledRole(v), "observation") || v.get("content").kind == kindList && v.at("content.0.value").given()
+}
 
 func spelledRole(v value) string { return strings.ToLower(strings.TrimSpace(v.get("role").text)) }
 

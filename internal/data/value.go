@@ -101,7 +101,7 @@ func objectValue(keys []string, items []value) value {
 
 // parseJSON reads one JSON value.
 func parseJSON(raw []byte) (value, error) {
-	return parseWithin(raw, shape{values: maxValues, width: maxValues})
+	return parseWithin(raw, shape{width: maxValues})
 }
 
 // parseWithin refuses a value that is too large before it builds any of it, since that takes far more memory than the text.
@@ -119,8 +119,8 @@ func parseWithin(raw []byte, most shape) (value, error) {
 	return (&parser{rest: raw, sizes: sizes}).value()
 }
 
-// shape limits the values in a row, and its columns.
-type shape struct{ values, width int }
+// shape limits a row's columns and, unless bytes is 0, its size as compact JSON.
+type shape struct{ width, bytes int }
 
 // measure counts the items of each list and object of valid JSON, in the order in which they open.
 func measure(raw []byte, most shape) (sizes []int32, err error) {
@@ -133,8 +133,8 @@ func measure(raw []byte, most shape) (sizes []int32, err error) {
 		}
 		if itemNext && c != ']' && c != '}' {
 			sizes[open[len(open)-1]]++
-			if values++; values > most.values {
-				return nil, fmt.Errorf("the row holds more than %d values, which is the limit; split it", most.values)
+			if values++; values > maxValues {
+				return nil, fmt.Errorf("the row holds more than %d values, which is the limit; split it", maxValues)
 			}
 		}
 		itemNext = c == ',' || c == '[' || c == '{'
@@ -154,6 +154,9 @@ func measure(raw []byte, most shape) (sizes []int32, err error) {
 				}
 			}
 		}
+	}
+	if most.bytes > 0 && 2*values-1 > most.bytes { // a value and its comma take two bytes
+		return nil, fmt.Errorf("the row is %d bytes, with %d values; the limit is %d MiB, so split it", len(raw), values, most.bytes>>20)
 	}
 	return sizes, nil
 }
