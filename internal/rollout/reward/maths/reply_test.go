@@ -1,0 +1,120 @@
+package maths
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+// bothKinds reads an answer as number does and as math does.
+func bothKinds(t *testing.T, text string) []Answer {
+	t.Helper()
+	number, err := ReadNumber(text)
+	require.NoError(t, err, text)
+	formula, err := Read(text)
+	require.NoError(t, err, text)
+	return []Answer{number, formula}
+}
+
+func TestRepliesAsModelsWriteThem(t *testing.T) {
+	// Each reply is paid for its own answer, and for none of the others.
+	replies := map[string][]string{
+		"72": {
+			"72", "It is 72.", "3 and then **72**!", "72.00", "072", "$72", "72€", "72%", "72 m^2", "7.2e1", "144/2", "答案是72。", "７２", "- 72",
+			"so...72", "done.72", "`72`", "*72*", "__72__", `{"answer": 72}`, "Total - 72", "A: 72", "(about 72)", "72kg", "It is 72m long.", "the 72nd",
+			"a 72-day trip", "$72/hour", "$72 per day", "72°", "她卖了72个。", "그녀는 72개를 팔았다.", "48 + 24 = <<48+24=72>>72", "36 x 2 = 72",
+			"The answer is **72** clips in 2 months", "The answer is 72 clips in 2 months.", "She sold 72 clips in 2 months.",
+			"In 2 months, she sold **72 clips**, of which 3 were red.", "**She sold 72 clips in 2 months.**", "After 2 months, 72 clips.",
+			"She pays $72 for 2 days.", "She sold 72 (48 + 24).", "She sold 72 clips (48 in April and 24 in May).",
+			"It is 72, not 70.", "It is not 70 but 72.", "The answer is 72, not 70 or 71.", "72 is the value of x.",
+			"48 clips + 24 clips = 72 clips", "Answer: 48 clips + 24 clips = 72 clips", "48/2 = 24\n48 + 24 = 72", "48/2 = 24, 48 + 24 = 72",
+			"Answer: 48 clips were sold in April.\nHalf is 24.\nSo she sold 72.", "Answer: 72 clips.\nExplanation: 48 and 24.",
+			"**Final Answer**\n72\n\nIt took 3 steps.", "**Answer:** 72", "<answer>72</answer> in 2 steps", "<answer>\n72\n</answer>",
+			"The answer is 70. Actually, it is 72.", "If the answer is 70, 2 are left. So there are 72.", "The answer to the question is 72 in 2 ways.",
+			"#### 72", "3 #### 4\n#### $72 for 2 days", "#### Step 2\nSo 72", "#### 1. Add them\nThat gives 72.", "#### Answer: 72\nas 2 * 36",
+			"1. Halve 48.\n2. That makes 72.\n3. Done.", "72 minutes, as COVID-19 showed",
+			`\boxed{72} #### 4 and 5`, `First \boxed{3}, and then \boxed{72}`, `\boxed{\$72}`, `\boxed{x = 36 \cdot 2 = 72}`, `\boxed{72 \text{ m}^2}`,
+			`\boxed{72 m^{2}}`, `\boxed{\text{72}}`, `\boxed{72} \boxed{3`, `\boxed{72 clips}`, `\boxed{\textbf{72}}`, `$\boxed 72$`, `\fbox{72}`,
+			`\boxed{\boxed{72}}`, "\\boxed{72}\n\n\\boxed{72}", `For $x = 3$, $\boxed{72}$.`, `\boxed{72} minutes or 1.2 hours`, `**\boxed{72}**`,
+			`\boxed{70}. No: the final answer is 72.`, `It costs $3, so $\boxed{72}$ dollars.`, "\\[\n48 + 24 = 72\n\\]", `\( \text{Total} = 72 \text{ clips} \)`,
+			"\\begin{align*} x &= 2 \\cdot 36 \\\\ &= 72 \\end{align*}", `\boxed{\textbf{(B)}\ 72}`, `\boxed{72^\circ}`, `\boxed{72\%}`,
+		},
+		"-5":        {"-5", "it is −5", "-$5", "$-5", "x=-5", "(-5)", "#### -5", `\boxed{-5}`, `\boxed{- 5}`, "答案是-5", "negative 5", "x = - 5", `$- 5$`, "**-5**"},
+		"1234567":   {"1,234,567", "$1,234,567.", "1'234'567", "1\u202f234\u202f567", `\boxed{1{,}234{,}567}`, `\boxed{1,\!234,\!567}`, `1\,234\,567kg`},
+		"1234.5":    {"1,234.5", "(that is 1,234.50)"},
+		"1000":      {"10^3", "10³", `\boxed{10^{3}}`, `1 \times 10^3`, "1 thousand", "1 000", "1e3"},
+		"2,000,000": {"2 million", `\boxed{2 \text{ million}}`, "200万", "$2 million dollars"},
+		"1/2":       {"0.5", ".5", "$.50", "1/2", "1 / 2", "½", `\frac{1}{2}`, `\boxed{\dfrac12}`, `\boxed{\frac{ 2 }{ 4 }}`, `#### \frac{1}{2} of 8`, "1/2 or 0.5"},
+		"-1/2":      {"-1/2", "-.5", "-½", `\boxed{-\frac{1}{2}}`, `\boxed{- \frac{1}{2}}`, `- \frac{1}{2}`, `\boxed{\frac{-1}{2}}`, `\boxed{\frac{1}{-2}}`},
+		"5/2":       {"2 1/2", "2½", "2 ½", `\boxed{2\frac{1}{2}}`, "It takes 2 and a half hours."},
+		"1":         {"1"}, "2": {"2"}, "3": {"3"}, "5": {"5"}, "13": {"13"}, "24": {"24"}, "48": {"48"}, "70": {"70"}, "0": {"0"},
+		"": {
+			"", "seven", "1/0", `72 \boxed{}`, `72 \boxed{x}`, `\boxed{70 or 72}`, `\boxed{70, 72}`, `\boxed{\sqrt{72}}`, `\boxed{2\pi}`, `\boxed{\frac{x}{2}}`,
+			`\boxed{2x}`, `\boxed{2 x}`, `\boxed{\text{2x}}`, `\boxed{2xy}`, `\boxed{2 abc}`, `\boxed{3i}`, `\boxed{3\text{i}}`, `\boxed{3\sqrt{13}}`, `\boxed{2m}`,
+			"The answer is 2x.", "It is 3i", "x^2", "x_2", "3√13", "sqrt(13)", "2 pi", "$5!$", "3:24", "24 squared", `\boxed{72`, "The answer is 2 (x + 1)",
+			"70, 71 or 72", "70, 71, 72", "70 71 72", "70\n71\n72", "- 70\n- 72", "70; 72", "70 or maybe 72", "70 clips or 72 clips", "70 clips, 72 clips",
+			"The answer is 72 or 70.", "The answer is 72, 71, or 70", "The answer is 70. Or maybe 72.", "**70** or **72**", "between 70 and 72", "70 to 72", "70-72",
+			`\boxed{70} or \boxed{72}`, `$\boxed{70}$, $\boxed{72}$`, `\boxed{70} \boxed{72}`, `\boxed{72} or 70`, `\boxed{\pm 72}`, "70或72", "72 or more",
+			"not 72", "The answer is not 72.", "It isn't **72**", "It cannot be 72", "I don't think the answer is 72", "72 is wrong", "72 is not the answer",
+			`not \boxed{72}`, `\boxed{\text{not } 72}`, `\boxed{x \ne 72}`, "x ≠ 72", "x != 72", "x > 72", "more than 72", "不是72", `\boxed{2x + 3 = 5}`, "H2",
+		},
+	}
+	for text := range replies {
+		if text == "" {
+			continue
+		}
+		for _, answer := range bothKinds(t, text) {
+			for own, texts := range replies {
+				for _, reply := range texts {
+					assert.Equal(t, own == text, answer.Matches(reply, false, 0), "%q for %s, plain %v", reply, text, answer.plain)
+				}
+			}
+		}
+	}
+}
+
+func TestACutOffReplyIsPaidOnlyForAnAnswerThatItFinished(t *testing.T) {
+	for reply, paid := range map[string]bool{
+		"48 + 24 = 72":                     false,
+		"She has 72 clips. Next, we":       false,
+		"The answer is 72":                 false,
+		"The answer is 72.":                false,
+		"#### 72":                          false,
+		`so \boxed{72`:                     false,
+		"72":                               false,
+		"The answer is 72 or":              false,
+		`\boxed{72}`:                       true,
+		`\boxed{72}. To check, 3 times`:    true,
+		"The answer is 72. To check, 3 is": true,
+		"#### 72\nQuestion: Tom has 3":     true,
+	} {
+		for _, answer := range bothKinds(t, "72") {
+			assert.Equal(t, paid, answer.Matches(reply, true, 0), reply)
+		}
+	}
+}
+
+func TestNumberRefusesAnAnswerThatIsNotOneNumber(t *testing.T) {
+	for _, text := range []string{
+		`3\sqrt{13}`, `2\pi`, "2x", "6+9i", "x^2", "2^{10}", "1, 2", "(1, 2)", "[0, 1)", "52_8", `1 \pm 2`, "y = 2x + 3", "1:2", "1/0", "3 or 4",
+		`\text{October 30}`, "5 feet 3 inches", "6,50", "1.234,5", "1 000", "(3)", "3-", "2024-01-02", "First 3, then 4.", `So \boxed{\sqrt{2}}.`, "x > 3",
+	} {
+		_, err := ReadNumber(text)
+		assert.ErrorIs(t, err, ErrNotPlain, text)
+	}
+	for _, text := range []string{"seven", "B", `\pi`} {
+		_, err := ReadNumber(text)
+		assert.ErrorIs(t, err, ErrNoNumber, text)
+	}
+	for _, text := range []string{"18", "$18", `18^\circ`, "18 apples", "18 m", "x = 18", `\frac{36}{2}`, "9 * 2\n#### 18", "The answer is 18.", `So $\boxed{18}$.`} {
+		assert.True(t, bothKinds(t, text)[0].Matches("18", false, 0), text)
+	}
+}
+
+func TestNumberDoesNotPayForRepeatingTheQuestion(t *testing.T) {
+	number := bothKinds(t, "72")[0]
+	for _, reply := range []string{"36 * 2", `\boxed{48 + 24}`, `\boxed{\sqrt{5184}}`, "72_8"} {
+		assert.False(t, number.Matches(reply, false, 0), reply)
+	}
+}
