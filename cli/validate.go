@@ -13,6 +13,7 @@ import (
 	"hone/internal/lib/openai"
 	"hone/internal/lib/usage"
 	"hone/internal/lib/web"
+	"hone/internal/model/chat"
 	"hone/internal/rl"
 	"hone/internal/rollout"
 	"hone/internal/runs"
@@ -91,12 +92,11 @@ func describeValidation(t *text, v rl.Validation) {
 	}
 	for i, row := range v.Rows {
 		t.linef("=== row %d of %d, with a loss of %s", i+1, len(v.Rows), number(row.Loss))
-		for _, span := range slices.Concat(row.Sequences...) {
-			label := "context"
-			if span.Trained {
-				label = "trained"
+		for j, spans := range row.Sequences {
+			if len(row.Sequences) > 1 {
+				t.linef("\n--- sequence %d of %d", j+1, len(row.Sequences))
 			}
-			t.linef("\n%s:\n  %s", label, strings.ReplaceAll(span.Text, "\n", "\n  "))
+			describeSpans(t, spans)
 		}
 		t.linef("")
 	}
@@ -120,6 +120,19 @@ func describeValidation(t *text, v rl.Validation) {
 		t.linef("ok, with %s", plural(len(v.Warnings), "warning"))
 	} else {
 		t.linef("not ok: %s", plural(len(v.Errors), "error"))
+	}
+}
+
+func describeSpans(t *text, spans []chat.Span) {
+	for _, span := range spans {
+		label := "context"
+		if span.Trained {
+			label = "trained"
+		}
+		if span.Spelled {
+			label += ", as ordinary text and not the special token"
+		}
+		t.linef("\n%s:\n  %s", label, strings.ReplaceAll(span.Text, "\n", "\n  "))
 	}
 }
 

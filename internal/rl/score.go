@@ -37,7 +37,7 @@ func Score(ctx context.Context, o ModelOptions, path string, emit func(Scored) e
 	}
 	defer b.close()
 	// Rows of ids need no tokenizer.
-	format := sync.OnceValues(func() (*chat.Format, error) { return chat.Load(b.dir) })
+	format := sync.OnceValues(b.loadFormat)
 	longest := 0
 	rows, err := convertAll(ctx, path, inputs, func(in data.Input) (int, []chat.Sequence, error) {
 		sequences, err := sequencesOf(in, format)

@@ -15,6 +15,8 @@ import (
 	"sync"
 	"syscall"
 	"time"
+
+	"hone/internal/lib/secret"
 )
 
 //go:embed worker.py
@@ -80,6 +82,7 @@ func startWorker(o Options) (*worker, error) {
 	w.decoder = json.NewDecoder(w.replies)
 	go func() {
 		_ = w.cmd.Wait() // ProcessState has the outcome
+		w.output.pass(w.output.lines.Rest())
 		if !w.cmd.ProcessState.Exited() {
 			w.killGroup() // the supervisor was killed before it could tidy up
 		}
@@ -172,16 +175,25 @@ var logging sync.Mutex
 type tail struct {
 	next io.Writer
 	last []byte
+	// lines keeps a secret in one piece, though workers share the log.
+	lines secret.Lines
 }
 
 func (t *tail) Write(p []byte) (int, error) {
 	const keep = 8000
 	t.last = append(t.last, p...)
 	t.last = t.last[max(0, len(t.last)-keep):]
+	t.pass(t.lines.Add(p))
+	return len(p), nil
+}
+
+func (t *tail) pass(text string) {
+	if text == "" {
+		return
+	}
 	logging.Lock()
 	defer logging.Unlock()
-	_, _ = t.next.Write(p) // a full log must not break the function's prints
-	return len(p), nil
+	_, _ = io.WriteString(t.next, text) // a full log must not break the function's prints
 }
 
 // scaffolding matches the frames of a traceback that are ours or asyncio's.
@@ -189,7 +201,7 @@ var scaffolding = regexp.MustCompile(`(?m)^  File "(<hone>|<string>|.*/asyncio/.
 
 func (t *tail) quote() string {
 	const most = 1500
-	text := scaffolding.ReplaceAllString(string(t.last), "")
+	text := secret.Hide(scaffolding.ReplaceAllString(string(t.last), "")) // before the cut below can part a secret
 	if text = printable(text[max(0, len(text)-most):]); text != "" {
 		return "; its last output was:\n" + text
 	}
