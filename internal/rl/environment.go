@@ -59,6 +59,7 @@ func OpenEnvironment(ctx context.Context, c runs.Config, o EnvironmentOptions) (
 	if err != nil {
 		return nil, errors.Join(err, e.Close())
 	}
+	e.Rewards.KnowAnswers(slices.Concat(e.Train, e.Eval))
 	return e, nil
 }
 

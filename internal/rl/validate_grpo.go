@@ -1,22 +1,17 @@
 package rl
 
 import (
-	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
 	"fmt"
-	"maps"
-	"regexp"
 	"slices"
-	"strings"
 	"time"
 
 	"hone/internal/data"
 	"hone/internal/engine"
 	"hone/internal/lib/random"
 	"hone/internal/lib/usage"
-	"hone/internal/model/chat"
 	"hone/internal/rollout"
 	"hone/internal/rollout/reward"
 	"hone/internal/runs"
@@ -78,10 +73,8 @@ func (t *trial) play(ctx context.Context, examples, samples int) error {
 	warnOfOverlap(t.report, t.env.Train, t.env.Eval, meaning, place)
 	t.warnOfBlanks("train", t.env.Train)
 	t.warnOfBlanks("eval", t.env.Eval)
-	for _, name := range slices.Sorted(maps.Keys(c.Env.Args)) {
-		if text, _ := c.Env.Args[name].(string); text != "" && secretName.MatchString(name) {
-			t.report.warnf("env.args.%s is stored with the run as written; if it is a secret, let the class read it from an environment variable", name)
-		}
+	for _, key := range c.SecretKeys() {
+		t.report.warnf("%s holds a secret, which the run stores in run.json and a backup leaves out; name a variable with a key that ends in _env", key)
 	}
 	for i, example := range spread(t.env.Train, examples) {
 		task := rollout.Task{Example: example, Split: "train"}
@@ -127,8 +120,6 @@ func (t *trial) warnOfBlanks(split string, examples []data.Example) {
 	}
 }
 
-var secretName = regexp.MustCompile(`(?i)(api_?key|token|secret|password)$`)
-
 var limitKeys = map[string]string{
 	rollout.OutputExceeded: "train.max_new_tokens", rollout.ContextExceeded: "train.max_context_tokens",
 	rollout.MaxTurnsExceeded: "env.max_turns", rollout.ToolBudgetExceeded: "env.max_tool_calls",
@@ -167,81 +158,6 @@ func place(e data.Example) string {
 		return fmt.Sprint("the one on line ", e.Line)
 	}
 	return fmt.Sprintf("example %.12s", e.ID)
-}
-
-// review warns of what would waste a run. Every rollout has a reward by now.
-func (t *trial) review(ctx context.Context) error {
-	if !slices.ContainsFunc(t.groups, func(group []rollout.Rollout) bool { return slices.Min(totals(group)) < slices.Max(totals(group)) }) {
-		t.report.warnf("no reward variance: the siblings of every example got the same reward (%g for the first), and GRPO learns only from differences; "+
-			"read the transcripts, and give partial credit, change the difficulty or start from an SFT adapter", t.groups[0][0].Score.Total)
-	}
-	loop, standard := t.env.Driver.(*rollout.Loop)
-	if multiTurn := !standard || loop.Tools != nil && loop.Limits.MaxTurns != 1; multiTurn &&
-		!slices.ContainsFunc(slices.Concat(t.groups...), func(r rollout.Rollout) bool { return r.Turns > 1 }) {
-		t.report.warnf("no rollout had a second turn, so the tools and multi-turn history went untested; " +
-			"ask for the tools in the prompt, or try a stronger model with --base-url")
-	}
-	t.cheat(ctx, "an empty answer", func(chat.Conversation) string { return "" })
-	t.cheat(ctx, "an answer that echoes the prompt", func(c chat.Conversation) string { return chat.Last(c.Messages, "user").Content })
-	return cmp.Or(ctx.Err(), t.checkSearch(ctx))
-}
-
-// cheat plays the examples with an answer that takes no skill, and warns if it pays.
-func (t *trial) cheat(ctx context.Context, what string, answer func(chat.Conversation) string) {
-	const maxMessages = 1000 // for a loop that only a full context would end
-	cheater := rollout.Scripted(func(_ context.Context, _ rollout.Sampling, c chat.Conversation) (rollout.Reply, error) {
-		if len(c.Messages) > maxMessages {
-			return rollout.Reply{}, rollout.ErrContextExceeded
-		}
-		text := answer(c)
-		return rollout.Reply{Message: chat.Message{Content: text}, Tokens: len(text)/4 + 1}, nil
-	})
-	tasks := slices.Clone(t.tasks)
-	for i := range tasks {
-		tasks[i].Seeds = tasks[i].Seeds[:2]
-	}
-	var groups [][]rollout.Rollout
-	err := t.serve(ctx, func(ctx context.Context, _ rollout.Model) (err error) {
-		groups, err = rollout.Collect(ctx, t.env.Driver, cheater, t.env.Sampling(1), tasks)
-		return err
-	})
-	if err == nil {
-		err = failures(slices.Concat(groups...))
-	}
-	if err != nil {
-		t.report.warnf("%s cannot be scored, and the model may give one during the run: %v", what, err)
-		return
-	}
-	var paid []int
-	for i, group := range groups {
-		if t.scoresWell(group[0], t.groups[i]) {
-			paid = append(paid, i)
-		}
-	}
-	if paid != nil {
-		score := groups[paid[0]][0].Score
-		var parts []string
-		for _, name := range slices.Sorted(maps.Keys(score.Components)) {
-			parts = append(parts, fmt.Sprintf("%s=%.4g", name, score.Components[name]))
-		}
-		t.report.warnf("%s scores well on %d of %d examples, such as %s, where it gets %.4g (%s); the model may learn just that, so tighten those rewards or gate them on correctness",
-			what, len(paid), len(groups), place(tasks[paid[0]].Example), score.Total, strings.Join(parts, " "))
-	}
-}
-
-// scoresWell reports whether a cheat passes, earns half of what there is to earn, or says nothing and beats every real reply.
-func (t *trial) scoresWell(cheat rollout.Rollout, siblings []rollout.Rollout) bool {
-	c, total, best := t.env.config, cheat.Score.Total, slices.Max(totals(siblings))
-	full := 0.0
-	for _, spec := range c.Rewards {
-		if spec.Weight == nil {
-			full++
-		} else {
-			full += max(*spec.Weight, 0)
-		}
-	}
-	value, known := cheat.Score.Components[c.Eval.PassReward]
-	return known && value >= c.Eval.PassThreshold && c.Eval.PassThreshold > 0 || total >= max(full, best, 1e-9)/2 || cheat.Tokens == cheat.Turns && total > best
 }
 
 // estimate scales the trial up to the run. Training takes time in proportion to its rollouts. So does
