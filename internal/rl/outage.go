@@ -14,6 +14,7 @@ import (
 	"hone/internal/lib/failure"
 	"hone/internal/lib/random"
 	"hone/internal/rollout"
+	"hone/internal/rollout/reward"
 )
 
 // errOutage stops a run that can be resumed once its cause is mended.
@@ -28,17 +29,27 @@ const (
 // canary is a group that tells an outage from an example that always fails.
 type canary struct {
 	rollout.Task
-	whole bool // all of its rollouts were scored
-	// The more it used tools and the more it earned, the likelier that it reached every service.
+	rescore rollout.Task // scores its episodes again, and samples none
+	whole   bool         // all of its rollouts were scored
+	// services are those that it showed to work. The more it used tools and the more it earned, the likelier that it will again.
+	services  []string
 	toolCalls int
 	reward    float64
 }
+
+func (c canary) needs(service string) bool {
+	return service == wholeEnvironment || slices.Contains(c.services, service)
+}
+
+// maxMisses is how many canaries may pass a service by before it is judged without them.
+const maxMisses = 3
 
 // collect plays the tasks, and waits out an outage. A group that is played again keeps its seeds, so the wait
 // changes nothing that the run learns. With errOutage come the last attempt's groups; with any other error, none.
 func (g *grpo) collect(ctx context.Context, t *trainer, tasks []rollout.Task, temperature float64) ([][]rollout.Rollout, error) {
 	a := attempts{
-		tasks: tasks, canaries: g.canaries, patience: seconds(g.config.Env.OutageSeconds), otherRanks: len(t.team.members) - len(t.team.workers),
+		tasks: tasks, services: g.config.Rewards, canaries: g.canaries,
+		patience: seconds(g.config.Env.OutageSeconds), otherRanks: len(t.team.members) - len(t.team.workers),
 		play: func(ctx context.Context, tasks []rollout.Task) ([][]rollout.Rollout, error) {
 			return t.team.play(ctx, tasks, temperature)
 		},
@@ -59,15 +70,14 @@ func (g *grpo) collect(ctx context.Context, t *trainer, tasks []rollout.Task, te
 	if err != nil && !errors.Is(err, errOutage) {
 		return nil, err
 	}
-	if fresh := canariesOf(tasks, a.groups); len(fresh) > 0 {
-		g.canaries = fresh
-	}
+	g.canaries = withOtherServices(a.freshCanaries(), g.canaries)
 	return a.groups, err
 }
 
 // attempts is the effort to get rewards for the tasks of one step or evaluation.
 type attempts struct {
 	tasks    []rollout.Task
+	services services
 	canaries []canary // from before, best first
 	patience time.Duration
 	// otherRanks have environments of their own, any of which may be down. Equal tasks are dealt one to each.
@@ -84,34 +94,36 @@ func (a *attempts) run(ctx context.Context) (err error) {
 	if a.groups, err = a.play(ctx, a.tasks); err != nil {
 		return err
 	}
-	if len(a.canaries) == 0 {
-		a.canaries = canariesOf(a.tasks, a.groups)
-	}
-	deadline, pause, replayed := time.Now().Add(a.patience), firstPause, false
+	a.canaries = withOtherServices(a.canaries, a.freshCanaries())
+	deadline, pause := time.Now().Add(a.patience), firstPause
+	waited, replayed, misses := false, false, 0
 	for n := 0; ; n++ {
-		stricken := slices.IndexFunc(a.groups, mostlyFailed)
-		if err := rejection(a.groups); err != nil || stricken < 0 {
+		suspects := a.services.suspects(a.groups)
+		if err := rejection(a.groups); err != nil || len(suspects) == 0 {
 			return err
 		}
-		cause := a.groups[stricken][slices.IndexFunc(a.groups[stricken], func(r rollout.Rollout) bool { return r.Err != nil })].Err
-		down, err := a.probe(ctx, n)
-		up := len(down) == 0
-		if !up && len(down) <= a.otherRanks {
-			cause = fmt.Errorf("only on rank %s: %w", strings.Join(down, ", "), cause)
+		outage, missed, err := a.examine(ctx, n, suspects)
+		if outage == nil && missed != nil {
+			misses++
+			if i := slices.IndexFunc(missed, func(s suspect) bool { return waited || s.presumedDown() }); misses >= maxMisses && i >= 0 {
+				outage = missed[i].cause
+			}
 		}
-		switch {
+		switch up := outage == nil; {
 		case err != nil:
+		case up && missed != nil && misses < maxMisses: // what failed is then the only test
+			err = a.replay(ctx)
 		case up && replayed: // they failed between two good canaries, so the fault is their own
 			return nil
-		case up && n == 0 && !slices.ContainsFunc(a.groups, noneScored): // no outage, and no example is lost
+		case up && !waited && !slices.ContainsFunc(suspects, func(s suspect) bool { return s.lost > 0 }): // no outage, and little is lost
 			return nil
 		case up:
 			replayed, err = true, a.replay(ctx)
 		case !time.Now().Before(deadline):
-			err = fmt.Errorf("%w, and env.outage_seconds (%g) have passed: %w", errOutage, a.patience.Seconds(), cause)
+			err = fmt.Errorf("%w, and env.outage_seconds (%g) have passed: %w", errOutage, a.patience.Seconds(), outage)
 		default:
-			err = a.wait(ctx, min(pause, time.Until(deadline)), cause)
-			pause, replayed = min(2*pause, longestPause), false
+			err = a.wait(ctx, min(pause, time.Until(deadline)), outage)
+			pause, waited, replayed, misses = min(2*pause, longestPause), true, false, maxMisses-2 // one replay follows each wait
 		}
 		if err != nil {
 			return err
@@ -119,35 +131,55 @@ func (a *attempts) run(ctx context.Context) (err error) {
 	}
 }
 
-// probe returns the ranks on which the environment fails the nth canary.
-func (a *attempts) probe(ctx context.Context, n int) (down []string, err error) {
-	var c canary
-	if len(a.canaries) > 0 {
-		// New seeds, lest a reply that happens to break a reward pass for an outage at every try.
-		c = a.canaries[n%len(a.canaries)]
-		c.Seeds = slices.Clone(c.Seeds)
-		for i, seed := range c.Seeds {
-			c.Seeds[i] = random.Hash(seed, uint64(n))
+// examine plays the nth canary of each suspect. It returns the cause of an outage, or else the suspects that no canary needed.
+func (a *attempts) examine(ctx context.Context, n int, suspects []suspect) (outage error, missed []suspect, err error) {
+	for _, s := range suspects {
+		c := a.canary(n, s.service)
+		groups, err := a.play(ctx, slices.Repeat([]rollout.Task{c.Task}, 1+a.otherRanks))
+		if err = cmp.Or(err, rejection(groups)); err != nil {
+			return nil, nil, err
 		}
-	} else {
-		c.Task = a.stranger(n)
-	}
-	groups, err := a.play(ctx, slices.Repeat([]rollout.Task{c.Task}, 1+a.otherRanks))
-	if err != nil {
-		return nil, err
-	}
-	for rank, group := range groups {
-		if mostlyFailed(group) && (c.whole || noneScored(group)) {
-			down = append(down, strconv.Itoa(rank))
+		var down []string
+		needed := false
+		for rank, group := range groups {
+			worked, failed := a.services.tally(group, s.service)
+			if needed = needed || worked > 0; failed > worked && (c.whole || worked == 0) {
+				down = append(down, strconv.Itoa(rank))
+			}
+		}
+		switch {
+		case down != nil && needed && len(down) < len(groups):
+			return fmt.Errorf("only on rank %s: %w", strings.Join(down, ", "), s.cause), nil, nil
+		case down != nil:
+			return s.cause, nil, nil
+		case !needed:
+			missed = append(missed, s)
 		}
 	}
-	return down, rejection(groups)
+	return nil, missed, nil
+}
+
+// canary returns the nth group by which to test a service.
+func (a *attempts) canary(n int, service string) canary {
+	known := slices.DeleteFunc(slices.Clone(a.canaries), func(c canary) bool { return !c.needs(service) })
+	known = known[:min(len(known), 2)]
+	if len(known) == 0 {
+		return canary{Task: a.stranger(n)}
+	}
+	c := known[n%len(known)]
+	if slices.ContainsFunc(a.services, func(s reward.Spec) bool { return s.Service() == service }) {
+		c.Task = c.rescore // these replies are sure to pass the gate
+		return c
+	}
+	// New seeds, lest a reply that happens to break something pass for an outage at every try.
+	c.Seeds = slices.Clone(c.Seeds)
+	for i, seed := range c.Seeds {
+		c.Seeds[i] = random.Hash(seed, uint64(n))
+	}
+	return c
 }
 
 func noneScored(group []rollout.Rollout) bool { return !anyScored(group) }
-
-// mostlyFailed is the sign of an outage: some rollouts are scored through one, having called no tool or reached no judge.
-func mostlyFailed(group []rollout.Rollout) bool { return 2*len(scored(group)) < len(group) }
 
 // replay plays again each group that lost a rollout.
 func (a *attempts) replay(ctx context.Context) error {
@@ -155,7 +187,7 @@ func (a *attempts) replay(ctx context.Context) error {
 	var tasks []rollout.Task
 	for i, group := range a.groups {
 		if !allScored(group) {
-			places, tasks = append(places, i), append(tasks, a.tasks[i])
+			places, tasks = append(places, i), append(tasks, a.tasks[i].Again(group))
 		}
 	}
 	groups, err := a.play(ctx, tasks)
@@ -168,23 +200,39 @@ func (a *attempts) replay(ctx context.Context) error {
 	return nil
 }
 
-// canariesOf returns the few groups that would best show an outage.
-func canariesOf(tasks []rollout.Task, groups [][]rollout.Rollout) []canary {
+// freshCanaries returns the few of the groups that would best show an outage.
+func (a *attempts) freshCanaries() []canary {
 	var found []canary
-	for i, group := range groups {
+	for i, group := range a.groups {
 		if noneScored(group) {
 			continue
 		}
-		c := canary{Task: tasks[i], whole: allScored(group), reward: mean(totals(scored(group)))}
+		c := canary{Task: a.tasks[i], rescore: a.tasks[i].Again(group), whole: allScored(group), reward: mean(totals(scored(group)))}
 		for _, r := range scored(group) {
-			c.toolCalls += min(r.ToolCalls, 1)
+			c.toolCalls, c.services = c.toolCalls+min(r.ToolCalls, 1), append(c.services, a.services.working(r)...)
 		}
 		found = append(found, c)
 	}
 	slices.SortStableFunc(found, func(a, b canary) int {
 		return cmp.Or(cmp.Compare(b.toolCalls, a.toolCalls), cmp.Compare(b.reward, a.reward))
 	})
-	return found[:min(len(found), 2)]
+	return withOtherServices(found[:min(len(found), 2)], found)
+}
+
+// withOtherServices adds to canaries those of more that need a service which none of them does.
+func withOtherServices(canaries, more []canary) []canary {
+	if len(canaries) == 0 {
+		return more
+	}
+	canaries = slices.Clone(canaries)
+	for _, c := range more {
+		if slices.ContainsFunc(c.services, func(service string) bool {
+			return !slices.ContainsFunc(canaries, func(kept canary) bool { return kept.needs(service) })
+		}) {
+			canaries = append(canaries, c)
+		}
+	}
+	return canaries
 }
 
 // rejection returns an errOutage if a key was refused or a budget is spent, which no waiting will mend.

@@ -15,6 +15,9 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"hone/internal/lib/failure"
+	"hone/internal/lib/fixture"
+	"hone/internal/model/chat"
 	"hone/internal/rollout"
 	"hone/internal/rollout/reward"
 	"hone/internal/runs"
@@ -141,6 +144,78 @@ func TestAnOutageIsSeenThoughSomeRolloutsNeverNeededTheService(t *testing.T) {
 		require.NoError(t, a.run(t.Context()))
 		require.Equal(t, wantWaits, waits)
 		require.Equal(t, isDown, allScored(a.groups[0]))
+	}
+}
+
+func TestAJudgeThatIsDownBehindAGateStopsTheRun(t *testing.T) {
+	fixture.Slow(t)
+	var status atomic.Int32
+	judge := mockJudge(t, func(string) int { return int(status.Load()) })
+	gated := "name = 'right'\nkind = 'regex'\npattern = '^[a-r]'\n[[reward]]\ngate = 'right'\n" + judge
+	sets := []string{"env.outage_seconds=0", "train.group_size=8"}
+	status.Store(200)
+	calm := train(t, grpoProject(t, gated, "", sets...))
+	for _, share := range calm.scalars["train/reward/right"] {
+		require.True(t, 0 < share && share < 0.4, "a minority must pass the gate, not %v", share)
+	}
+	for _, step := range []int{1, 2} {
+		r := train(t, grpoProject(t, gated, "", sets...), atStep(step, func() { status.Store(down) }))
+		require.ErrorContains(t, r.err, `reward "judge": HTTP 404`)
+		require.Equal(t, runs.Stopped, r.summary.Status)
+		require.Equal(t, step-1, r.summary.Step)
+		status.Store(200)
+		require.True(t, slices.Equal(calm.adapter, resume(t, r.Run).adapter))
+	}
+}
+
+func TestEachServiceHasItsOwnOutage(t *testing.T) {
+	specs := services{{Name: "judge", Gate: "right"}, {Name: "other"}, {Name: "ranking", Kind: "ranking"}}
+	earning := func(right float64, messages ...chat.Message) rollout.Rollout {
+		score := reward.Score{Total: right, Components: map[string]float64{"right": right}}
+		return rollout.Rollout{Outcome: rollout.Outcome{Score: &score, Messages: messages}}
+	}
+	failing := func(service, reason string, messages ...chat.Message) rollout.Rollout {
+		return rollout.Rollout{Outcome: rollout.Outcome{Reason: reason, Err: failure.In(service, failure.New(reason, errors.New("down"))), Messages: messages}}
+	}
+	call := func(tool string) chat.Message {
+		return chat.Message{Role: "assistant", ToolCalls: []chat.ToolCall{{Function: chat.Function{Name: tool}}}}
+	}
+	result, ranked := chat.Message{Role: "tool"}, earning(1)
+	ranked.Score.Notes = map[string]string{"ranking": "This is reply 1."}
+	bystander := earning(0, call("calculator"), result, call("search"), chat.Message{Role: "tool", Content: "Error: no query"})
+	for name, service := range map[string]struct{ served, failed rollout.Rollout }{
+		"a gated judge":          {earning(1), failing("reward judge", "judge_error")},
+		"a ranking":              {ranked, failing("reward ranking", "judge_error")},
+		"an environment's judge": {earning(1), failing("", "judge_error")},
+		"one of two tools":       {earning(0, call("search"), result), failing("", "tool_error", call("calculator"), result, call("search"))},
+	} {
+		for _, c := range []struct {
+			story                string
+			down, canariesNeedIt bool
+			waits                int
+		}{{"down", true, true, 2}, {"down, and seldom needed", true, false, 2}, {"up, but for one example", false, true, 0}} {
+			waits := 0
+			a := attempts{
+				tasks: []rollout.Task{{Split: "first"}, {Split: "second"}}, services: specs, patience: time.Hour,
+				stranger: func(int) rollout.Task { return rollout.Task{} },
+				wait:     func(context.Context, time.Duration, error) error { waits++; return nil },
+				play: func(_ context.Context, tasks []rollout.Task) (groups [][]rollout.Rollout, _ error) {
+					for _, task := range tasks {
+						last := service.served
+						if task.Split == "" && !c.canariesNeedIt {
+							last = bystander
+						} else if c.down && waits < 2 || !c.down && task.Split == "first" {
+							last = service.failed
+						}
+						groups = append(groups, []rollout.Rollout{bystander, bystander, bystander, last})
+					}
+					return groups, nil
+				},
+			}
+			require.NoError(t, a.run(t.Context()))
+			require.Equal(t, c.waits, waits, "%s is %s", name, c.story)
+			require.Equal(t, c.down, allScored(a.groups[0]), "%s is %s", name, c.story)
+		}
 	}
 }
 

@@ -7,7 +7,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"net/http"
 	"strings"
 	"sync/atomic"
 
@@ -46,7 +45,7 @@ type judge struct {
 	running *semaphore.Weighted
 	journal *journal
 	shared  bool // with other ranks
-	// down is set while the server's last request failed through no fault of its own.
+	// down is set while the last question got no verdict.
 	down atomic.Bool
 }
 
@@ -119,19 +118,31 @@ func (j *judge) decide(ctx context.Context, q question) (ruling, error) {
 		return ruling{}, err
 	}
 	defer j.running.Release(1)
+	r, err := j.hear(ctx, q, messages)
+	if ctx.Err() == nil {
+		j.down.Store(err != nil)
+	}
+	if err != nil {
+		return ruling{}, err
+	} else if isKnown {
+		return known, j.journal.record(entry{})
+	}
+	return r, j.journal.record(entry{Key: key, Ruling: &r})
+}
+
+// hear asks until a verdict can be read. The caller records the call that gave it.
+func (j *judge) hear(ctx context.Context, q question, messages []chat.Message) (ruling, error) {
 	for asking := 1; ; asking++ {
 		answer, cut, err := j.ask(ctx, messages)
 		if err != nil {
 			return ruling{}, err
-		} else if isKnown {
-			return known, j.journal.record(entry{})
 		}
 		r, unreadable := q.read(answer)
 		if cut { // "Score: 0." may have been on its way to 0.9
 			unreadable = errors.New("it ran out of tokens; raise max_tokens")
 		}
 		if unreadable == nil {
-			return r, j.journal.record(entry{Key: key, Ruling: &r})
+			return r, nil
 		}
 		if err := j.journal.record(entry{}); err != nil {
 			return ruling{}, err
@@ -178,11 +189,6 @@ func (j *judge) ask(ctx context.Context, messages []chat.Message) (answer string
 
 func (j *judge) askRemote(ctx context.Context, messages []chat.Message) (answer string, cut bool, err error) {
 	response, err := j.remote.Chat(ctx, openai.Request{Messages: messages, MaxTokens: j.MaxTokens, Temperature: new(0.0)})
-	status := web.Status(err)
-	refused := status == http.StatusBadRequest || status == http.StatusRequestEntityTooLarge || status == http.StatusUnprocessableEntity
-	if ctx.Err() == nil {
-		j.down.Store(err != nil && (!refused || web.IsRejected(err)))
-	}
 	if err != nil {
 		return "", false, err
 	}

@@ -244,12 +244,12 @@ func TestAnyNumberOfRanksKeepsToAJudgesCalls(t *testing.T) {
 func TestMockJudgesOutageIsNotHiddenByItsCacheAndUsesNoCalls(t *testing.T) {
 	var status atomic.Int64
 	spec, _ := mockJudge(t, func(string, []chat.Message) (int, string) { return int(status.Load()), "1" })
-	spec.MaxCalls = 3
+	spec.MaxCalls = 5
 	s := newSet(t, Options{}, spec)
 	for i, step := range []struct {
 		status int64
 		reply  string
-	}{{200, "a"}, {503, "b"}, {503, "a"}, {503, "a"}, {200, "a"}, {200, "a"}, {200, "b"}} {
+	}{{200, "a"}, {503, "b"}, {503, "a"}, {503, "a"}, {200, "a"}, {200, "a"}, {200, "b"}, {400, "c"}, {400, "a"}, {200, "a"}, {200, "c"}} {
 		status.Store(step.status)
 		_, err := s.Score(t.Context(), episode(step.reply, "a"))
 		assert.Equal(t, step.status == 200, err == nil, "step %d: %v", i, err)
