@@ -12,6 +12,7 @@ import (
 	"strings"
 	"text/template"
 
+	"hone/internal/lib/secret"
 	"hone/internal/lora"
 	"hone/internal/rl/evals"
 	"hone/internal/runs"
@@ -59,7 +60,7 @@ func (s *Source) writeNotes(ctx context.Context, dir, notes string, o Options, r
 		Rank: s.adapter.Rank, Alpha: s.adapter.Alpha, Inputs: s.inventory.Files, MergeGap: r.MergeGap, Commands: r.Commands, Warnings: r.Warnings,
 	}
 	// The config names the run's own copies of its inputs, which Inputs lists without their folder.
-	m.Config = json.RawMessage(strings.ReplaceAll(indented(s.config), strings.Trim(indented(s.config.Dir+"/"), `"`), ""))
+	m.Config = json.RawMessage(strings.ReplaceAll(indented(s.config.Public()), strings.Trim(indented(s.config.Dir+"/"), `"`), ""))
 	var err error
 	if m.Eval, err = s.evalResults(); err != nil {
 		return err
@@ -75,7 +76,7 @@ func (s *Source) writeNotes(ctx context.Context, dir, notes string, o Options, r
 	}); err != nil {
 		return err
 	}
-	files := map[string]string{"README.md": text.String()}
+	files := map[string]string{"README.md": secret.Hide(text.String())}
 	if o.Merged {
 		files["Modelfile"] = s.modelfile()
 	}
@@ -91,7 +92,7 @@ func (s *Source) writeNotes(ctx context.Context, dir, notes string, o Options, r
 	if m.Files, err = hashFiles(ctx, dir); err != nil {
 		return err
 	}
-	return writeFiles(filepath.Join(dir, notes), map[string]string{manifestFile: indented(m) + "\n"})
+	return writeFiles(filepath.Join(dir, notes), map[string]string{manifestFile: secret.HideJSON(indented(m)) + "\n"})
 }
 
 func (s *Source) evalResults() ([]evalResult, error) {

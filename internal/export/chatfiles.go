@@ -17,7 +17,9 @@ const (
 )
 
 // ownTemplate reports whether training used another template than the one that a server finds in the base model.
-func (s *Source) ownTemplate() bool { return s.format.Source() != s.format.Base().Source() }
+func (s *Source) ownTemplate() bool {
+	return s.format.Source().Amended || s.format.Source() != s.format.Base().Source()
+}
 
 // writeChatFiles lays the adapter's tokenizer and training's templates over those in dir.
 // Programs differ in which file's template they prefer, so no other template is left.

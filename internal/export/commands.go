@@ -154,6 +154,9 @@ func (s *Source) warnings(o Options) []string {
 	if note := s.run.StartWins(); note != "" {
 		warnings = append(warnings, note)
 	}
+	if s.usage.hidden {
+		warnings = append(warnings, "the system prompt or the tools held a secret, which is left out; put it back where you serve the model")
+	}
 	if s.usage.varies {
 		warnings = append(warnings, "training used several system prompts or sets of tools; the commonest was written")
 	}

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"maps"
 	"math"
 	"net/http"
 	"net/http/httptest"
@@ -36,6 +37,10 @@ const (
 
 // trained runs one step from a family's adapter, on a copy of its model that has further files.
 func trained(t *testing.T, family, tools string) *Source {
+	return trainedFrom(t, family, fixture.Path(family, "adapter"), tools)
+}
+
+func trainedFrom(t *testing.T, family, adapter, tools string) *Source {
 	dir := t.TempDir()
 	t.Setenv("HONE_HOME", filepath.Join(dir, "home"))
 	require.NoError(t, os.CopyFS(filepath.Join(dir, "model"), os.DirFS(fixture.Path(family, "model"))))
@@ -43,7 +48,7 @@ func trained(t *testing.T, family, tools string) *Source {
 	for name, text := range map[string]string{
 		"model/README.md": "The publisher's card.", "model/assets/logo.txt": "logo", "model/pytorch_model.bin": "stale",
 		"config.toml": fmt.Sprintf("name = 'my run'\nmethod = 'sft'\nmodel = 'model'\nadapter = %q\ndevice = 'cpu'\n"+
-			"[data]\ntrain = 'rows.jsonl'\neval = 'rows.jsonl'\n[train]\nmax_steps = 1\nglobal_batch_size = 1\n", fixture.Path(family, "adapter")),
+			"[data]\ntrain = 'rows.jsonl'\neval = 'rows.jsonl'\n[train]\nmax_steps = 1\nglobal_batch_size = 1\n", adapter),
 		"rows.jsonl": fmt.Sprintf(`{"messages": [{"role": "system", "content": %q}, {"role": "user", "content": "Hi"},`+
 			`{"role": "assistant", "content": "Hello there, and welcome."}], "tools": [%s]}`, system, tools),
 	} {
@@ -93,6 +98,8 @@ func TestAnAdapterComesWithItsCardPromptAndTools(t *testing.T) {
 	require.Equal(t, s.adapter, loaded)
 	require.Equal(t, system, read(t, dir, "system_prompt.txt"))
 	require.JSONEq(t, "["+tool+"]", read(t, dir, "tools.json"))
+	require.ElementsMatch(t, []string{"vllm", "gguf", "llama.cpp"}, slices.Collect(maps.Keys(r.Commands)))
+	require.NoFileExists(t, filepath.Join(dir, "Modelfile"))
 	require.Contains(t, r.Commands["vllm"], "--enable-lora --max-lora-rank 8 --lora-modules my-run=. ")
 	require.Contains(t, r.Commands["vllm"], `'{"enable_thinking":false}' --enable-auto-tool-choice --tool-call-parser hermes`)
 	card := read(t, r.Card)
@@ -126,6 +133,17 @@ func TestAMergedModelKeepsAllElseAndGivesTheAdaptersLogProbs(t *testing.T) {
 		require.NoError(t, err)
 		require.Less(t, exact.MergeGap.Adapter, 1e-4, family)
 		require.Greater(t, exact.MergeGap.Base, 0.1, family)
+		require.Equal(t, family != "qwen3_5", strings.Contains(exact.Commands["vllm"], "float32"), family)
+		require.Contains(t, read(t, exact.Path, "hone", "Modelfile"), "FROM ../model.gguf\nSYSTEM")
+
+		var generation struct {
+			EOS any `json:"eos_token_id"`
+		}
+		require.NoError(t, json.Unmarshal([]byte(read(t, exact.Path, "generation_config.json")), &generation))
+		if family == "qwen3_5" { // its files name only <|endoftext|>
+			words := s.format.Tokenizer()
+			require.ElementsMatch(t, []any{float64(words.Encode("<|endoftext|>")[0]), float64(words.Encode("<|im_end|>")[0])}, generation.EOS)
+		}
 
 		r, err := s.Write(t.Context(), Options{Dir: t.TempDir(), Merged: true})
 		require.NoError(t, err)

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"hone/internal/data"
+	"hone/internal/lib/secret"
 	"hone/internal/model/chat"
 	"hone/internal/runs"
 )
@@ -23,6 +24,8 @@ type trainedUsage struct {
 	system string
 	tools  []json.RawMessage
 	varies bool
+	// hidden is set if a secret has been taken out of system or tools.
+	hidden bool
 	// probes are a few conversations that end with their first trained turn.
 	probes []chat.Conversation
 }
@@ -49,7 +52,21 @@ func readUsage(run *runs.Run) (u trainedUsage, err error) {
 			u.probes = append(u.probes, chat.Conversation{Messages: c.Messages[:turn+1], Tools: c.Tools})
 		}
 	}
+	u.hideSecrets()
 	return u, err
+}
+
+// hideSecrets leaves the probes as they are, since those are never written.
+func (u *trainedUsage) hideSecrets() {
+	hide := func(text string, how func(string) string) string {
+		clean := how(text)
+		u.hidden = u.hidden || clean != text
+		return clean
+	}
+	u.system, u.tools = hide(u.system, secret.Hide), slices.Clone(u.tools)
+	for i, tool := range u.tools {
+		u.tools[i] = json.RawMessage(hide(string(tool), secret.HideJSON))
+	}
 }
 
 // trainedConversations reads GRPO's from its rollouts, since only the environment knows its prompts and tools.
