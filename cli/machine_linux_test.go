@@ -2,8 +2,10 @@ package cli
 
 import (
 	"bytes"
+	"encoding/base64"
 	"fmt"
 	"io"
+	"math/rand/v2"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -113,13 +115,15 @@ func TestTheDiskEstimateCoversTheRun(t *testing.T) {
 		excess   float64
 	}{
 		"adapters": {0, "lora_rank=256 max_steps=8 save_interval=1", 2.5},
-		// The estimate counts a row twice, as if all of it were the prompt.
+		// The estimate counts a row as if it did not compress.
 		"transcripts": {100000, "max_steps=12", 3},
 		"pruned":      {100000, "max_steps=24 keep_transcripts=5", 4},
 	} {
 		u := newUser(t).withProject("grpo")
+		noise := make([]byte, c.rowBytes)
+		_, _ = rand.NewChaCha8([32]byte{}).Read(noise)
 		for _, file := range []string{"train.jsonl", "eval.jsonl"} {
-			u.write(file, strings.Repeat(fmt.Sprintf(`{"prompt": "Say 1.", "source": %q}`+"\n", strings.Repeat("x", c.rowBytes)), 2))
+			u.write(file, strings.Repeat(fmt.Sprintf(`{"prompt": "Say 1.", "source": %q}`+"\n", base64.StdEncoding.EncodeToString(noise)), 2))
 		}
 		args := []string{"train", "config.toml", "--json"}
 		for set := range strings.FieldsSeq(c.sets) {

@@ -11,8 +11,9 @@ import (
 
 // What the store takes, beside the text of a rollout. These are round figures, above what runs were seen to take.
 const (
-	bytesPerToken   = 5
-	bytesPerRollout = 1 << 10
+	textPerToken    = 5
+	bytesPerToken   = 2 // once compressed
+	bytesPerRollout = 700
 	bytesPerStep    = 2 << 10
 	storeSlack      = 6 << 20 // its write-ahead log, and the worker's reserve for it
 )
@@ -54,9 +55,14 @@ func (f footprint) bytes() int64 {
 	if len(f.config.Tools) > 0 || f.config.Env.Benchmax != "" || f.config.Env.Harbor != "" {
 		tokens = c.MaxContextTokens
 	}
-	rollouts := int64(steps)*int64(c.GlobalBatchSize*c.GroupSize) + int64(evals)*int64(f.evalRows*f.config.Eval.Samples)
-	// The row is stored twice: as it is, and as the prompt.
-	return total + rollouts*(bytesPerRollout+2*f.rowBytes+int64(len(f.config.Env.System)+bytesPerToken*tokens))
+	return total + int64(steps*c.GlobalBatchSize)*f.groupBytes(c.GroupSize, tokens) + int64(evals*f.evalRows)*f.groupBytes(f.config.Eval.Samples, tokens)
+}
+
+// groupBytes is what the rollouts of one prompt take. Each holds the row twice, as it is and as the prompt, but a pack stores that once.
+func (f footprint) groupBytes(rollouts, tokens int) int64 {
+	n, shared := int64(rollouts), f.rowBytes+int64(len(f.config.Env.System))
+	packs := min(n, 1+n*(2*shared+int64(textPerToken*tokens))/runs.PackBytes)
+	return packs*shared + n*int64(bytesPerRollout+bytesPerToken*tokens)
 }
 
 // planDisk says what the rest of the run will write, and has the writer set aside room for a last checkpoint.
