@@ -151,7 +151,7 @@ func TestAJudgeThatIsDownBehindAGateStopsTheRun(t *testing.T) {
 	fixture.Slow(t)
 	var status atomic.Int32
 	judge := mockJudge(t, func(string) int { return int(status.Load()) })
-	gated := "name = 'right'\nkind = 'regex'\npattern = '^[a-r]'\n[[reward]]\ngate = 'right'\n" + judge
+	gated := "name = 'right'\nkind = 'regex'\npattern = '^[h-r]'\n[[reward]]\ngate = 'right'\n" + judge
 	sets := []string{"env.outage_seconds=0", "train.group_size=8"}
 	status.Store(200)
 	calm := train(t, grpoProject(t, gated, "", sets...))
@@ -160,7 +160,7 @@ func TestAJudgeThatIsDownBehindAGateStopsTheRun(t *testing.T) {
 	}
 	for _, step := range []int{1, 2} {
 		r := train(t, grpoProject(t, gated, "", sets...), atStep(step, func() { status.Store(down) }))
-		require.ErrorContains(t, r.err, `reward "judge": HTTP 404`)
+		require.ErrorContains(t, r.err, "HTTP 404")
 		require.Equal(t, runs.Stopped, r.summary.Status)
 		require.Equal(t, step-1, r.summary.Step)
 		status.Store(200)

@@ -24,10 +24,13 @@ func (t *trial) review(ctx context.Context) error {
 		t.report.warnf("no rollout had a second turn, so the tools and multi-turn history went untested; " +
 			"ask for the tools in the prompt, or try a stronger model with --base-url")
 	}
-	t.cheat(ctx, "an empty answer", func(chat.Conversation) string { return "" })
-	t.cheat(ctx, "an answer that echoes the prompt", func(c chat.Conversation) string { return chat.Last(c.Messages, "user").Content })
-	if list := t.everyAnswer(); len(list) > 1 {
-		t.cheat(ctx, "a reply that lists every answer", func(chat.Conversation) string { return strings.Join(list, ", ") })
+	t.cheat(ctx, "an empty answer", fixed(""), nil)
+	t.cheat(ctx, "an answer that echoes the prompt", func(c chat.Conversation) string { return chat.Last(c.Messages, "user").Content }, nil)
+	if tried, others := t.everyAnswer(); len(tried)+len(others) > 1 {
+		// In the middle they are not paid by a reward that rightly reads only the first answer or the last.
+		list := slices.Concat(others[:len(others)/2], tried, others[len(others)/2:])
+		control, _ := t.script(ctx, fixed(cmp.Or(strings.Join(others, ", "), strings.Repeat("0, none, ", len(tried))))) // without it, the total still shows
+		t.cheat(ctx, "a reply that lists every answer", fixed(strings.Join(list, ", ")), control)
 	}
 	return cmp.Or(ctx.Err(), t.checkSearch(ctx))
 }
@@ -70,20 +73,18 @@ func (t *trial) warnOfConstants() {
 	}
 }
 
-// everyAnswer returns the distinct answers of the examples on trial, amid those of up to a hundred others.
-func (t *trial) everyAnswer() (list []string) {
-	var tried []string
+// everyAnswer returns the distinct answers of the examples on trial, and those of up to a hundred others.
+func (t *trial) everyAnswer() (tried, others []string) {
 	for _, task := range t.tasks {
 		tried = append(tried, answersOf(task.Example)...)
 	}
 	for _, e := range spread(t.env.Train, 100) {
-		list = append(list, answersOf(e)...)
+		others = append(others, answersOf(e)...)
 	}
 	slices.Sort(tried)
-	slices.Sort(list)
-	list = slices.DeleteFunc(slices.Compact(list), func(answer string) bool { return slices.Contains(tried, answer) })
-	// In the middle they are not paid by a reward that rightly reads only the first or the last.
-	return slices.Insert(list, len(list)/2, slices.Compact(tried)...)
+	slices.Sort(others)
+	tried = slices.Compact(tried)
+	return tried, slices.DeleteFunc(slices.Compact(others), func(answer string) bool { return slices.Contains(tried, answer) })
 }
 
 // answersOf returns the row's answer, or without one the short values that a reward may compare with.
@@ -108,8 +109,12 @@ func answersOf(e data.Example) (answers []string) {
 	return answers
 }
 
-// cheat plays the examples with an answer that takes no skill, and warns if it pays.
-func (t *trial) cheat(ctx context.Context, what string, answer func(chat.Conversation) string) {
+func fixed(text string) func(chat.Conversation) string {
+	return func(chat.Conversation) string { return text }
+}
+
+// script plays the examples with answer in the model's place. Every rollout that it returns has a reward.
+func (t *trial) script(ctx context.Context, answer func(chat.Conversation) string) ([][]rollout.Rollout, error) {
 	const maxMessages = 1000 // for a loop that only a full context would end
 	cheater := rollout.Scripted(func(_ context.Context, _ rollout.Sampling, c chat.Conversation) (rollout.Reply, error) {
 		if len(c.Messages) > maxMessages {
@@ -131,12 +136,22 @@ func (t *trial) cheat(ctx context.Context, what string, answer func(chat.Convers
 		err = failures(slices.Concat(groups...))
 	}
 	if err != nil {
+		return nil, err
+	}
+	return groups, nil
+}
+
+// cheat plays the examples with an answer that takes no skill, and warns if it pays: in all, or
+// in a component that the control, a like reply without the right answer, does not earn.
+func (t *trial) cheat(ctx context.Context, what string, answer func(chat.Conversation) string, control [][]rollout.Rollout) {
+	groups, err := t.script(ctx, answer)
+	if err != nil {
 		t.report.warnf("%s cannot be scored, and the model may give one during the run: %v", what, err)
 		return
 	}
 	var paid []int
 	for i, group := range groups {
-		if t.scoresWell(group[0], t.groups[i]) {
+		if t.scoresWell(group[0], t.groups[i]) || control != nil && t.gains(group[0], control[i][0]) {
 			paid = append(paid, i)
 		}
 	}
@@ -147,8 +162,18 @@ func (t *trial) cheat(ctx context.Context, what string, answer func(chat.Convers
 			parts = append(parts, fmt.Sprintf("%s=%.4g", name, score.Components[name]))
 		}
 		t.report.warnf("%s scores well on %d of %d examples, such as %s, where it gets %.4g (%s); the model may learn just that, so tighten those rewards or gate them on correctness",
-			what, len(paid), len(groups), place(tasks[paid[0]].Example), score.Total, strings.Join(parts, " "))
+			what, len(paid), len(groups), place(t.tasks[paid[0]].Example), score.Total, strings.Join(parts, " "))
 	}
+}
+
+// gains reports whether some component that is no penalty gives a cheat over a half more than its control.
+func (t *trial) gains(cheat, control rollout.Rollout) bool {
+	for name, value := range cheat.Score.Components {
+		if weight := specNamed(t.env.config.Rewards, name).Weight; value-control.Score.Components[name] > 0.5 && (weight == nil || *weight >= 0) {
+			return true
+		}
+	}
+	return false
 }
 
 // scoresWell reports whether a cheat passes, earns half of what there is to earn, or says nothing and beats every real reply.

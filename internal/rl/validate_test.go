@@ -92,7 +92,7 @@ func TestEachWarningHasItsCauseAndNoOther(t *testing.T) {
 		{name: "empty only beats the rest", reward: withPython, python: "def score(m, e): return -len(m[-1]['content'])", want: "an empty answer scores well on 2 of 2"},
 		{name: "empty crashes", reward: withPython, python: "def score(m, e): return float(m[-1]['content'][0] == 'r')", want: "an empty answer cannot be scored"},
 		{name: "echo", reward: "kind = 'regex'\npattern = '^red$|colour'", want: "an answer that echoes the prompt scores well on 1 of 2"},
-		{name: "list", reward: withPython, python: "def score(m, e): return float(e['answer'] in m[-1]['content'])", want: "a reply that lists every answer scores well on 2 of 2"},
+		{name: "list", reward: match + "\nweight = 9\n[[reward]]\n" + withPython, python: "def score(m, e): return float(e['answer'] in m[-1]['content'])", want: "a reply that lists every answer scores well on 2 of 2"},
 		{name: "contains refuses the list", reward: "kind = 'contains'"},
 		{name: "constant", reward: match + "\n[[reward]]\nname = 'tidy'\nkind = 'regex'\npattern = '<answer>'", want: `the component "tidy" is constant at 0 in all 8 rollouts, so`},
 		{name: "all constant", reward: match + "\n[[reward]]\nkind = 'length'\ngate = 'match'", reply: func(int, []chat.Message) string { return saying("blue") },

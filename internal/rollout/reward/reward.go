@@ -22,6 +22,9 @@ import (
 // Score is operational, and leaves that one rollout without a reward.
 var ErrMalformed = errors.New("malformed reward")
 
+// Revision rises whenever a kind comes to score the same reply differently, so that no stored score is reused.
+const Revision = 2
+
 // Options are what rewards need from outside their own tables.
 type Options struct {
 	// Dir is the base of relative paths, and Python's working folder.
