@@ -13,8 +13,8 @@ import (
 	"strings"
 )
 
-// maxWords is the length beyond which an answer is an explanation, which no reply would repeat.
-const maxWords = 12
+// An answer of more words than these is an explanation, which no reply would repeat.
+const maxWords, maxWordsAmongSymbols = 8, 3
 
 var (
 	// ErrNoNumber and ErrNotPlain say why ReadNumber refuses an answer.
@@ -57,8 +57,8 @@ func Read(text string) (Answer, error) {
 	switch {
 	case len(a.formula) == 0:
 		return a, errors.New("has no value")
-	case len(a.formula) > maxTokens || words > maxWords:
-		return a, errors.New(`is too long to be a final answer; give the result alone, or put it in \boxed{}`)
+	case len(a.formula) > maxTokens || words > maxWords || a.node == nil && words > maxWordsAmongSymbols:
+		return a, errors.New(`is an explanation, or too long for a final answer; give the result alone, or put it in \boxed{}`)
 	case a.node == nil && !a.formula.bracesPair():
 		return a, errors.New("has a brace without its partner")
 	}
@@ -176,7 +176,9 @@ func (a Answer) is(c *comparison, formula tokens) bool {
 // result returns what follows the last "=" of working that cannot be parsed, such as "48 clips + 24 clips = 72".
 func (ts tokens) result() tokens {
 	for i, t := range slices.Backward(ts) {
-		if t.is("=", "≈") && !ts[:i].has("or", ",") {
+		if t.is("=", "≈") && ts[:i].has("or", ",") {
+			return nil
+		} else if t.is("=", "≈") {
 			return ts[i+1:]
 		}
 	}

@@ -104,6 +104,7 @@ func TestAnswersAreFoundInProse(t *testing.T) {
 		{"1", `So $x = \boxed{-2}$ or $x = \boxed{1}$.`, false},
 		{`2\sqrt3`, "The side is 2√3 cm long.", true},
 		{`5 \text{ cm}`, "The side is 5 meters long.", false},
+		{"No solution", `\boxed{No solution}`, true},
 		{"x + y", "The answer is y + x.", true},
 		{`\text{even}`, "Since f(-x) = f(x), the answer is even.", true},
 		{`\text{even}`, "The answer is not even.", false},

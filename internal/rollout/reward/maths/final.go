@@ -10,7 +10,7 @@ var (
 	denialLinks = setOf("be been equal equals to the answer is think believe that it it's exactly option choice")
 	denials     = setOf("not never nor neither cannot isn't aren't wasn't can't don't doesn't won't wouldn't couldn't shouldn't")
 	// circumstances introduce a number that is not what a sentence tells: "72 clips in 2 months".
-	circumstances = setOf("in for over after before per every within during across from on among between at with by")
+	circumstances = setOf("in for over after before per every within during across from on among at with by")
 	retractions   = setOf("actually correction oops sorry")
 )
 
@@ -73,9 +73,6 @@ func (ts tokens) marked(mark int, spans []span) (span, bool) {
 	if len(spans) == 1 {
 		return s, true
 	}
-	if next := spans[1]; next.start < end && ts[next.start].is("+", "-", "*", "/", "=") { // 48 clips + 24 clips = 72 clips
-		return ts.conclusion(spans[:slices.IndexFunc(append(spans, span{start: end}), func(s span) bool { return s.start >= end })])
-	}
 	working := !ts[mark:s.start].has("is", "be") && !ts.at(mark-1).is("final") && end-s.end > 4 && spans[len(spans)-1].start > end
 	retracted := slices.ContainsFunc(ts[s.end:spans[len(spans)-1].start], func(t token) bool { return retractions[t.key] })
 	return s, !working && !retracted
@@ -93,8 +90,8 @@ func (ts tokens) conclusion(spans []span) (span, bool) {
 	sentence := spans[first:]
 	isBold := func(s span) bool { return ts[s.end-1].bold || ts[s.start].bold }
 	bold := slices.ContainsFunc(sentence, isBold)
-	for _, s := range slices.Backward(sentence) {
-		aside := ts.isCircumstance(s) || s.start > sentence[0].start && ts.isParenthesis(s)
+	for i, s := range slices.Backward(sentence) {
+		aside := ts.isCircumstance(s) || i > 0 && (ts.isParenthesis(s) || ts.trails(sentence[max(0, i-3):i], s))
 		if !ts.isDenied(s) && !aside && (s.formula.has("=") || isBold(s) == bold) {
 			return s, true
 		}
@@ -109,6 +106,13 @@ func (ts tokens) sentenceEnd(from int) int {
 		}
 	}
 	return len(ts)
+}
+
+// trails reports whether a span only describes the result of some working in its clause: "9 + 6 = 15 liters of the 24".
+func (ts tokens) trails(earlier []span, s span) bool {
+	return !s.formula.has("=") && slices.ContainsFunc(earlier, func(e span) bool {
+		return e.formula.isWorking() && !ts[e.end:s.start].has(",", ";", ":", "so", "thus", "hence", "therefore", "is", "gives", "giving", "or", "total")
+	})
 }
 
 // isParenthesis reports whether a span is within brackets of the prose, as in "72 clips (48 in April)".
@@ -130,7 +134,8 @@ func (ts tokens) isCircumstance(s span) bool {
 	for i > s.start-4 && ts.at(i).is("the", "all", "those", "these", "first", "last", "next", "a") {
 		i--
 	}
-	return circumstances[ts.at(i).key] && !ts.at(i).is("between") && !s.formula.has("=", "$") && !s.boxed
+	purpose := ts.at(i).kind == word && ts.at(i-1).is("to") && !ts.at(i-2).is("has", "have", "had", "need", "needs", "able", "going")
+	return (circumstances[ts.at(i).key] || purpose) && !s.formula.has("=", "$") && !s.boxed
 }
 
 // isDenied is true of "not 72", "72 is wrong", and of a mere bound such as "more than 72".

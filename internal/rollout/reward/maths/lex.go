@@ -42,6 +42,8 @@ var (
 	shortWords    = setOf("am an as at be by do go he if in is it me my no of on or so to up us we")
 )
 
+const alphabet = "abcdefghijklmnopqrstuvwxyz"
+
 // scope is what holds inside a pair of braces.
 type scope struct {
 	text, math bool
@@ -207,7 +209,8 @@ func (l *lexer) isWord(run, after string) bool {
 	lower, last := strings.ToLower(run), l.last()
 	glued := !l.next.spaced && last.kind == numeral
 	following, _ := utf8.DecodeRuneInString(strings.TrimLeft(after, " "))
-	operand := last.is("+", "^", "_", "{") || last.is("-", "*", "/") && l.inMath() || strings.ContainsRune("+^_", following)
+	operand := last.is("+", "^", "_") || last.is("{") && !l.tokens.at(len(l.tokens)-2).is(`\boxed`) ||
+		last.is("-", "*", "/") && l.inMath() || strings.ContainsRune("+^_", following)
 	switch {
 	case len(run) == 1 && l.scope().text:
 		return units[run] != "" && last.text != "" && !last.is(",", "(", "or", "and")
@@ -221,6 +224,8 @@ func (l *lexer) isWord(run, after string) bool {
 		return ordinals[lower] || len(run) > 3 && pronounceable(lower)
 	case l.scope().text:
 		return true
+	case !l.inMath() && (len(run) > 2 || run != lower):
+		return !strings.Contains(alphabet, run)
 	case len(run) == 2:
 		return shortWords[lower] && !operand && (!l.inMath() || strings.Contains(lower, "o"))
 	}
@@ -230,5 +235,5 @@ func (l *lexer) isWord(run, after string) bool {
 // pronounceable is false for runs such as "abc" and "rst".
 func pronounceable(run string) bool {
 	return strings.ContainsFunc(run, func(r rune) bool { return r >= utf8.RuneSelf || strings.ContainsRune("aeiouy", r) }) &&
-		!strings.Contains("abcdefghijklmnopqrstuvwxyz", run)
+		!strings.Contains(alphabet, run)
 }

@@ -1,9 +1,6 @@
 package maths
 
-import (
-	"slices"
-	"strings"
-)
+import "slices"
 
 // span is a formula in a reply, or several that are listed together.
 type span struct {
@@ -22,17 +19,13 @@ func (ts tokens) spans(letters bool) (spans []span) {
 			continue
 		}
 		s := ts.spanOf(i, end)
-		i = s.end
-		if !s.boxed && !s.formula.counts(letters) && (len(s.formula) == 0 || ts.markBefore(s.start) < 0) {
-			continue
-		}
-		if last := len(spans) - 1; last >= 0 && ts.listed(spans[last], s) {
-			spans[last].join(s)
-		} else {
+		if s.boxed || s.formula.counts(letters) || len(s.formula) > 0 && ts.markBefore(s.start) >= 0 {
 			spans = append(spans, s)
 		}
+		i = s.end
 	}
-	return spans
+	spans = merged(spans, func(a, b span) (tokens, bool) { return ts[a.end:b.start], ts.continues(a, b) })
+	return merged(spans, func(a, b span) (tokens, bool) { return tokens{comma}, ts.listed(a, b) })
 }
 
 // counts reports whether a formula may be an answer, where the answer is a choice's letter or else where it is not.
@@ -41,14 +34,6 @@ func (ts tokens) counts(letters bool) bool {
 		return len(ts) > 0 && isChoice(ts[0]) || ts.at(0).is("(") && isChoice(ts.at(1))
 	}
 	return slices.ContainsFunc(ts, func(t token) bool { return t.kind == numeral || t.is("π", "∞", "∅") })
-}
-
-// join lists another formula with this one.
-func (s *span) join(next span) {
-	if len(s.formula) <= maxTokens { // a longer list is no answer anyway
-		s.formula = slices.Concat(s.formula, tokens{comma}, next.formula)
-	}
-	s.end, s.boxed = next.end, s.boxed || next.boxed
 }
 
 // runEnd returns the end of the run of symbols, numerals and letters that starts at start.
@@ -174,58 +159,4 @@ func (ts tokens) boxes() (contents tokens, found bool) {
 		}
 	}
 	return contents.trimmed(), found
-}
-
-var hedges = setOf("maybe perhaps possibly probably even else rather also it it's is could might may be the answer")
-
-// listed reports whether two formulas are items of one list, such as "70, 71 or 72".
-func (ts tokens) listed(a, b span) bool {
-	gap := ts[a.end:b.start]
-	if len(gap) > 8 {
-		return false
-	}
-	nouns := 0
-	for nouns < 2 && gap.at(nouns).kind == word && !gap[nouns].is("and", "or", "to") {
-		nouns++
-	}
-	links := gap[nouns:]
-	if links.has("or") {
-		converted := !sameUnit(ts.unitAtEnd(a), ts.unitAtEnd(b)) // 120 minutes, or 2 hours
-		return !converted && !slices.ContainsFunc(links, func(t token) bool { return !t.is("or", ",", ".", "(", "?", "\n") && !hedges[t.key] })
-	}
-	if a.boxed != b.boxed || nouns > 0 && !gap[0].is(ts.at(b.end).key) || ts.isCircumstance(a) {
-		return false
-	}
-	if links.has("\n") {
-		bare := func(s span) bool {
-			return ts.at(s.start-1).is("", "\n") && ts.at(s.end).is("", "\n") && !ts[s.start:min(s.end, s.start+maxTokens)].has("=", "≈")
-		}
-		return bare(a) && bare(b)
-	}
-	switch strings.Join(links.spelling(), " ") {
-	case "":
-		return nouns == 0 && ts[b.start].bold == ts[a.end-1].bold && !ts[b.start].opens()
-	case ",", ";", "and", ", and":
-		alike := a.formula.has("=") == b.formula.has("=") || !b.formula.has("=") && (ts.at(b.end).kind != word || ts.at(b.end).is("or", "and"))
-		return a.boxed || alike && a.formula.isShort() && b.formula.isShort()
-	case "to":
-		return true
-	}
-	return false
-}
-
-// isShort is false of a step of working, such as "48 + 24 = 72".
-func (ts tokens) isShort() bool {
-	i := slices.IndexFunc(ts, func(t token) bool { return t.is("=") })
-	return i < 0 || ts[0].kind == letter && !ts[:i].has("+", "-", "*", "/")
-}
-
-// unitAtEnd returns the known unit that ends a span, or that follows a box.
-func (ts tokens) unitAtEnd(s span) string {
-	if t := ts[s.end-1]; t.kind == word || t.is("%") {
-		return unitOf(t)
-	} else if ts.at(s.end).kind == word {
-		return unitOf(ts.at(s.end))
-	}
-	return ""
 }

@@ -11,11 +11,11 @@ var units = func() map[string]string {
 	names := map[string]string{"mph": "mile/hour", "kph": "km/hour"}
 	for line := range strings.SplitSeq(`mm millimeter millimetre; cm centimeter centimetre 厘米; dm decimeter; meter m metre 米;
 		km kilometer kilometre 千米 公里; nm nanometer; inch in inches; foot ft feet; yard yd; mile mi; acre; hectare;
-		mg milligram; gram g 克; kg kilogram kilo 千克; pound lb lbs £; ounce oz; ton tonne;
+		mg milligram; gram g 克; kg kgs kilogram kilo 千克; pound lb lbs £; ounce oz; ton tonne;
 		ml milliliter millilitre; liter l L litre; gallon gal; quart; pint; cup;
 		ms millisecond; second s sec 秒; minute min mins 分钟; hour h hr hrs 小时; day 天; week; month; year yr; am; pm;
 		dollar $ usd; cent ¢; euro € eur; yuan ¥ 元; rupee ₹; percent %; degree ° deg 度; radian rad;
-		celsius C; fahrenheit F; kelvin K; newton N; joule J; kj; watt W; kw; kwh; volt V; hertz hz; pascal pa; kpa; mole mol; ev`, ";") {
+		celsius C; fahrenheit F; kelvin K; newton N; joule J; kj; watt W; kw; kwh; volt V; hertz hz; pascal pa; kpa; mole mol; ev; kb; mb; gb; tb`, ";") {
 		spellings := strings.Fields(line)
 		for _, s := range spellings {
 			if names[s] = spellings[0]; len(s) > 3 {
