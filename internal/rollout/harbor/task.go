@@ -60,11 +60,12 @@ func exists(parts ...string) bool {
 
 func loadTask(dir, name string) (*task, error) {
 	t := &task{dir: dir, name: name, config: config{Metadata: map[string]any{}}}
-	if err := t.readConfig(); err != nil {
-		return nil, err
+	err := t.readConfig()
+	if err == nil {
+		err = t.readFiles()
 	}
-	if err := t.readFiles(); err != nil {
-		// What a task lacks, such as an instruction beside its steps, says less than what hone lacks.
+	if err != nil {
+		// Nobody should hand over a key, or write an instruction beside [[steps]], for a task that would then be refused.
 		return nil, cmp.Or(t.unsupported(), err)
 	}
 	t.refusal = t.unsupported()
