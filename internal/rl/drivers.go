@@ -43,7 +43,7 @@ func (e *Environment) openDriver(ctx context.Context, o EnvironmentOptions) (err
 		})
 	case c.Env.Harbor != "":
 		e.Driver, err = harbor.Open(ctx, c.Env.Harbor, harbor.Options{
-			System: c.Env.System, Limits: loop.Limits, Timeout: timeout, Rewards: e.Rewards, Log: o.Log, Stored: c.CacheDir != "",
+			System: c.Env.System, Limits: loop.Limits, Timeout: timeout, Rewards: e.Rewards, Log: o.Log, Legacy: c.Data.Legacy,
 		})
 	case extension.Driver != nil:
 		e.Driver = extension.Driver(loop)

@@ -34,8 +34,8 @@ type Options struct {
 	Rewards *reward.Set
 	// Log is told which tasks run in containers, and why.
 	Log io.Writer
-	// Stored says that the tasks are those of a run, which must be able to resume with them.
-	Stored bool
+	// Legacy says that the tasks are those of a run that was launched with fewer checks, and must still resume.
+	Legacy bool
 }
 
 const (
@@ -94,7 +94,7 @@ func (d *Driver) chooseRuntime(ctx context.Context, tasks []*task) (err error) {
 	noSandbox := sandbox.Check()
 	var moved []*task
 	var reasons []string
-	needed := !d.options.Stored
+	needed := !d.options.Legacy
 	for _, t := range tasks {
 		if noSandbox != nil {
 			t.needsContainer = cmp.Or(t.needsContainer, "there is no sandbox")
@@ -127,7 +127,7 @@ func (d *Driver) chooseRuntime(ctx context.Context, tasks []*task) (err error) {
 	return nil
 }
 
-// refuse names the tasks that cannot be played. A stored run cannot drop them, so it goes on while it has others.
+// refuse names the tasks that cannot be played. A legacy run cannot drop them, so it goes on while it has others.
 func (d *Driver) refuse(tasks []*task) error {
 	var refusals []error
 	for _, t := range tasks {
@@ -137,7 +137,7 @@ func (d *Driver) refuse(tasks []*task) error {
 	}
 	if refusals == nil {
 		return nil
-	} else if !d.options.Stored || len(refusals) == len(tasks) {
+	} else if !d.options.Legacy || len(refusals) == len(tasks) {
 		return usage.Wrap(errors.Join(refusals...))
 	}
 	_, _ = fmt.Fprintf(d.options.Log, "%d of %d Harbor tasks get no reward:\n%v\n", len(refusals), len(tasks), errors.Join(refusals...))

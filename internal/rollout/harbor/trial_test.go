@@ -135,7 +135,7 @@ func TestAStoredRunGoesOnWithoutATaskThatIsNowRefused(t *testing.T) {
 	rewards, err := reward.New(nil, reward.Options{})
 	require.NoError(t, err)
 	var log strings.Builder
-	d, err := harbor.Open(t.Context(), dir, harbor.Options{Rewards: rewards, Log: &log, Stored: true})
+	d, err := harbor.Open(t.Context(), dir, harbor.Options{Rewards: rewards, Log: &log, Legacy: true})
 	require.NoError(t, err)
 	require.Contains(t, log.String(), "1 of 2 Harbor tasks get no reward")
 	examples, err := d.Examples(t.Context(), "train")
