@@ -17,6 +17,14 @@ import (
 	"hone/internal/lib/usage"
 )
 
+// documentOf names a chunk's document. Where its store has no sources, an id such as "manual#3" still does.
+func documentOf(c corpus.Chunk) string {
+	if i := strings.LastIndexByte(c.ID, '#'); c.Source == c.ID && i > 0 {
+		return c.ID[:i]
+	}
+	return c.Source
+}
+
 // readCorpus draws a sample of the chunks and splits it. The split comes before the
 // questions, because links between documents would else tie all of them to one side.
 func (r *run) readCorpus(ctx context.Context, name string) (map[pipeline.Side]*library, error) {
@@ -51,7 +59,7 @@ func (r *run) readCorpus(ctx context.Context, name string) (map[pipeline.Side]*l
 	r.job.Counts["chunks"] = n
 	r.job.Sources = []pipeline.File{{Name: name, Rows: n, SHA256: hex.EncodeToString(sum.Sum(nil))}}
 
-	named := func(c drawn) bool { return c.Source != c.ID }
+	named := func(c drawn) bool { return documentOf(c.Chunk) != c.ID }
 	if r.config.SplitBy == "document" && r.config.EvalFraction > 0 && !slices.ContainsFunc(sample, named) {
 		r.job.Warnf("no chunk names its document, so one document may be in both train and eval; name the column in corpus.source_column")
 	}
@@ -60,7 +68,7 @@ func (r *run) readCorpus(ctx context.Context, name string) (map[pipeline.Side]*l
 	for _, c := range sample {
 		index.Add(c.Text, "")
 		if r.config.SplitBy == "document" && c.Source != "" {
-			groups.Add(pipeline.Sum([]byte(c.Text)), c.Source)
+			groups.Add(pipeline.Sum([]byte(c.Text)), documentOf(c.Chunk))
 		} else {
 			groups.Add(pipeline.Sum([]byte(c.Text)))
 		}

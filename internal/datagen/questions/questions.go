@@ -195,7 +195,7 @@ type reference struct {
 
 func references(chunks []corpus.Chunk) (all []reference) {
 	for _, c := range chunks {
-		all = append(all, reference{c, map[string]string{"file": c.Source}})
+		all = append(all, reference{c, map[string]string{"file": documentOf(c)}})
 	}
 	return all
 }

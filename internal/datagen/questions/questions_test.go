@@ -192,6 +192,30 @@ func TestChunksWithoutADocumentAreWarnedOf(t *testing.T) {
 	assert.Contains(t, warnings(), "corpus.source_column")
 }
 
+func TestAnIDNamesTheDocumentOfAChunkWithoutASource(t *testing.T) {
+	c := project(t, fmt.Sprintf("count = 40\nmix = {single_hop = 1}\nbase_url = %q\nmodel = 'm'", newEndpoint(t, honest).url))
+	chunks, err := os.ReadFile(c.Corpus.Path)
+	require.NoError(t, err)
+	chunks = regexp.MustCompile(`"(c\d+)","source":"(doc\d+)"`).ReplaceAll(chunks, []byte(`"$2#$1"`))
+	require.NoError(t, os.WriteFile(c.Corpus.Path, chunks, 0o600))
+	o := datagen.Options{Dir: t.TempDir()}
+	_, err = Run(t.Context(), c, o, io.Discard)
+	require.NoError(t, err)
+	documents := func(file string) (all []string) {
+		for _, row := range rowsOf(t, filepath.Join(o.Dir, file)) {
+			document, _, _ := strings.Cut(row.Get("reference_chunks.0.id").Str, "#")
+			assert.Equal(t, document, row.Get("reference_chunks.0.metadata.file").Str)
+			all = append(all, document)
+		}
+		require.NotEmpty(t, all)
+		return all
+	}
+	train := documents("train.jsonl")
+	for _, document := range documents("eval.jsonl") {
+		assert.NotContains(t, train, document)
+	}
+}
+
 func TestEachFilterDropsItsKind(t *testing.T) {
 	for filter, write := range map[string]func(ships []string, text string) string{
 		"malformed":             func([]string, string) string { return "Sure! Here you go." },
