@@ -53,8 +53,8 @@ func (set *Set) addMCP(ctx context.Context, spec Spec, o Options) error {
 		if len(spec.Only) > 0 && !slices.Contains(spec.Only, t.Name) {
 			continue
 		}
-		call := func(ctx context.Context, _ *Session, arguments json.RawMessage) (string, error) {
-			return server.call(ctx, t.Name, arguments)
+		call := func(ctx context.Context, s *Session, arguments json.RawMessage) (string, error) {
+			return server.call(ctx, s.id, t.Name, arguments)
 		}
 		if err := set.add(spec, definition{t.Name, t.Description, encode(t.InputSchema)}, call); err != nil {
 			return err
@@ -155,7 +155,7 @@ func (m *mcpServer) close() error {
 }
 
 // call tries a second time only if the first cannot have run: the server had died or forgotten the session before it.
-func (m *mcpServer) call(ctx context.Context, name string, arguments json.RawMessage) (string, error) {
+func (m *mcpServer) call(ctx context.Context, episode, name string, arguments json.RawMessage) (string, error) {
 	timeout := m.spec.timeout(m.options.Timeout)
 	for attempt := 1; ; attempt++ {
 		session, err := m.connect(ctx)
@@ -164,7 +164,7 @@ func (m *mcpServer) call(ctx context.Context, name string, arguments json.RawMes
 		}
 		callCtx, cancel := context.WithTimeout(ctx, timeout)
 		callCtx, delivery := web.Watch(callCtx)
-		result, err := session.CallTool(callCtx, &mcp.CallToolParams{Name: name, Arguments: arguments})
+		result, err := session.CallTool(callCtx, &mcp.CallToolParams{Meta: mcp.Meta{"hone/episode": episode}, Name: name, Arguments: arguments})
 		timedOut := callCtx.Err() != nil
 		cancel()
 		answer, answered := errors.AsType[*jsonrpc.Error](err)

@@ -37,7 +37,7 @@ func newServer() *mcp.Server {
 	}
 	server := mcp.NewServer(&mcp.Implementation{Name: "test", Version: "1"}, nil)
 	for _, name := range []string{"act", "other"} {
-		mcp.AddTool(server, &mcp.Tool{Name: name, Description: "Acts."}, func(ctx context.Context, _ *mcp.CallToolRequest, a action) (*mcp.CallToolResult, any, error) {
+		mcp.AddTool(server, &mcp.Tool{Name: name, Description: "Acts."}, func(ctx context.Context, r *mcp.CallToolRequest, a action) (*mcp.CallToolResult, any, error) {
 			switch a.Do {
 			case "refuse":
 				return nil, nil, errors.New("not that")
@@ -46,6 +46,8 @@ func newServer() *mcp.Server {
 				os.Exit(1)
 			case "hang":
 				<-ctx.Done()
+			case "episode":
+				a.Do = fmt.Sprint(r.Params.Meta["hone/episode"])
 			case "pid":
 				a.Do = fmt.Sprint(os.Getpid())
 			}
@@ -122,8 +124,11 @@ func TestAnMCPServerOverHTTP(t *testing.T) {
 
 	t.Setenv("MCP_KEY", "open-sesame")
 	spec.APIKeyEnv = "MCP_KEY"
-	e := start(t, open(t, tool.Options{}, spec))
+	set := open(t, tool.Options{}, spec)
+	e := start(t, set)
 	require.Equal(t, "<é>", e.with("act", "do", "<é>"))
+	require.Equal(t, e.with("act", "do", "episode"), e.with("act", "do", "episode"))
+	require.NotEqual(t, e.with("act", "do", "episode"), start(t, set).with("act", "do", "episode"))
 	restart()
 	require.Equal(t, "again", e.with("other", "do", "again"))
 	status.Store(http.StatusServiceUnavailable)
