@@ -77,8 +77,13 @@ func (f *Format) checkTurn(c Conversation, prompt, reply string) error {
 	if err := f.checkContext(c.first(last), prompt, true); err != nil || f.lenient {
 		return err
 	}
-	if err := f.outlines.check("reply", c, func(s standIn) error {
-		through, err := f.render(s.Conversation, options{})
+	thinking := c.Messages[last].thinks()
+	if err := f.outlines.check(fmt.Sprint("reply ", thinking), c, func(s standIn) error {
+		if thinking {
+			s.Messages[last].Reasoning = "Think."
+		}
+		s.Conversation = f.asMeant(s.Conversation)
+		through, err := f.render(s.Conversation, options{thinking: thinking})
 		if err != nil {
 			return nil //nolint:nilerr // as in checkContext
 		}

@@ -129,6 +129,9 @@ func TestATemplateWithNoGenerationPromptGetsOne(t *testing.T) {
 	assert.Equal(t, prompt(t, whole, c.first(3), false), prompt(t, f, c.first(3), false))
 	assert.Equal(t, []bool{true, false}, []bool{f.Source().Amended, whole.Source().Amended})
 
+	afterUser := withTemplate(t, strings.Replace(chatML, "add_generation_prompt", "add_generation_prompt and messages[-1].role == 'user'", 1))
+	assert.Equal(t, sequencesOf(t, whole, system("S"), assistant("A")), sequencesOf(t, afterUser, system("S"), assistant("A")))
+
 	words := withTemplate(t, "{% for m in messages %}{{ m.role }}: {{ m.content }}<|im_end|>{% endfor %}")
 	assert.Equal(t, []string{"user: Q$assistant:[ A$]"}, spell(words, sequencesOf(t, words, c.Messages[:2]...)))
 	brackets := withTemplate(t, "{% for m in messages %}{{ '(' + m.content + ')' if m.role == 'user' else ' ' + m.content + '<|im_end|>' }}{% endfor %}")

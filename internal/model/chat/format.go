@@ -32,8 +32,9 @@ type Format struct {
 	ignoresTools     bool // so they are written for it, in the Hermes form
 	bareCalls        bool // a call is JSON without tags, as in Llama 3
 
-	readsReasoning bool // the template writes reasoning_content
-	promptThinks   bool // even with thinking off, the prompt ends in a think block, open or empty
+	header         string // the marked text that opens a reply
+	readsReasoning bool   // the template writes reasoning_content
+	promptThinks   bool   // even with thinking off, the prompt ends in a think block, open or empty
 
 	outlines *outlines
 	lenient  bool
@@ -63,7 +64,8 @@ func loadOver(dir, adapter string) (*Format, error) {
 	}
 	f.plain = template{err: fmt.Errorf("the model in %s has no chat template; use an instruction-tuned model, or add a chat_template.jinja", dir)}
 	f.compileSource(origin)
-	if header := f.missingHeader(); header != "" {
+	if f.probeHeader() {
+		header := unmark(f.header)
 		f.source.Template, f.source.Amended = withHeader(f.source.Template, header), true
 		if strings.Contains(f.source.ToolTemplate, "add_generation_prompt") {
 			header = ""
@@ -193,19 +195,20 @@ func exchange(reply Message) Conversation {
 	return Conversation{Messages: []Message{{Role: "user", Content: "Count."}, reply}}
 }
 
-// missingHeader returns, for a template with no generation prompt, what it writes between a question and its reply.
-func (f *Format) missingHeader() string {
+// probeHeader finds what the template writes between a question and its reply, and reports whether the generation prompt lacks all of it.
+func (f *Format) probeHeader() (missing bool) {
 	c := exchange(Message{Content: probeText})
 	prompt, promptErr := f.render(c.first(1), options{generationPrompt: true})
 	closed, closedErr := f.render(c.first(1), options{})
 	through, err := f.render(c, options{})
 	turn, extends := strings.CutPrefix(through, closed)
-	header, _, found := strings.Cut(unmark(turn), probeText)
-	if errors.Join(promptErr, closedErr, err) != nil || prompt != closed || !extends || !found || isBlank(header) {
-		return ""
-	}
+	header, _, found := strings.Cut(turn, probeText)
 	header, _, _ = strings.Cut(header, thinkOpen)
-	return strings.TrimRight(header, " ") // a space belongs to the reply's first token
+	if errors.Join(promptErr, closedErr, err) != nil || !extends || !found || isBlank(unmark(header)) {
+		return false
+	}
+	f.header = strings.TrimRight(header, " "+marker) // a space belongs to the reply's first token
+	return prompt == closed
 }
 
 // withHeader adds a generation prompt to a template's source, if there is a source.

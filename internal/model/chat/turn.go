@@ -20,6 +20,10 @@ func (f *Format) splitTurn(c Conversation, through string) (prompt, reply string
 		return "", "", err
 	}
 	reply, found := f.replyIn(through, prompt, history, m.thinks())
+	// Some templates have a generation prompt only after a user's message.
+	if rest, ok := strings.CutPrefix(reply, f.header); ok && !strings.HasSuffix(trimTags(prompt), trimTags(f.header)) {
+		prompt, reply = prompt+f.header, rest
+	}
 	if thought, answer, opened := cutThought(strings.TrimPrefix(reply, marker)); opened && !m.thinks() && isBlank(unmark(thought)) && !endsWith(prompt, thinkOpen) {
 		reply = strings.TrimLeft(answer, "\n") // an empty block of the template's own, which the row does not have
 	}
