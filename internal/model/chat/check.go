@@ -59,13 +59,18 @@ func (f *Format) checkContext(c Conversation, text string, generationPrompt bool
 	}); err != nil {
 		return err
 	}
+	return checkTexts(c.Messages, 0, text)
+}
+
+// checkTexts checks that text holds that of each message from one on, less its thinking.
+func checkTexts(messages []Message, from int, text string) error {
 	in := search{text: text}
-	for i, m := range c.Messages {
+	for i, m := range messages[from:] {
 		if m.Role == "assistant" {
 			_, m.Content, _ = cutThought(m.Content)
 		}
 		if !in.next(m.Content) && !in.anywhere(m.Content) {
-			return leftOut("some of the text of message %d", i+1)
+			return leftOut("some of the text of message %d", from+i+1)
 		}
 	}
 	return nil

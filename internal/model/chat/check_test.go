@@ -179,6 +179,12 @@ func TestWhatATemplateLeavesOutIsRefused(t *testing.T) {
 	assert.ErrorContains(t, err, "message 2 cannot be trained")
 }
 
+func TestAnEpisodeDoesNotGoOnWithoutAToolsResult(t *testing.T) {
+	f := withTemplate(t, "{{ tools }}"+strings.Replace(chatML, "in messages", "in messages if m.role != 'tool'", 1))
+	_, err := f.Extend(nil, talk(user("Q"), calling("f", "{}"), Message{Role: "tool", Content: "42"}), 2, false)
+	assert.ErrorContains(t, err, "leaves out some of the text of message 3")
+}
+
 func TestATemplateMayRespellAndReorder(t *testing.T) {
 	c := talk(system("S \"s\""), user(" Q\n\n\"q\" "))
 	for _, source := range []string{

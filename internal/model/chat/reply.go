@@ -125,6 +125,9 @@ func (f *Format) Extend(context []int32, c Conversation, from int, thinking bool
 		return nil, usage.Errorf("a conversation can be extended only after an assistant's reply, and message %d is not one", from)
 	}
 	end, added, err := f.afterTurn(c, from-1, options{generationPrompt: true, thinking: thinking})
+	if err == nil {
+		err = checkTexts(c.Messages, from, added)
+	}
 	if err != nil {
 		return nil, usage.Wrap(err)
 	}
