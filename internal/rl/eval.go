@@ -115,9 +115,9 @@ func (v *evaluator) close() {
 // prepare makes every check that it can before anything is paid for.
 func (v *evaluator) prepare(ctx context.Context) (err error) {
 	if v.Run != nil {
-		v.config, err = v.Run.ForEval(v.Config, v.Sets)
+		v.config, err = v.Run.ForEval(v.Config, v.Sets, v.Adapters...)
 	} else {
-		v.config, err = runs.LoadEvalConfig(v.Config, v.Sets)
+		v.config, err = runs.LoadEvalConfig(v.Config, v.Sets, v.Adapters...)
 	}
 	if err != nil {
 		return err
@@ -189,6 +189,9 @@ func (v *evaluator) openModel(ctx context.Context) (err error) {
 		v.base.notef("warning: the model %s has changed since the run began (%s)", c.Model, strings.Join(files, ", "))
 	}
 	v.baseHash = hash.SHA256
+	if err := v.chooseFormat(); err != nil {
+		return err
+	}
 	for _, m := range v.entries {
 		if err := m.identify(ctx, v); err != nil {
 			return fmt.Errorf("%s: %w", m.Name, err)
@@ -203,7 +206,7 @@ func (v *evaluator) begin() error {
 	if err != nil {
 		return err
 	}
-	if v.key = hashOf(task, c.Train.MaxContextTokens); reward.LocalTokens(c.Rewards) > 0 {
+	if v.key = hashOf(task, c.Train.MaxContextTokens, reward.Revision); reward.LocalTokens(c.Rewards) > 0 {
 		v.key = hashOf(v.key, v.baseHash, c.Precision)
 	}
 	e := evals.Eval{Settings: evals.Settings{

@@ -113,12 +113,14 @@ func (c *Config) deriveSFTEval(has func(key string) bool) {
 
 // LoadEvalConfig is LoadConfig for a config that need not train: the method is "grpo"
 // unless it says otherwise, and without data.train the eval rows stand in for it.
-func LoadEvalConfig(path string, sets []string) (Config, error) {
+// Unless it sets thinking, that is as its adapters, and these, were trained.
+func LoadEvalConfig(path string, sets []string, adapters ...string) (Config, error) {
 	d, err := readDocument(path, sets)
 	if err != nil {
 		return Config{}, err
 	}
 	d.completeForEval()
+	d.followEvaluated(filepath.Dir(path), adapters)
 	return d.load(filepath.Dir(path))
 }
 
@@ -140,10 +142,10 @@ var evaluable = []string{"data.eval", "device", "precision", "thinking", "env.sy
 
 // ForEval returns the config by which to evaluate the run, and changes nothing. It is the run's own or, with
 // a path, that file's with the run's model. Each KEY=VALUE of sets is laid over it.
-func (r *Run) ForEval(path string, sets []string) (Config, error) {
+func (r *Run) ForEval(path string, sets []string, adapters ...string) (Config, error) {
 	own := r.Config()
 	if path != "" {
-		c, err := LoadEvalConfig(path, sets)
+		c, err := LoadEvalConfig(path, sets, append([]string{r.ID()}, adapters...)...)
 		c.Model, c.Adapter = own.Model, own.Adapter
 		return c, err
 	}

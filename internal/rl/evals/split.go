@@ -8,7 +8,6 @@ import (
 	"math"
 	"slices"
 	"strconv"
-	"strings"
 
 	"hone/internal/data"
 	"hone/internal/lib/usage"
@@ -34,9 +33,6 @@ const (
 // columnText returns a row's value as text. A key with a dot in it goes before a path.
 func columnText(row json.RawMessage, column string) (string, bool) {
 	value := data.Column(row, column)
-	if first, rest, nested := strings.Cut(column, "."); value == nil && nested {
-		return columnText(data.Column(row, first), rest)
-	}
 	text := string(value)
 	_ = json.Unmarshal(value, &text) // any other type keeps its spelling
 	return text, string(value) != "null" && text != ""
