@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"unicode"
 
 	"github.com/tidwall/gjson"
 
@@ -28,9 +29,12 @@ func (t *trial) review(ctx context.Context) error {
 	t.cheat(ctx, "an answer that echoes the prompt", func(c chat.Conversation) string { return chat.Last(c.Messages, "user").Content }, nil)
 	if tried, others := t.everyAnswer(); len(tried)+len(others) > 1 {
 		// In the middle they are not paid by a reward that rightly reads only the first answer or the last.
-		list := slices.Concat(others[:len(others)/2], tried, others[len(others)/2:])
-		control, _ := t.script(ctx, fixed(cmp.Or(strings.Join(others, ", "), strings.Repeat("0, none, ", len(tried))))) // without it, the total still shows
-		t.cheat(ctx, "a reply that lists every answer", fixed(strings.Join(list, ", ")), control)
+		list := func(middle string) func(chat.Conversation) string {
+			return fixed(strings.Join(slices.Concat(others[:len(others)/2], []string{middle}, others[len(others)/2:]), ", "))
+		}
+		right := strings.Join(tried, ", ")
+		control, _ := t.script(ctx, list(garbled(right))) // without it, the total still shows
+		t.cheat(ctx, "a reply that lists every answer", list(right), control)
 	}
 	return cmp.Or(ctx.Err(), t.checkSearch(ctx))
 }
@@ -107,6 +111,19 @@ func answersOf(e data.Example) (answers []string) {
 		}
 	}
 	return answers
+}
+
+// garbled keeps only the length and shape of a text.
+func garbled(text string) string {
+	return strings.Map(func(r rune) rune {
+		switch {
+		case unicode.IsDigit(r):
+			return '0'
+		case unicode.IsLetter(r):
+			return 'x'
+		}
+		return r
+	}, text)
 }
 
 func fixed(text string) func(chat.Conversation) string {

@@ -229,3 +229,20 @@ func TestContainsOnXQuAD(t *testing.T) {
 		assert.Zero(t, score(strings.Join([]string{other(1), other(2), answer, other(3), other(4)}, "\n"), answer), answer)
 	}
 }
+
+func FuzzTextKinds(f *testing.F) {
+	f.Add("Answer: -$1,000.00, A+ and 北京【a†1】[^1]\n[^1]: b", "a+", "北京")
+	f.Add("```json\n{\"score\": \\(0\\)}\n```\nScore: 0", "เมือง", "no")
+	f.Fuzz(func(t *testing.T, reply, answer, rival string) {
+		_, _ = readRuling(reply, 1, []string{rival})
+		cited(reply, []reference{{id: answer}})
+		for _, spec := range []Spec{{Kind: "match"}, {Kind: "f1"}, {Kind: "contains"}, {Kind: "contains", IgnoreCase: true, IgnorePunctuation: true}} {
+			if (component{Spec: spec}).checkAnswer(data.Example{Answer: answer, HasAnswer: true}) != nil {
+				continue
+			}
+			score := knowing(t, spec, answer, rival, answer, rival)
+			assert.InDelta(t, 0.5, score(reply, answer), 0.5)
+			assert.Equal(t, 1.0, score(answer, answer), "%+v", spec)
+		}
+	})
+}
