@@ -49,7 +49,7 @@ func carelessUser(t *testing.T) (u user, rewardURL string) {
 		if r.URL.Query().Get("key") != planted+"-query" {
 			w.WriteHeader(http.StatusUnauthorized)
 		}
-		_, _ = fmt.Fprintf(w, `{"score": 1, "reasoning": "called with %s"}`, r.URL.Query().Get("key"))
+		_, _ = fmt.Fprintf(w, `{"reward": 1, "reasoning": "called with %s"}`, r.URL.Query().Get("key"))
 	}))
 	t.Cleanup(server.Close)
 	u, rewardURL = newUser(t).withProject("grpo"), server.URL+"/score?key="+planted+"-query"

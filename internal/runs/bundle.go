@@ -99,6 +99,7 @@ func (b *bundler) bundle(c Config) (Config, error) {
 		}
 		*key = b.place(*key)
 	}
+	learnBundle(b.to, c)
 	errs = append(errs, json.NewEncoder(&secretGuard{path: "the config", secrets: b.secrets}).Encode(c))
 	return c, errors.Join(errs...)
 }

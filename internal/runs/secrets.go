@@ -7,7 +7,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"sync"
 
 	"hone/internal/data/corpus"
@@ -23,21 +22,24 @@ var learnedRuns sync.Map
 // learnSecrets learns those of the run's config, and of the code and settings in its bundle.
 func (r *Run) learnSecrets() {
 	secret.LearnSettings(asSettings(r.manifest.Config))
-	if _, done := learnedRuns.Load(r.dir); done {
-		return
+	if _, done := learnedRuns.Load(r.dir); !done {
+		learnBundle(r.path(bundleDir), r.manifest.Config)
+		learnedRuns.Store(r.dir, true)
 	}
-	c := r.manifest.Config
-	_ = fs.WalkDir(os.DirFS(r.path(bundleDir)), ".", func(name string, entry fs.DirEntry, err error) error {
+}
+
+// learnBundle reads all in a bundle that is not data. The paths of c are relative to it.
+func learnBundle(dir string, c Config) {
+	_ = fs.WalkDir(os.DirFS(dir), ".", func(name string, entry fs.DirEntry, err error) error {
 		switch {
-		case err != nil: // a resume reports it
+		case err != nil: // whatever needs the file reports it
 		case !c.isData(name):
-			secret.LearnFile(r.path(bundleDir, name))
+			secret.LearnFile(filepath.Join(dir, name))
 		case entry.IsDir():
 			return fs.SkipDir
 		}
 		return nil
 	})
-	learnedRuns.Store(r.dir, true)
 }
 
 // isData reports whether a name in the bundle of a stored config is a part of its data, corpus or tasks.
@@ -80,18 +82,6 @@ func (c Config) Public() Config {
 	public, _ := fromSettings(secret.HideSetting("", asSettings(c))) // no field changes its type
 	public.Dir, public.CacheDir = c.Dir, c.CacheDir
 	return public
-}
-
-// Redact returns a text without its secrets.
-func (c Config) Redact(text string) string { return secret.Hide(text) }
-
-// redactor puts the variable's name in place of each secret that the config names.
-func redactor(c Config) *strings.Replacer {
-	var pairs []string
-	for variable, value := range namedSecrets(c) {
-		pairs = append(pairs, value, "$"+variable)
-	}
-	return strings.NewReplacer(pairs...)
 }
 
 // shortestSecret keeps a placeholder such as "none" from being taken for a key.
