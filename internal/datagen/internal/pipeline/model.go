@@ -18,6 +18,7 @@ import (
 	"hone/internal/lib/web"
 	"hone/internal/model/chat"
 	"hone/internal/rl"
+	"hone/internal/runs"
 )
 
 // ModelOptions name the model that writes or judges.
@@ -51,10 +52,19 @@ func (o ModelOptions) Check() error {
 	return usage.Wrap(err)
 }
 
+// identity tells apart the models that have one name: by their server, or by a folder's files. A query may hold a key, which can change.
+func (o ModelOptions) identity() []any {
+	if server, _, _ := strings.Cut(o.BaseURL, "?"); server != "" {
+		return []any{o.Model, strings.TrimRight(server, "/")}
+	}
+	return []any{o.Model, runs.StampModel(o.Model)}
+}
+
 // Model answers prompts through the job's journal. It is safe for concurrent use.
 type Model struct {
 	job      *Job
 	options  ModelOptions
+	identity []any
 	journal  *Journal
 	flights  singleflight.Group
 	complete rl.Complete
@@ -67,7 +77,7 @@ func (j *Job) WithModel(ctx context.Context, o ModelOptions, work func(context.C
 		return err
 	}
 	run := func(ctx context.Context, complete rl.Complete) error {
-		return work(ctx, &Model{job: j, options: o, journal: journal, complete: complete})
+		return work(ctx, &Model{job: j, options: o, identity: o.identity(), journal: journal, complete: complete})
 	}
 	if o.BaseURL == "" {
 		local := rl.ModelOptions{Model: o.Model, Device: o.Device, Precision: "bf16", Log: o.Log}
@@ -106,7 +116,7 @@ func (m *Model) Ask(ctx context.Context, messages []chat.Message, maxTokens int,
 	if draw != 0 {
 		c.Temperature = 0.7
 	}
-	request := []any{m.options.Model, m.options.BaseURL == "", messages, draw}
+	request := []any{m.identity, messages, draw}
 	answer, err, _ := m.flights.Do(string(Marshal(request)), func() (any, error) {
 		return m.journal.Do(request, func() (string, error) { return m.complete(ctx, c) })
 	})
