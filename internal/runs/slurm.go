@@ -108,10 +108,10 @@ func (r *Run) takenBy(job *slurm.Job) error {
 	return usage.Errorf("run %s is already with Slurm, as job %d; `hone stop %[1]s` stops it", r.ID(), job.ID)
 }
 
-// checkNoJob returns an error if the run has a job, or may have one.
+// checkNoJob returns an error if the run has a job or may have one, or has a worker on another machine.
 func (r *Run) checkNoJob() error {
 	if !r.submitted() {
-		return nil
+		return r.checkNotElsewhere()
 	}
 	for start := time.Now(); ; time.Sleep(jobPoll) {
 		var s Summary
@@ -122,7 +122,9 @@ func (r *Run) checkNoJob() error {
 			return nil
 		case err != nil:
 			return fmt.Errorf("cannot tell whether run %s has a job: %w", r.ID(), err)
-		case job == nil || job.Ended():
+		case job == nil: // it may be another cluster's
+			return r.checkNotElsewhere()
+		case job.Ended():
 			return nil
 		case !finished || !job.Started() || time.Since(start) > exitPatience:
 			return r.takenBy(job)

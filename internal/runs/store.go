@@ -97,6 +97,8 @@ func (r *Run) openStore() (*sql.DB, error) {
 		return connect(working.path, "rw")
 	} else if r.hasSnapshot() {
 		return r.openSnapshot()
+	} else if err := r.checkNotElsewhere(); err != nil {
+		return nil, err
 	}
 	db, err := r.openStoreAs("rw", false)
 	if lacksRoom(err, r.dir) { // for the file that readers share; one that is alone needs none

@@ -19,13 +19,14 @@ import (
 
 // Writer is a worker's hold on a run. Finish must end it.
 type Writer struct {
-	run     *Run
-	lock    *flock.Flock
-	db      *sql.DB
-	control *http.Server // nil where the file system has no sockets
-	stop    chan struct{}
-	room    room
-	ending  func(Status, error) (Status, error) // see HoldInJob
+	run      *Run
+	lock     *flock.Flock
+	db       *sql.DB
+	control  *http.Server // nil where the file system has no sockets
+	stop     chan struct{}
+	withdraw func() // see announce
+	room     room
+	ending   func(Status, error) (Status, error) // see HoldInJob
 }
 
 // Start is where a worker takes up a run.
@@ -92,7 +93,7 @@ func (r *Run) begin(lock *flock.Flock, snapshots bool, status Status, waiting st
 		release(lock)
 		return nil, err
 	}
-	w := &Writer{run: r, lock: lock, db: db, stop: make(chan struct{})}
+	w := &Writer{run: r, lock: lock, db: db, stop: make(chan struct{}), withdraw: r.announce()}
 	if w.control, err = r.listen(w.stop); err != nil && lock.Locked() { // Slurm reaches a job
 		w.Logf("`hone stop` cannot reach this worker: %v; send SIGTERM to process %d instead", err, os.Getpid())
 	}
@@ -246,6 +247,7 @@ func (w *Writer) setStatus(status Status, message, waiting string) error {
 
 func (w *Writer) close() error {
 	defer release(w.lock)
+	defer w.withdraw()
 	w.run.held = nil
 	w.room.release()
 	if w.control != nil {
