@@ -1,7 +1,7 @@
 """Check `hone export` against PEFT, transformers and llama.cpp, on every tiny model.
 
 The GGUF base models come from llama.cpp's own converter, which needs its source
-and the sentencepiece package.
+and the sentencepiece package; without --llama-source, llama.cpp is left out.
 The exit status is 1 on a difference.
 """
 
@@ -19,14 +19,19 @@ import tempfile
 import time
 import urllib.error
 import urllib.request
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import torch
 from common import Row, run_hone, table_head, table_row, write_rows
 from parity import TOLERANCE, log_probs
-from peft import PeftModel, get_peft_model_state_dict
+from peft import (
+    AutoPeftModel,
+    AutoPeftModelForCausalLM,
+    PeftModel,
+    get_peft_model_state_dict,
+)
 from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM, AutoModelForImageTextToText
 
@@ -114,8 +119,61 @@ class Trial:
         exact = self.export("exact", "--merged", "--float32")
         gap = self.gaps(self.load(exact["path"])).max()
         self.note(f"{gap:.0e}", gap <= TOLERANCE)
-        gap = self.gaps(self.load(self.export("rounded", "--merged")["path"])).mean()
+        merged = self.load(self.export("rounded", "--merged")["path"])
+        gap = self.gaps(merged).mean()
         self.note(f"{gap:.3f}", gap < effect / 20)
+
+        row = self.scored[0]
+        first = row["mask"].index(1) + 1
+        reply = row["ids"][first : first + sum(row["mask"])]
+        prompt = torch.tensor([row["ids"][:first]])
+        written = merged.generate(prompt, do_sample=False, max_new_tokens=2 * len(reply))
+        self.note("yes", written[0, first:].tolist() == reply)
+
+    def loaders(self) -> dict[str, Callable[[str], Any]]:
+        """Return the usual ways to load an adapter's folder."""
+        f32 = {"dtype": torch.float32}
+
+        def ways(auto: Any) -> dict[str, Callable[[str], Any]]:
+            def attach(folder: str) -> Any:
+                model = auto.from_pretrained(self.model, **f32)
+                model.load_adapter(folder)
+                return model
+
+            return {
+                f"{auto.__name__} with PeftModel": lambda d: PeftModel.from_pretrained(
+                    auto.from_pretrained(self.model, **f32), d
+                ),
+                f"{auto.__name__} with load_adapter": attach,
+                f"{auto.__name__} alone": lambda d: auto.from_pretrained(d, **f32),
+            }
+
+        return {
+            **ways(AutoModelForCausalLM),
+            **ways(AutoModelForImageTextToText),
+            "AutoPeftModel": lambda d: AutoPeftModel.from_pretrained(d, **f32),
+            "AutoPeftModelForCausalLM": lambda d: (
+                AutoPeftModelForCausalLM.from_pretrained(d, **f32)
+            ),
+        }
+
+    def check_loaders(self, export: str) -> list[str]:
+        """Require each loader to apply the adapter or to raise, wherever it came from."""
+        download = self.folder / "download"
+        run_hone(self.args.hone, "runs", "download", self.family, "-o", download)
+        own = run_hone(self.args.hone, "runs", "status", self.family)[0]["adapter"]
+        lines = []
+        for name, load in self.loaders().items():
+            outcomes = []
+            for folder in (export, own, str(download)):
+                try:
+                    applied = self.gaps(load(folder)).max() <= TOLERANCE
+                    outcomes.append("applies" if applied else "FAILED: ignores")
+                    self.ok &= bool(applied)
+                except ValueError:
+                    outcomes.append("raises")
+            lines.append(table_row(self.family, name, *outcomes))
+        return lines
 
     def convert(self, target: Path) -> None:
         from conversion.base import TextModel
@@ -211,28 +269,35 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--hone", default="./hone")
     parser.add_argument("--llama-server", default="llama-server")
-    parser.add_argument("--llama-source", type=Path, required=True)
+    parser.add_argument("--llama-source", type=Path)
     parser.add_argument("--families", nargs="+", choices=FAMILIES, default=FAMILIES)
     args = parser.parse_args()
-    # The converter needs the gguf package of its own version.
-    sys.path[1:1] = [str(args.llama_source), str(args.llama_source / "gguf-py")]
-    for name in [name for name in sys.modules if name.split(".")[0] == "gguf"]:
-        del sys.modules[name]
 
     columns = ["Family", "Base model, mean gap", "PEFT, keys used", "PEFT, largest gap"]
     columns += ["Merged in float32, largest gap", "Merged in bfloat16, mean gap"]
-    columns += ["llama.cpp, greedy", "Verify, mean gap", "Verify without the adapter"]
+    columns += ["Merged, replies and stops"]
+    if args.llama_source:
+        columns += ["llama.cpp, greedy", "Verify, mean gap"]
+        columns += ["Verify without the adapter"]
+        # The converter needs the gguf package of its own version.
+        sys.path[1:1] = [str(args.llama_source), str(args.llama_source / "gguf-py")]
+        for name in [name for name in sys.modules if name.split(".")[0] == "gguf"]:
+            del sys.modules[name]
     print(table_head(*columns), flush=True)
-    ok = True
+    ok, loaders = True, []
     for family in args.families:
         with tempfile.TemporaryDirectory() as scratch:
             os.environ["HONE_HOME"] = str(Path(scratch) / "home")
             trial = Trial(args, family, Path(scratch))
             export = trial.export("adapter")
             trial.check_transformers(export["path"])
-            trial.check_llama(export)
+            loaders += trial.check_loaders(export["path"])
+            if args.llama_source:
+                trial.check_llama(export)
             print(table_row(family, *trial.cells), flush=True)
             ok &= trial.ok
+    print("", table_head("Family", "Loader", "Export", "Run", "Download"), sep="\n")
+    print(*loaders, sep="\n")
     return int(not ok)
 
 

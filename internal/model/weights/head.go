@@ -6,11 +6,11 @@ import (
 	"slices"
 )
 
-// HighestChance returns a bound on the probability that any adapter can give to the tokens together, and how many
-// others share it with them. It is below 1 where the head's row for the first is all but equal to other rows,
+// HighestChance returns a bound on the probability that any adapter can give a token against all but its allies,
+// and how many tokens it can barely lead. It is below 1 where the token's row of the head is all but equal to others,
 // as for the tokens that a base model never saw: an adapter changes the head's input, and never the head.
-func (c *Checkpoint) HighestChance(tokens []int32) (chance float64, twins int, err error) {
-	const decisive = 30 // a lead in logits that leaves another token no chance
+func (c *Checkpoint) HighestChance(token int32, allies []int32) (chance float64, twins int, err error) {
+	const slight, decisive = 10, 30 // leads in logits
 	name := head
 	if c.Config.Tied {
 		name = embedding
@@ -25,18 +25,9 @@ func (c *Checkpoint) HighestChance(tokens []int32) (chance float64, twins int, e
 		}
 	}
 	width := c.Config.Hidden
-	own, err := c.tensors[name].Row(int(tokens[0]))
+	own, err := c.tensors[name].Row(int(token))
 	if err != nil {
 		return 0, 0, err
-	}
-	// The head's input is gains times a vector of length sqrt(width), which bounds the lead over each other row.
-	lead := func(row []byte, at func(row []byte, i int) float32) float64 {
-		var squares float64
-		for i := 0; i < width && squares < decisive*decisive; i++ {
-			d := float64(gains[i] * (own[i] - at(row, i)))
-			squares += d * d * float64(width)
-		}
-		return math.Sqrt(squares)
 	}
 	size, at := 4, func(row []byte, i int) float32 { return math.Float32frombits(binary.LittleEndian.Uint32(row[4*i:])) }
 	if c.IsBF16(name) {
@@ -44,17 +35,27 @@ func (c *Checkpoint) HighestChance(tokens []int32) (chance float64, twins int, e
 			return math.Float32frombits(uint32(binary.LittleEndian.Uint16(row[2*i:])) << 16)
 		}
 	}
-	var ours, others float64
+	// The head's input is gains times a vector of length sqrt(width), which bounds the lead over each other row.
+	lead := func(row []byte) float64 {
+		var squares float64
+		for i := 0; i < width && squares < decisive*decisive; i++ {
+			d := float64(gains[i] * (own[i] - at(row, i)))
+			squares += d * d * float64(width)
+		}
+		return math.Sqrt(squares)
+	}
+	odds := 0.0
 	err = c.Rows(name, c.IsBF16(name), func(id int, rows []byte) error {
 		for row := range slices.Chunk(rows, size*width) {
-			if gap := lead(row, at); gap < decisive && slices.Contains(tokens, int32(id)) {
-				ours += math.Exp(gap)
-			} else if gap < decisive {
-				others, twins = others+math.Exp(-gap), twins+1
+			if int32(id) != token && !slices.Contains(allies, int32(id)) {
+				gap := lead(row)
+				if odds += math.Exp(-gap); gap < slight {
+					twins++
+				}
 			}
 			id++
 		}
 		return nil
 	})
-	return ours / (ours + others), twins, err
+	return 1 / (1 + odds), twins, err
 }
