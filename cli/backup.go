@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"hone/internal/lib/slurm"
 	"hone/internal/lib/usage"
 	"hone/internal/runs"
 )
@@ -50,12 +51,12 @@ func describeBackup(t *text, path string, copied runs.Copy) {
 	t.linef("Copied the home to %s; runs: %d. To use the copy, set HONE_HOME to it.", path, len(copied.Runs))
 	for _, id := range slices.Sorted(maps.Keys(copied.Needs)) {
 		needs := copied.Needs[id]
-		t.linef("The copy has no secrets, so a resume of run %s will need:", id)
+		t.linef("The copy has no secrets, so to be resumed or evaluated, run %s will need:", id)
 		for _, variable := range needs.Variables {
 			t.linef("  the variable %s", variable)
 		}
 		for _, assignment := range needs.Set {
-			t.linef("  --set '%s', with the secret in its place", assignment)
+			t.linef("  --set %s, with the secret in its place", slurm.Quote(assignment))
 		}
 		for _, file := range needs.Files {
 			t.linef("  the original of %s", file)

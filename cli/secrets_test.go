@@ -159,7 +159,8 @@ func TestNoSecretLeavesARunAndItsBackupResumes(t *testing.T) {
 		adapters[string(weights)] = true
 	}
 	assert.Len(t, adapters, 1, "the copy trains as the original does")
-	restored.hone(0, "resume", id, "--set", "train.max_steps=5")
+	requireClean(t, "", "", filepath.Join(dir, "slurm.log"))
+	assert.Equal(t, 5, ask[runJSON](restored, 0, "resume", id, "--set", "train.max_steps=5").Step, "it keeps what it was given")
 }
 
 func TestNoFailureOrEvalShowsASecret(t *testing.T) {

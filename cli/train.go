@@ -148,6 +148,9 @@ func (a *app) resume(ctx context.Context, run *runs.Run, flags launchFlags) erro
 	if err := run.CheckResumable(); err != nil {
 		return err
 	}
+	if !flags.detach || flags.slurm.submit {
+		run.CleanLogs()
+	}
 	summary, err := run.Summary()
 	if err != nil {
 		return err
@@ -156,7 +159,9 @@ func (a *app) resume(ctx context.Context, run *runs.Run, flags launchFlags) erro
 		a.console.notef("run %s is already complete; --set train.max_steps=N trains it further", run.ID())
 		return a.report(&outcome{summary, &summary.Step}, nil)
 	}
-	if err := run.CheckWithheld(config); err != nil {
+	training := config
+	training.Eval.Models = nil // only `hone eval` asks them
+	if err := run.CheckWithheld(training); err != nil {
 		return err
 	}
 	if flags.slurm.submit {

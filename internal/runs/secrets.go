@@ -10,6 +10,7 @@ import (
 	"sync"
 
 	"hone/internal/data/corpus"
+	"hone/internal/lib/atomicfile"
 	"hone/internal/lib/secret"
 	"hone/internal/lib/usage"
 )
@@ -56,6 +57,17 @@ func learnKeyFiles(dir string) {
 	for _, entry := range entries {
 		if secret.HasCredentialName(entry.Name()) {
 			secret.LearnFile(filepath.Join(dir, entry.Name()))
+		}
+	}
+}
+
+// CleanLogs takes the secrets out of what earlier workers printed to files, which an older hone kept as it came.
+// The caller must have reserved the run.
+func (r *Run) CleanLogs() {
+	for _, name := range glob(r.dir, "*.log") {
+		text, _ := os.ReadFile(r.path(name)) // a log that cannot be cleaned must not hold up the run
+		if clean := secret.Hide(string(text)); clean != string(text) {
+			_ = atomicfile.WriteFile(r.path(name), []byte(clean))
 		}
 	}
 }

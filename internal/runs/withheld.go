@@ -14,6 +14,7 @@ import (
 
 	"hone/internal/lib/bigfile"
 	"hone/internal/lib/secret"
+	"hone/internal/lib/slurm"
 	"hone/internal/lib/usage"
 )
 
@@ -128,16 +129,15 @@ func (r *Run) lacking(c Config) (sets, files []string, err error) {
 	return sets, files, err
 }
 
-// CheckWithheld refuses a run from a backup that still lacks a secret, where c is the config that it is to train by.
+// CheckWithheld refuses a run from a backup that still lacks a secret, where c is the config that it is to be used with.
 func (r *Run) CheckWithheld(c Config) error {
-	c.Eval.Models = nil // training asks none of them
 	sets, files, err := r.lacking(c)
 	if err != nil || len(sets)+len(files) == 0 {
 		return err
 	}
 	var steps []string
 	for _, assignment := range sets {
-		steps = append(steps, fmt.Sprintf("resume with --set '%s', with the secret in its place, or write it into %s", assignment, r.path(manifestFile)))
+		steps = append(steps, fmt.Sprintf("give --set %s with the secret in its place, or write that into %s", slurm.Quote(assignment), r.path(manifestFile)))
 	}
 	for _, name := range files {
 		steps = append(steps, "copy the original to "+r.path(bundleDir, name))

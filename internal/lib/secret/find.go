@@ -27,6 +27,10 @@ var (
 	Password = regexp.MustCompile(`://[^\s:/@"']*:([^\s/"']+)@`)
 
 	user = regexp.MustCompile(`://([\w.~%-]{16,}):?@`) // a token in the user's place
+
+	// These tell a key from a name such as hf_hub_download_with_retries, and from a manual's example.
+	unbroken = regexp.MustCompile(`[A-Za-z\d]{16}`)
+	example  = regexp.MustCompile(`EXAMPLE|(?i:x{8})`)
 )
 
 // A span is where a text has a secret.
@@ -52,8 +56,7 @@ func byShape(text string) (found []span) {
 			start++
 		}
 		for _, at := range Key.FindAllStringIndex(text[start:end], -1) {
-			if key := text[start+at[0] : start+at[1]]; isRandom(key) && !strings.Contains(key, "EXAMPLE") && !strings.Contains(strings.ToLower(key), "xxxxxxxx") ||
-				strings.HasPrefix(key[1:], "KIA") && !strings.Contains(key, "EXAMPLE") {
+			if key := text[start+at[0] : start+at[1]]; (isRandom(key) || unbroken.MatchString(key)) && !example.MatchString(key) {
 				found = append(found, span{start + at[0], start + at[1], Mark})
 			}
 		}
@@ -70,11 +73,14 @@ func (k known) byContext(text string) (found []span) {
 			}
 		}
 	}
-	group(Password, func(string) bool { return true })
-	group(user, isRandom)
+	if strings.Contains(text, "@") {
+		group(Password, func(string) bool { return true })
+		group(user, isRandom)
+	}
 	group(Authorization, func(value string) bool { return isMixed(value) || len(value) >= 24 })
+	hasFlags := strings.Contains(text, "--")
 	for at := range len(text) {
-		if c := text[at]; c == '=' || c == ':' || c == ' ' {
+		if c := text[at]; c == '=' || c == ':' || c == ' ' && hasFlags {
 			if s, ok := k.assigned(text, at); ok {
 				found = append(found, s)
 			}
@@ -124,22 +130,27 @@ func (k known) assigned(text string, at int) (s span, ok bool) {
 	s.start = min(at+4096, len(text)) - len(rest)
 	s.end, s.label = s.start+len(value), Mark
 	switch {
+	case inQuery && name == "code":
+		return s, isRandom(value)
 	case inQuery && h >= likely:
-		return s, text[at+1:s.start] == "" && h.fits(value) && (name != "code" || isRandom(value)) || len(value) >= 6 && isMixed(value) && name != "code"
-	case quoted:
-		return s, k.fitsInText(name, value)
-	case after == "(" || after == "[" || isCode.MatchString(value) && !isRandom(value) && k[value] == "":
+		return s, s.start == at+1 && (h.fits(value) || len(value) >= shortest && isMixed(value))
+	case !quoted && (after == "(" || after == "[" || isCode(value) && k[value] == ""):
 		return s, false
 	}
 	return s, k.fitsInText(name, value)
 }
 
 var (
-	// isCode matches a variable or an attribute, as in api_key=settings.openai_key.
-	isCode = regexp.MustCompile(`^[A-Za-z_]\w*[._][\w.]*$`)
-	// isReference matches what names a secret's place: a variable, a file or an address.
-	isReference = regexp.MustCompile(`^(?:[A-Z]+(?:_[A-Z]+\d*)+|[~.]*/[\w.-]+/[\w./-]*[a-z]{3}|[\w./-]+\.(?:json|txt|pem|key|ya?ml|toml|env)|\w+://.*)$`)
+	attribute = regexp.MustCompile(`^[A-Za-z_]\w*[._][\w.]*$`)
+	class     = regexp.MustCompile(`^(?:[A-Z]+[a-z]{2}[a-z\d_]*){3,}$`)
+	// reference matches what names a secret's place: a variable, a file or an address.
+	reference = regexp.MustCompile(`^(?:[A-Z]+(?:_[A-Z]+\d*)+|[~.]*/[\w.-]+/[\w./-]*[a-z]{3}|[\w./-]+\.(?:json|txt|pem|key|ya?ml|toml|env)|\w+://.*)$`)
 )
+
+// isCode reports whether a value without quotes is a name, as in api_key=settings.openai_key or token: AzureTokenProvider.
+func isCode(value string) bool {
+	return attribute.MatchString(value) && !isRandom(value) || class.MatchString(value)
+}
 
 // fitsInText is stricter than fits, since code, prose and data have names too.
 func (k known) fitsInText(name, value string) bool {
@@ -149,10 +160,10 @@ func (k known) fitsInText(name, value string) bool {
 		return true
 	case name == "key" || h == possible && strings.Contains(name, "."): // as beside the hash of a request, or of auth.py
 		return false
-	case !h.fits(value) || strings.Contains(value, " ") || isReference.MatchString(value):
+	case !h.fits(value) || strings.Contains(value, " ") || reference.MatchString(value):
 		return false
 	case h == sure:
-		return isDistinctive(value) && !isWord(value) || len(value) >= 6 && isMixed(value)
+		return isDistinctive(value) && !isWord(value) || len(value) >= shortest && isMixed(value)
 	}
 	return isRandom(value) || h == likely && name == strings.ToUpper(name) && len(value) >= 16 && isMixed(value)
 }

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"net/url"
 	"os"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -94,7 +95,7 @@ func (k known) addVariable(name, value string, h hint) {
 		k.addFile(value)
 		return
 	}
-	if h.fits(value) && (h == sure || !isReference.MatchString(value)) {
+	if h.fits(value) && (h == sure || !reference.MatchString(value)) {
 		k.add(value, "$"+name)
 	}
 	k.addText(value)
@@ -105,16 +106,33 @@ func isPath(value string) bool {
 	return err == nil && strings.Contains(value, "/")
 }
 
-// find returns where text has a known secret. One that could be an ordinary word or number is not sought.
-func (k known) find(text string) (found []span) {
+// find returns where text has a known secret that is too unusual to be there by chance.
+func (k known) find(text string) []span {
+	return k.search(text, func(s span) bool { return isDistinctive(text[s.start:s.end]) })
+}
+
+// plain matches a word or a number.
+var plain = regexp.MustCompile(`^(?:\pL\p{Ll}*|\p{Lu}+|\d+)$`)
+
+// findAll adds the short ones, such as "hunter2", where they stand alone.
+func (k known) findAll(text string) []span {
+	return k.search(text, func(s span) bool {
+		value, alone := text[s.start:s.end], (s.start == 0 || !inName(text[s.start-1])) && (s.end == len(text) || !inName(text[s.end]))
+		return isDistinctive(value) || alone && len(value) >= shortest && !plain.MatchString(value)
+	})
+}
+
+func (k known) search(text string, counts func(span) bool) (found []span) {
 	for value, label := range k {
 		for from := 0; ; {
 			at := strings.Index(text[from:], value)
-			if at < 0 || !isDistinctive(value) {
+			if at < 0 {
 				break
 			}
 			from += at + len(value)
-			found = append(found, span{from - len(value), from, label})
+			if s := (span{from - len(value), from, label}); counts(s) {
+				found = append(found, s)
+			}
 		}
 	}
 	return found

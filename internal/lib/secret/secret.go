@@ -14,6 +14,9 @@ import (
 // Mark stands in the place of a secret, unless that is a variable's value and shows as $NAME.
 const Mark = "[secret]"
 
+// shortest is the length of the shortest secret that is recognised in a text without its name.
+const shortest = 6
+
 // Hide returns a text without its secrets.
 func Hide(text string) string { return current().hide(text) }
 
@@ -33,7 +36,10 @@ func Blank(text string) string {
 }
 
 func (k known) hide(text string) string {
-	return replace(text, slices.Concat(k.find(text), byShape(text), k.byContext(text)))
+	if len(text) < shortest {
+		return text
+	}
+	return replace(text, slices.Concat(k.findAll(text), byShape(text), k.byContext(text)))
 }
 
 // replace gives spans that overlap one label.

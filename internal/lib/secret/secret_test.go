@@ -70,6 +70,7 @@ func TestOrdinaryTextIsLeftAlone(t *testing.T) {
 		`password: incorrect. api_key="EMPTY" api_key="your-api-key" f"?key={key}" api_key = f"{prefix}" secret = "banana" api_key = "OPENAI_API_KEY"`,
 		"https://example.com/?api-version=2024-10-21&key=name&max_tokens=100&code=200 http://localhost:8000/a@b postgres://user:password@db",
 		"hf_hub_download_with_retries sk-learn-compatible-model-2 task-1234567890123456789 sk-xxxxxxxxxxxxxxxxxxxxxxxx AKIA" + "IOSFODNN7EXAMPLE",
+		"azure_ad_token_provider: AsyncAzureADTokenProvider, token: TextGenerationStreamOutputToken",
 		"Basic understanding of Bearer instruments; " + `{"key": "9f86d081884c7d659a2feaa0c55ad015", "token": "internationalization"}`,
 		`if line == "-----BEGIN PRIVATE KEY-----": credentials = "service-account-1a2b3c4d5e.json"`,
 	} {
@@ -80,6 +81,9 @@ func TestOrdinaryTextIsLeftAlone(t *testing.T) {
 func TestAVariablesValueIsHiddenInEveryForm(t *testing.T) {
 	t.Setenv("SEARCH_KEY", `made/up+"value"`)
 	t.Setenv("DATABASE_URL", "postgres://app:long%2Fphrase1@db/x")
+	t.Setenv("DB_PASSWORD", "otter9")
+	assert.Equal(t, "as $DB_PASSWORD, not potter9", Hide("as otter9, not potter9"))
+	assert.Equal(t, "as otter9", HideInData("as otter9"))
 	t.Setenv("ANYTHING", "gsk_"+body)
 	assert.Equal(t, `a $SEARCH_KEY b $SEARCH_KEY c $SEARCH_KEY`, Hide(`a made/up+"value" b made/up+\"value\" c made%2Fup%2B%22value%22`))
 	assert.Equal(t, "wrong: [secret], x[secret]", Hide("wrong: long/phrase1, xgsk_"+body))

@@ -87,7 +87,7 @@ var (
 )
 
 func inSetting(name, value string) []span {
-	if hintOf(name).fits(value) && !isReference.MatchString(value) && !strings.HasPrefix(value, "--") {
+	if hintOf(name).fits(value) && !reference.MatchString(value) && !strings.HasPrefix(value, "--") {
 		return []span{{0, len(value), Mark}}
 	}
 	found := append(byShape(value), known(nil).byContext(value)...)
