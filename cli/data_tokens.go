@@ -63,8 +63,10 @@ func (a *app) openFormat(ctx context.Context, v *tokenView, path string) (*chat.
 func (v *tokenView) guessMethod(path string) string {
 	// A pipe can be read only once.
 	if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() && v.options.Answer == "" {
-		for row := range data.Rows(path) {
-			return row.Method() // the reader reports a row that is bad
+		for row, err := range data.Rows(path) {
+			if err == nil { // or else the reader reports it
+				return row.Method()
+			}
 		}
 	}
 	return "sft"

@@ -35,6 +35,9 @@ func (f *Format) CheckedPrompt(c Conversation, thinking bool) ([]int32, error) {
 	if i := slices.IndexFunc(c.Messages, func(m Message) bool { return !isBlank(m.Reasoning) }); i >= 0 && err == nil && !f.readsReasoning && !f.lenient {
 		err = fmt.Errorf("the chat template leaves out the reasoning_content of message %d; put it in the content, as %s...%s, or remove it", i+1, thinkOpen, thinkClose)
 	}
+	if err == nil && len(c.Tools) > 0 && f.foreignCalls && !f.lenient {
+		err = fmt.Errorf("the chat template writes tool calls in a syntax that hone cannot read, so none would run or score; use a model or a chat_template.jinja whose calls are in %s tags", callOpen)
+	}
 	if err != nil {
 		return nil, usage.Wrap(err)
 	}

@@ -31,6 +31,7 @@ type Format struct {
 	plain, withTools template
 	ignoresTools     bool // so they are written for it, in the Hermes form
 	bareCalls        bool // a call is JSON without tags, as in Llama 3
+	foreignCalls     bool // a call has a syntax that ParseReply cannot read
 
 	header         string // the marked text that opens a reply
 	readsReasoning bool   // the template writes reasoning_content

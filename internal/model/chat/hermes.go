@@ -22,8 +22,10 @@ func (f *Format) probeTools() {
 	if f.ignoresTools = err == nil && !strings.Contains(text, name); f.ignoresTools {
 		return
 	}
+	defined := strings.Count(text, name)
 	text, err = f.render(c, options{})
 	f.bareCalls = err == nil && !strings.Contains(text, callOpen) && strings.Contains(text, name+`", "parameters": {}`)
+	f.foreignCalls = !f.bareCalls && !strings.Contains(text, callOpen) && strings.Count(text, name) > defined
 }
 
 func probeTool(name string) json.RawMessage {
