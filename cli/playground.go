@@ -10,7 +10,8 @@ import (
 	"hone/internal/runs"
 )
 
-// playgroundCommand is the process in which the server runs an environment: "prompts" lists its rows, and "turn" plays the script on stdin.
+// playgroundCommand is the process in which the server runs an environment: "prompts" lists its rows, and "episode" plays
+// the script on stdin. That prints what the environment adds and reads another reply, until the episode or stdin ends.
 func (a *app) playgroundCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:    "playground ACTION RUN",
@@ -27,15 +28,21 @@ func (a *app) playgroundCommand() *cobra.Command {
 				result any
 				script rl.Script
 			)
+			in, out := json.NewDecoder(os.Stdin), json.NewEncoder(a.stdout)
 			if args[0] == "prompts" {
 				result, err = rl.ListPrompts(ctx, run.Config())
-			} else if err = json.NewDecoder(os.Stdin).Decode(&script); err == nil {
-				result, err = rl.Continue(ctx, run.Config(), script)
+			} else if err = in.Decode(&script); err == nil {
+				result, err = rl.Continue(ctx, run.Config(), script, func(added rl.Continuation) (reply rl.ScriptedReply, err error) {
+					if err = out.Encode(added); err == nil {
+						err = in.Decode(&reply)
+					}
+					return reply, err
+				})
 			}
 			if err != nil {
 				return err
 			}
-			return json.NewEncoder(a.stdout).Encode(result)
+			return out.Encode(result)
 		},
 	}
 }

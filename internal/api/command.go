@@ -6,6 +6,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
+	"os"
 	"os/exec"
 	"strings"
 	"syscall"
@@ -20,6 +22,9 @@ import (
 type input struct {
 	dir  string
 	text []byte
+	// For a conversation, these stand in place of text and of the result.
+	stdin  *os.File
+	stdout io.Writer
 }
 
 // command runs hone, and decodes what it prints into out, if that is anything. Cancelling ctx interrupts it.
@@ -27,6 +32,9 @@ func (s *server) command(ctx context.Context, in input, out any, args ...string)
 	var stdout, stderr bytes.Buffer
 	cmd := exec.CommandContext(ctx, s.options.Program, append([]string{"--json"}, args...)...)
 	cmd.Dir, cmd.Stdin, cmd.Stdout, cmd.Stderr = in.dir, bytes.NewReader(in.text), &stdout, &stderr
+	if in.stdin != nil {
+		cmd.Stdin, cmd.Stdout = in.stdin, in.stdout
+	}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true} // out of reach of the server's Ctrl-C
 	cmd.Cancel, cmd.WaitDelay = func() error { return cmd.Process.Signal(syscall.SIGTERM) }, time.Minute
 	err := cmd.Run()

@@ -78,5 +78,5 @@ func (s *server) forCommand(p *PostedConfig) (in input, err error) {
 	}
 	draft.Discard()
 	text, err := toml.Marshal(map[string]any(p.Config))
-	return input{c.Dir, text}, usage.Wrap(err)
+	return input{dir: c.Dir, text: text}, usage.Wrap(err)
 }

@@ -2,7 +2,6 @@ package api
 
 import (
 	"context"
-	"encoding/json"
 	"net/http"
 
 	"github.com/danielgtaylor/huma/v2"
@@ -13,33 +12,29 @@ import (
 
 // Both routes run the bundle's code, so both are a POST, which the read-only token cannot make.
 // They serve only the dashboard and change with it, so /openapi.json leaves them out.
-func (s *server) playgroundRoutes() {
+func (s *server) playgroundRoutes(serving context.Context) {
 	hidden := func(action string) huma.Operation {
 		return huma.Operation{Method: http.MethodPost, Path: "/v1/runs/{id}/playground/" + action, OperationID: "playground-" + action, Hidden: true}
 	}
 	route(s, hidden("prompts"), func(ctx context.Context, p *RunPath) (*reply[rl.Prompts], error) {
-		return play[rl.Prompts](ctx, s, p.ID, "prompts", nil)
+		run, err := runs.Find(p.ID)
+		if err != nil {
+			return nil, err
+		}
+		var prompts rl.Prompts
+		err = s.command(ctx, input{}, &prompts, "runs", "playground", "prompts", run.ID())
+		return respond(prompts, err)
 	})
-	route(s, hidden("turn"), func(ctx context.Context, r *turnRequest) (*reply[rl.Continuation], error) {
-		return play[rl.Continuation](ctx, s, r.ID, "turn", r.Body)
+	route(s, hidden("turn"), func(ctx context.Context, r *turnRequest) (*reply[turnResult], error) {
+		run, err := runs.Find(r.ID)
+		if err != nil {
+			return nil, err
+		}
+		return respond(s.playTurn(ctx, serving, run.ID(), r.Body))
 	})
 }
 
 type turnRequest struct {
 	RunPath
-	Body rl.Script
-}
-
-func play[T any](ctx context.Context, s *server, id, action string, body any) (*reply[T], error) {
-	run, err := runs.Find(id)
-	if err != nil {
-		return nil, err
-	}
-	text, err := json.Marshal(body)
-	if err != nil {
-		return nil, err
-	}
-	var result T
-	err = s.command(ctx, input{text: text}, &result, "runs", "playground", action, run.ID())
-	return respond(result, err)
+	Body turn
 }

@@ -60,6 +60,7 @@ type server struct {
 	readers chan struct{} // bounds the open databases
 	// launches holds a lock for each share of the idempotency keys.
 	launches [256]sync.Mutex
+	episodes episodes
 }
 
 // New returns the server's handler. Cancelling ctx ends its event streams, and no run.
@@ -103,7 +104,7 @@ func New(ctx context.Context, o Options) (http.Handler, error) {
 	s.launchRoutes()
 	s.evalRoutes()
 	s.chatRoutes(ctx)
-	s.playgroundRoutes()
+	s.playgroundRoutes(ctx)
 	return s.instrument(s.guard(s.mux)), nil
 }
 

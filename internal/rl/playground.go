@@ -124,8 +124,9 @@ type Continuation struct {
 	Ended *runs.Rollout `json:"ended,omitempty"`
 }
 
-// Continue plays a script from its start, so that every driver's tools have the state that its earlier calls gave them.
-func Continue(ctx context.Context, c runs.Config, script Script) (next Continuation, err error) {
+// Continue plays a script. Whenever it runs out before the episode ends, ask is told what the environment has added, and gives
+// the next reply, so the tools keep their state and no call runs twice. If ask is nil or fails, the episode is left there.
+func Continue(ctx context.Context, c runs.Config, script Script, ask func(Continuation) (ScriptedReply, error)) (next Continuation, err error) {
 	if c.Method != "grpo" {
 		return next, usage.Errorf("a run of the method %s has no environment", c.Method)
 	}
@@ -143,12 +144,22 @@ func Continue(ctx context.Context, c runs.Config, script Script) (next Continuat
 		return next, usage.Errorf("row must be from 0 to %d", len(examples)-1)
 	}
 
-	waiting, left := errors.New("it is the assistant's turn"), script.Replies
+	waiting, left, replied := errors.New("it is the assistant's turn"), script.Replies, false
+	added := func(c chat.Conversation) chat.Conversation {
+		if replied {
+			c.Messages = afterLastReply(c.Messages)
+		}
+		return c
+	}
 	ctx, pause := context.WithCancelCause(ctx)
 	defer pause(nil)
 	model := rollout.Scripted(func(_ context.Context, _ rollout.Sampling, so chat.Conversation) (rollout.Reply, error) {
+		if next.Conversation = added(so); len(left) == 0 && ask != nil {
+			if reply, err := ask(next); err == nil {
+				left = append(left, reply)
+			}
+		}
 		if len(left) == 0 {
-			next.Conversation = so
 			pause(waiting)
 			return rollout.Reply{}, waiting
 		}
@@ -156,7 +167,7 @@ func Continue(ctx context.Context, c runs.Config, script Script) (next Continuat
 		if left[0].Cut {
 			reply.Reason = rollout.OutputExceeded
 		}
-		left = left[1:]
+		left, replied = left[1:], true
 		return reply, nil
 	})
 	task := rollout.Task{Example: examples[script.Row], Split: split, Seeds: []uint64{0}}
@@ -166,13 +177,10 @@ func Continue(ctx context.Context, c runs.Config, script Script) (next Continuat
 			return next, err
 		}
 		ended := stored(task, 0, groups[0][0])
-		next = Continuation{chat.Conversation{Messages: ended.Messages, Tools: ended.Tools}, &ended}
+		next = Continuation{added(chat.Conversation{Messages: ended.Messages, Tools: ended.Tools}), &ended}
 		if ended.Messages, ended.Tools, ended.Error = nil, nil, secret.Hide(ended.Error); !script.Score {
 			ended.Reward, ended.Rewards = nil, nil
 		}
-	}
-	if len(script.Replies) > 0 {
-		next.Messages = afterLastReply(next.Messages)
 	}
 	return next, nil
 }

@@ -32,7 +32,7 @@ func calls(name, parameter, value string) ScriptedReply {
 // resultOf returns the one message that the environment adds to the replies.
 func resultOf(t *testing.T, c runs.Config, replies ...ScriptedReply) string {
 	t.Helper()
-	next, err := Continue(t.Context(), c, Script{Replies: replies})
+	next, err := Continue(t.Context(), c, Script{Replies: replies}, nil)
 	require.NoError(t, err)
 	require.Nil(t, next.Ended)
 	require.Len(t, next.Messages, 1)
@@ -42,7 +42,7 @@ func resultOf(t *testing.T, c runs.Config, replies ...ScriptedReply) string {
 
 func endOf(t *testing.T, c runs.Config, script Script) *runs.Rollout {
 	t.Helper()
-	next, err := Continue(t.Context(), c, script)
+	next, err := Continue(t.Context(), c, script, nil)
 	require.NoError(t, err)
 	require.NotNil(t, next.Ended)
 	require.Empty(t, next.Messages)
@@ -59,7 +59,7 @@ func TestThePlaygroundPlaysTheStandardLoop(t *testing.T) {
 	require.Len(t, prompts.Rows, 2)
 	assert.Equal(t, []any{"eval", true, "10"}, []any{prompts.Split, prompts.Scorable, prompts.Rows[1].Answer})
 	assert.Equal(t, []chat.Message{{Role: "system", Content: "Be brief."}, {Role: "user", Content: "Double 5."}}, prompts.Rows[1].Messages)
-	opening, err := Continue(t.Context(), c, Script{Row: 1})
+	opening, err := Continue(t.Context(), c, Script{Row: 1}, nil)
 	require.NoError(t, err)
 	assert.Equal(t, prompts.Rows[1].Conversation, opening.Conversation)
 
@@ -72,7 +72,7 @@ func TestThePlaygroundPlaysTheStandardLoop(t *testing.T) {
 	ended := endOf(t, c, Script{Replies: []ScriptedReply{call, call}})
 	assert.Equal(t, "max_turns_exceeded", ended.TerminationReason)
 	assert.Nil(t, ended.Reward)
-	_, err = Continue(t.Context(), c, Script{Row: 2})
+	_, err = Continue(t.Context(), c, Script{Row: 2}, nil)
 	assert.True(t, usage.Is(err))
 
 	files["config.toml"] += "[[reward]]\nkind = 'judge'\nrubric = 'Is it kind?'"

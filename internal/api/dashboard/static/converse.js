@@ -21,8 +21,17 @@ async function complete(request, turn, signal, draw) {
 export const environment = (run, script, signal) => post(runPath(run.id, "/playground/turn"), script, {}, signal);
 
 // converse adds to answer.messages until the episode ends. Where a run has no environment, ask gives a call's result.
-export async function converse(answer, { run, request, row, score, signal, draw, ask }) {
-  const replies = [];
+export async function converse(answer, options) {
+  const open = {};
+  try {
+    return await takeTurns(answer, open, options);
+  } finally {
+    if (open.episode) environment(options.run, { row: options.row, episode: open.episode }).catch(() => {}); // or else it ends after a wait
+  }
+}
+
+// takeTurns keeps in open.episode the name of the server's episode, while that waits for a reply.
+async function takeTurns(answer, open, { run, request, row, score, signal, draw, ask }) {
   const doing = (activity) => draw((answer.activity = activity));
   for (;;) {
     const turn = { message: { role: "assistant", content: "" }, tokens: 0, cut: false }, messages = [...request.messages, ...answer.messages];
@@ -34,7 +43,6 @@ export async function converse(answer, { run, request, row, score, signal, draw,
     // Training keeps thinking in the content, where every template and reward finds it.
     const { message } = turn;
     if (message.reasoning_content) Object.assign(message, { content: `<think>\n${message.reasoning_content.trim()}\n</think>\n\n${message.content}`, reasoning_content: undefined });
-    replies.push(turn);
     answer.tokens += turn.tokens;
     const calls = turn.cut ? [] : (message.tool_calls ?? []);
     if (calls.length === 0 && !score) return { termination_reason: turn.cut ? "output_exceeded" : "finished" };
@@ -43,7 +51,8 @@ export async function converse(answer, { run, request, row, score, signal, draw,
       continue;
     }
     doing(calls.length ? `Running ${calls.map((call) => call.function.name).join(", ")}` : "Scoring");
-    const next = await environment(run, { row, replies, score }, signal);
+    const next = await environment(run, { row, replies: [turn], score, episode: open.episode }, signal);
+    open.episode = next.episode;
     answer.messages.push(...(next.messages ?? []));
     if (next.ended) return next.ended;
   }
