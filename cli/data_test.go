@@ -58,3 +58,12 @@ func TestIndexThenSearch(t *testing.T) {
 	assert.Equal(t, "Bells\n\nBrass.", found[0].Text)
 	assert.Equal(t, found, ask[[]corpus.Chunk](u, 0, "data", "search", "config.toml", "Which bell?"))
 }
+
+func TestCheckAndConvertCountTheRowsThatTheyLeaveOut(t *testing.T) {
+	u := newUser(t)
+	u.write("marked.csv", "prompt,completion,label\nQ,Bad,false\nQ,Good,true\n")
+	stdout, _ := u.hone(0, "data", "check", "--format", "auto", "marked.csv")
+	assert.Contains(t, stdout, "left out: 1 row marked as not to be trained")
+	report := ask[dataReport](u, 0, "data", "convert", "marked.csv", "-o", "out.jsonl")
+	assert.Equal(t, [2]int{1, 1}, [2]int{report.Rows, report.Skipped})
+}

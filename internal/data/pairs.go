@@ -49,8 +49,9 @@ func (r Row) AsPair(prompt string) (Pair, error) {
 }
 
 func (o PairOptions) lacks(columns []string) string {
-	if !(hasColumn(columns, chosenColumns...) && hasColumn(columns, rejectedColumns...)) &&
-		!(hasColumn(columns, swiftChosen...) && hasColumn(columns, swiftRejected...)) {
+	usual := hasColumn(columns, chosenColumns...) && hasColumn(columns, rejectedColumns...)
+	swift := hasColumn(columns, swiftChosen...) && hasColumn(columns, swiftRejected...)
+	if !usual && !swift {
 		return `no "chosen" and "rejected", nor "preferred_output" and "non_preferred_output", nor "messages" and "rejected_response"; the columns are ` + quoteAll(columns)
 	}
 	if o.Prompt != "" {
