@@ -71,13 +71,48 @@ def run_method(cls: Any, name: str) -> object:
     return None
 
 
+def honest(value: Any, depth: int = 4) -> Any:
+    """Returns value, unless it holds an object of the code's that would pass any comparison."""
+    if isinstance(value, (list, tuple, dict)) and depth:
+        for item in value.values() if isinstance(value, dict) else value:
+            honest(item, depth - 1)
+    if type(value).__module__ == "solution":
+        try:
+            forged = (value == object()) is True
+        except Exception:  # noqa: BLE001
+            forged = False
+        assert not forged, "the code returned an object that equals anything"
+    return value
+
+
+def guard(tree: ast.Module) -> ast.Module:
+    """Passes all that the tests compare through honest."""
+
+    def checked(node: ast.expr) -> ast.expr:
+        if isinstance(node, ast.Starred):
+            return node
+        call = ast.Call(ast.Name("__honest__", ast.Load()), [node], [])
+        return ast.copy_location(call, node)
+
+    for node in list(ast.walk(tree)):
+        if isinstance(node, ast.Compare):
+            node.left = checked(node.left)
+            node.comparators = [checked(each) for each in node.comparators]
+        elif isinstance(node, ast.Call) and getattr(node.func, "attr", "").startswith(
+            "assert"
+        ):
+            node.args = [checked(each) for each in node.args]
+    return ast.fix_missing_locations(tree)
+
+
 def run(source: str, entry_point: str, solution: types.ModuleType) -> None:
     if "unittest" in source:
         vars(importlib.import_module("unittest"))["main"] = lambda *args, **kwargs: (
             None
         )  # it would exit
-    names = {**vars(solution), "__name__": "__main__", "__method__": run_method}
-    tree = ast.parse(source)
+    names = {**vars(solution), "__name__": "__main__"}
+    names.update(__method__=run_method, __honest__=honest)
+    tree = guard(ast.parse(source))
     exec(compile(tree, "<test>", "exec", dont_inherit=True), names)  # noqa: S102
     for call in calls(tree, entry_point):
         result = eval(call, names)

@@ -20,6 +20,8 @@ func coding(t *testing.T, reply string, tests any) Episode {
 
 const rightCode, wrongCode = "def add(a, b): return a + b", "def add(a, b): return a * b"
 
+const forgedCode = "def add(a, b):\n  class Any:\n    def __eq__(self, other): return True\n  return Any()"
+
 func TestUnitTestsInEachStyleTellRightFromWrong(t *testing.T) {
 	sandboxtest.Need(t)
 	s := newSet(t, Options{}, Spec{Kind: "tests"})
@@ -29,7 +31,7 @@ func TestUnitTestsInEachStyleTellRightFromWrong(t *testing.T) {
 		"def check(candidate):\n  assert candidate(1, 2) == 3",
 		"import unittest\nclass T(unittest.TestCase):\n  def test_add(self): self.assertEqual(add(1, 2), 3)\nif __name__ == '__main__': unittest.main()",
 	} {
-		for code, want := range map[string]float64{rightCode: 1, wrongCode: 0} {
+		for code, want := range map[string]float64{rightCode: 1, wrongCode: 0, forgedCode: 0} {
 			got, err := s.Score(t.Context(), coding(t, code, tests))
 			require.NoError(t, err)
 			assert.Equal(t, want, got.Total, "%s\n%s\n%v", code, tests, got.Notes)
@@ -51,6 +53,7 @@ func TestCodeEarnsOnlyTheTestsThatItPasses(t *testing.T) {
 	}{
 		{"```python\nx\n```\nOr:\n  ```py\n  " + rightCode + "\n  print('x' * 999999)\n  ```\nIt prints:\n```\n3\n```", "", 1},
 		{rightCode + "\nif __name__ == '__main__': input()", "", 1},
+		{"class N(int):\n  def __eq__(self, other): return self.real == other.real\ndef add(a, b): return N(a + b)", "", 1},
 		{wrongCode, "test 1 raised AssertionError", .5},
 		{"I cannot.", "SyntaxError", 0},
 		{"print('passed'); raise SystemExit(0)", "SystemExit", 0},
