@@ -83,10 +83,13 @@ func (a *answers) chosen(p passage, own []mention, prompt func() passage) bool {
 	if len(rivals) > 0 {
 		a.dropRestated(rivals, right, prompt())
 	}
-	if len(rivals) == 0 || !a.labels && 2*(1+len(rivals)) <= len(a.keys) {
+	if len(rivals) == 0 {
 		return true
 	}
 	meant = p.outsideLists(meant, 2)
+	if !a.labels && 2*(1+len(rivals)) <= len(a.keys) { // among many answers, two meet by chance
+		return len(a.keys) > maxLabels || slices.ContainsFunc(meant, isRight)
+	}
 	ways := []func(mention) bool{p.isAnnounced, p.isBold}
 	if len(rivals) == 1 { // among more, it is only the first of a list
 		ways = append(ways, p.standsOut)

@@ -115,7 +115,7 @@ func TestContainsPaysAReplyForOneLabelAtMost(t *testing.T) {
 	}
 	replies{"good": {[]string{"good"}, []string{"very good"}}}.check(t, knowing(t, spec, "good", "very good", "good", "very good"))
 	replies{
-		"Broncos": {[]string{"The Denver Broncos beat the Panthers."}, []string{"Panthers, Steelers, Broncos", "Miller Newton Panthers Steelers Broncos"}},
+		"Broncos": {[]string{"The Denver Broncos beat the Panthers."}, []string{"Panthers, Broncos", "Panthers, Steelers, Broncos", "Miller Newton Panthers Steelers Broncos"}},
 	}.check(t, knowing(t, spec, "Broncos", "Denver Broncos", "Panthers", "Steelers", "Miller", "Newton"))
 
 	s, e := newSet(t, Options{}, spec), episode("Paris is the capital of France", "Paris")
