@@ -27,7 +27,8 @@ func (v *evaluator) readPairs(ctx context.Context, path string) (p part, err err
 		if ctx.Err() != nil {
 			return nil
 		}
-		sides, err := v.base.renderPair(v.format, row, v.config.Train.MaxContextTokens)
+		format, limit := v.base.rulesFor(v.format, v.config)
+		sides, err := v.base.renderPair(format, row, limit)
 		example := data.Example{Line: row.Line}
 		whole.attach(&example)
 		p.examples, p.sequences, p.rejected = append(p.examples, example), append(p.sequences, sides[0]), append(p.rejected, sides[1])

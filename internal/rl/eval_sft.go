@@ -67,7 +67,8 @@ func (v *evaluator) readSFT(ctx context.Context, path string, o EnvironmentOptio
 		}
 		whole.attach(&example)
 		if p.examples = append(p.examples, example); v.base != nil {
-			sequences, err := v.base.renderTrained(v.format, row.Conversation, c.Train.MaxContextTokens)
+			format, limit := v.base.rulesFor(v.format, c)
+			sequences, err := v.base.renderTrained(format, row.Conversation, limit)
 			if p.sequences = append(p.sequences, sequences); err != nil {
 				return err
 			}
