@@ -166,7 +166,7 @@ func (p passage) outsideLists(mentions []mention, items int) (kept []mention) {
 			next := mentions[i+1]
 			gap := p.text[p.words[m.end-1].end:p.words[next.first].start]
 			if listGap.MatchString(gap) && (items >= minList || !sentenceEnd.MatchString(gap)) {
-				bare := items >= minList && strings.Trim(gap, " ") == "" && !(isFigure(p.key(m)) && isFigure(p.key(next)))
+				bare := items >= minList && strings.Trim(gap, " ") == "" && !isFigure(p.key(m)+p.key(next))
 				joints += 1 - oneIf(bare)/2
 				continue
 			}

@@ -46,9 +46,10 @@ func (p passage) around(m mention) (before, after string) {
 
 // contains reports whether the reply gives the answer. A fixed value only has to stand in it.
 func (c component) contains(reply, answer string, e Episode) bool {
-	if c.matches(reply, answer) {
-		return true
-	} else if c.Value == "" {
+	if c.Value == "" {
+		if c.matches(reply, answer) {
+			return true
+		}
 		answer = withoutFullStop(answer)
 	}
 	want := c.passage(answer)

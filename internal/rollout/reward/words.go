@@ -171,7 +171,8 @@ func f1Words(text string) (keys []string) {
 
 func closesUp(a, b word, text string) bool {
 	left, right := lastRune(a.key), firstRune(b.key)
-	return inWord(left) && inWord(right) && !(unicode.IsDigit(left) && unicode.IsDigit(right)) && !strings.ContainsFunc(text[a.end:b.start], unicode.IsSpace)
+	return inWord(left) && inWord(right) && (!unicode.IsDigit(left) || !unicode.IsDigit(right)) &&
+		!strings.ContainsFunc(text[a.end:b.start], unicode.IsSpace)
 }
 
 // inPairs replaces each run of Thai and like characters by its overlapping pairs, since any two texts share single ones.
