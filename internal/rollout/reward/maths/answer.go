@@ -154,7 +154,7 @@ func (a Answer) readings(formula tokens) []tokens {
 	if a.isChoice() {
 		return []tokens{formula, label, formula.inCapitals()}
 	}
-	readings := []tokens{formula, formula.asName(), rest}
+	readings := []tokens{formula, formula.asName(), rest, formula.sentenceValue()}
 	if parse(formula) == nil {
 		readings = append(readings, formula.result())
 	}

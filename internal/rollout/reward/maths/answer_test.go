@@ -95,6 +95,7 @@ func TestAnswersAreFoundInProse(t *testing.T) {
 		{"B", "The answer is b.", true},
 		{"A", "A total of 3 remain.", false},
 		{"B", "A or B", false},
+		{"B", `\boxed{(B) \text{ or } 7}`, false},
 		{"B", "It is not B.", false},
 		{"D", "A, B, C, D", false},
 		{"D", "A\nB\nC\nD", false},

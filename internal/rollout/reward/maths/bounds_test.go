@@ -81,6 +81,32 @@ func TestPiHasItsKnownDigits(t *testing.T) {
 	assert.Equal(t, "3.1415926535897932384626433832795028841971693993751058209749445923078164062862089986280348253421170680", pi.float.re.Text('f', 100))
 }
 
+func TestRandomTokensNeverPanic(t *testing.T) {
+	fixture.Slow(t)
+	pieces := strings.Split(`0|1|2|12|0.5|1,000|x|y|i|B|m|f|\pi|+|-|*|/|^|_|!|%|°|$|=|<|≥|≠|≈|\pm|:|,|.|(|)|[|]|{|}|\{|\}|\cup|\infty|\emptyset|&|\\|`+
+		`\frac|\sqrt|\sin|\log|\binom|\overline|\lfloor|\rfloor|\vert|\text{|\boxed{|\matrix|\endmatrix|**|####| or | not | cm| million| answer is |`+"\n| ", "|")
+	random := rand.New(rand.NewPCG(3, 4))
+	soup := func() (text string) {
+		for range 1 + random.IntN(8) {
+			text += pieces[random.IntN(len(pieces))]
+		}
+		return text
+	}
+	for range 20_000 {
+		text, reply := soup(), soup()
+		if random.IntN(2) == 0 {
+			text = values[random.IntN(len(values))][0]
+		}
+		require.NotPanics(t, func() {
+			_, _ = ReadNumber(text)
+			if answer, err := Read(text); err == nil {
+				answer.Matches(reply, random.IntN(4) == 0, 0)
+				answer.Matches(`\boxed{`+reply+`}`, false, 0)
+			}
+		}, "%q for %q", reply, text)
+	}
+}
+
 // FuzzMatches looks for a panic, for unbounded work, and for a reply that is paid for two different answers.
 func FuzzMatches(f *testing.F) {
 	for _, v := range values {

@@ -22,7 +22,7 @@ func (ts tokens) labelled() (label, rest tokens) {
 	case isChoice(ts.at(0)) && ts.at(1).is(")", ".", ":"):
 		label, rest = ts[:1], ts[2:]
 	}
-	if slices.ContainsFunc(rest, isChoice) {
+	if slices.ContainsFunc(rest, isChoice) || rest.at(0).is("or", "and", ",") {
 		return nil, nil
 	}
 	return label, rest.trimmed()

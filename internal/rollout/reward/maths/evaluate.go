@@ -18,8 +18,6 @@ var (
 	functions = setOf(`\sqrt \abs \floor \ceil \exp \ln \log \sin \cos \tan \cot \sec \csc \sinh \cosh \tanh \arcsin \arccos \arctan`)
 )
 
-func isFunction(name string) bool { return functions[name] }
-
 // valueAt gives each variable a value that looks random, and never changes. The first points are fractions of either
 // sign and of many sizes. The rest are consecutive whole numbers, for factorials and to find the steps of a floor.
 func valueAt(name string, point int) scalar {

@@ -5,6 +5,9 @@ import (
 	"strings"
 )
 
+// figures are read as functions that have no value, and so equal only themselves.
+var figures = setOf(`\angle \triangle \overline \vec \overrightarrow`)
+
 func (p *parser) sum() *node {
 	n := newNode(sum, p.term())
 	for p.peek().is("+", "-", "±") {
@@ -58,7 +61,7 @@ func (p *parser) atFactor() bool {
 	case numeral:
 		return last.is(")", "}", "!", "π")
 	default:
-		return t.is("(", "[", "{", `\frac`, `\binom`, `\lfloor`, `\lceil`, `\matrix`) || t.is("|") && p.bars == 0 || t.kind == symbol && isFunction(t.text)
+		return t.is("(", "[", "{", `\frac`, `\binom`, `\lfloor`, `\lceil`, `\matrix`) || t.is("|") && p.bars == 0 || functions[t.text] || figures[t.text]
 	}
 }
 
@@ -165,9 +168,9 @@ func (p *parser) atom() *node {
 		return p.fenced(t.text)
 	case t.is(`\sqrt`):
 		return p.root()
-	case t.is(`\angle`, `\triangle`, `\overline`, `\vec`, `\overrightarrow`):
+	case figures[t.text]:
 		return newCall(t.text, p.argument())
-	case t.kind == symbol && isFunction(t.text):
+	case functions[t.text]:
 		return p.function(t.text)
 	}
 	return p.fail()

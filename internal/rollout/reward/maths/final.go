@@ -7,7 +7,7 @@ var (
 	links = setOf(`is are would should must will be : therefore thus then just simply exactly about approximately around roughly
 		option choice letter to this the question problem , *`)
 	// denialLinks may stand between a denial and what it denies.
-	denialLinks = setOf("be been equal equals to the answer is think believe that it it's exactly option choice")
+	denialLinks = setOf("be been equal equals to the answer is think believe that it it's exactly really actually quite option choice")
 	denials     = setOf("not never nor neither cannot isn't aren't wasn't can't don't doesn't won't wouldn't couldn't shouldn't")
 	// circumstances introduce a number that is not what a sentence tells: "72 clips in 2 months".
 	circumstances = setOf("in for over after before per every within during across from on among at with by")
@@ -83,6 +83,9 @@ func (ts tokens) conclusion(spans []span) (span, bool) {
 	if len(spans) == 0 {
 		return span{}, false
 	}
+	if s, ok := ts.headline(spans); ok {
+		return s, true
+	}
 	first := len(spans) - 1
 	for first > 0 && ts[:spans[first].start].sentenceEnd(spans[first-1].end) == spans[first].start {
 		first--
@@ -106,6 +109,18 @@ func (ts tokens) sentenceEnd(from int) int {
 		}
 	}
 	return len(ts)
+}
+
+// headline returns an answer that is given first and explained afterwards: the only number in bold, or a first line before "Explanation".
+func (ts tokens) headline(spans []span) (span, bool) {
+	if s := spans[0]; s.start == 0 && !s.formula.isWorking() && ts.at(s.end).is("\n", ".") && ts[s.end:].trimmed().at(0).is("explanation", "reasoning", "because") {
+		return s, true
+	}
+	bold := slices.DeleteFunc(slices.Clone(spans), func(s span) bool { return !ts[s.start].bold })
+	if len(bold) != 1 || ts.at(bold[0].start-1).bold || ts.isDenied(bold[0]) {
+		return span{}, false
+	}
+	return bold[0], !ts[bold[0].end:].has("=", "so", "thus", "hence", "therefore", "then", "total", "altogether", "actually", "but", "gives", "leaves")
 }
 
 // trails reports whether a span only describes the result of some working in its clause: "9 + 6 = 15 liters of the 24".
@@ -138,7 +153,7 @@ func (ts tokens) isCircumstance(s span) bool {
 	return (circumstances[ts.at(i).key] || purpose) && !s.formula.has("=", "$") && !s.boxed
 }
 
-// isDenied is true of "not 72", "72 is wrong", and of a mere bound such as "more than 72".
+// isDenied is true of "not 72", "72 is wrong", and of a number that only helps to name another: "more than 72", "half of 72".
 func (ts tokens) isDenied(s span) bool {
 	i := s.start - 1
 	for i > s.start-8 && denialLinks[ts.at(i).key] {
@@ -148,7 +163,24 @@ func (ts tokens) isDenied(s span) bool {
 	bound := ts.at(s.start-1).is("than") || after.at(0).is("or") && after.at(1).is("more", "less", "fewer", "so")
 	wrong := after.at(0).is("is", "was") && (after.at(1).is("wrong", "incorrect") || after.at(1).is("not") && after.has("answer", "correct", "right", "it")) ||
 		after.at(0).is("isn't") && after.has("answer", "correct", "right", "it")
-	return denials[ts.at(i).key] || wrong || bound && !s.boxed
+	last, earlier := ts.at(s.start-1), ts.at(s.start-2)
+	other := last.is("twice") || last.is("but") && earlier.is("anything") || last.is("of") && earlier.is("instead", "out", "half", "third", "quarter", "root", "square")
+	return denials[ts.at(i).key] || wrong || (bound || other) && !s.boxed
+}
+
+// sentenceValue returns the one formula of a sentence that a reply put in its box, or nil.
+func (ts tokens) sentenceValue() tokens {
+	if ts.at(0).kind != word {
+		return nil
+	}
+	ts = slices.Clone(ts)
+	for i := range ts {
+		ts[i].math = ts[i].kind != word
+	}
+	if spans := ts.spans(false); len(spans) == 1 && spans[0].start > 1 && !ts.isDenied(spans[0]) {
+		return spans[0].formula
+	}
+	return nil
 }
 
 // finalWords returns what a reply gives as an answer in words: its box, else the sentence after its last mark, else all of it.
@@ -164,6 +196,7 @@ func (ts tokens) finalWords(cut bool) tokens {
 			if end := ts.sentenceEnd(i); end < len(ts) || !cut {
 				return ts[i:end].trimmed()
 			}
+			break
 		}
 	}
 	if cut {

@@ -102,9 +102,10 @@ func (l *lexer) step(rest string) int {
 	return size
 }
 
-func (l *lexer) scope() scope { return l.scopes[len(l.scopes)-1] }
-func (l *lexer) inMath() bool { return l.next.math || l.scope().math }
-func (l *lexer) last() token  { return l.tokens.at(len(l.tokens) - 1) }
+func (l *lexer) scope() scope      { return l.scopes[len(l.scopes)-1] }
+func (l *lexer) inMath() bool      { return l.next.math || l.scope().math }
+func (l *lexer) last() token       { return l.tokens.at(len(l.tokens) - 1) }
+func (l *lexer) beforeLast() token { return l.tokens.at(len(l.tokens) - 2) }
 
 // endsSentence tells the point of "done.18" from that of ".18".
 func (l *lexer) endsSentence() bool {
@@ -171,7 +172,7 @@ func (l *lexer) numeral(rest string) int {
 
 // thousands returns the number that rest starts with, if it has separators that cannot be those of a list.
 func (l *lexer) thousands(rest string) string {
-	last, earlier := l.last(), l.tokens.at(len(l.tokens)-2)
+	last, earlier := l.last(), l.beforeLast()
 	if last.is("_", "^", `\frac`) || last.kind == numeral || last.is(",", "'") && earlier.kind == numeral && !l.next.spaced {
 		return ""
 	}
@@ -192,7 +193,7 @@ func (l *lexer) letters(rest string) int {
 		l.emit(letter, constant)
 	case constant != "":
 		l.emit(symbol, constant)
-	case isFunction(name) && argumentAt.MatchString(strings.TrimPrefix(after, "}")) && (run != "sec" || !l.scope().text):
+	case functions[name] && argumentAt.MatchString(strings.TrimPrefix(after, "}")) && (run != "sec" || !l.scope().text):
 		l.emit(symbol, name)
 	case l.isWord(run, after):
 		l.emit(word, run)
@@ -209,10 +210,10 @@ func (l *lexer) isWord(run, after string) bool {
 	lower, last := strings.ToLower(run), l.last()
 	glued := !l.next.spaced && last.kind == numeral
 	following, _ := utf8.DecodeRuneInString(strings.TrimLeft(after, " "))
-	operand := last.is("+", "^", "_") || last.is("{") && !l.tokens.at(len(l.tokens)-2).is(`\boxed`) ||
+	operand := last.is("+", "^", "_") || last.is("{") && !l.beforeLast().is(`\boxed`) ||
 		last.is("-", "*", "/") && l.inMath() || strings.ContainsRune("+^_", following)
 	switch {
-	case len(run) == 1 && l.scope().text:
+	case len(run) == 1 && (l.scope().text || last.is("/") && l.beforeLast().kind == word):
 		return units[run] != "" && last.text != "" && !last.is(",", "(", "or", "and")
 	case len(run) == 1:
 		next := strings.TrimSpace(nextWordAt.FindString(after))

@@ -46,7 +46,7 @@ func (ts tokens) listed(a, b span) bool {
 	if links.has("or") {
 		converted := !sameUnit(ts.unitAtEnd(a), ts.unitAtEnd(b))                            // 120 minutes, or 2 hours
 		working := a.boxed != b.boxed && (a.formula.has("=") || ts[b.start:b.end].has("=")) // 2x = 28, or x = \boxed{14}
-		return !converted && !working && !slices.ContainsFunc(links, func(t token) bool { return !t.is("or", ",", ".", "(", "?", "\n") && !hedges[t.key] })
+		return !converted && !working && !slices.ContainsFunc(links, func(t token) bool { return !t.is("or", "and", "/", ",", ".", "(", "?", "\n") && !hedges[t.key] })
 	}
 	if a.boxed != b.boxed || nouns > 0 && !gap[0].is(ts.at(b.end).key) || ts.isCircumstance(a) {
 		return false
@@ -57,13 +57,19 @@ func (ts tokens) listed(a, b span) bool {
 		}
 		return bare(a) && bare(b)
 	}
+	clause := ts.at(b.end).kind == word && !ts.at(b.end).is("or", "and") // b may start one
 	switch strings.Join(links.spelling(), " ") {
 	case "":
 		return a.boxed || nouns == 0 && ts[b.start].kind == numeral && ts[b.start].bold == ts[a.end-1].bold
-	case ",", ";", "and", ", and":
-		alike := a.formula.has("=") == b.formula.has("=") || !b.formula.has("=") && (ts.at(b.end).kind != word || ts.at(b.end).is("or", "and"))
+	case ", and":
+		if clause && !a.boxed && !ts.at(a.start-1).is(",") {
+			return false
+		}
+		fallthrough
+	case ",", ";", "|", "and":
+		alike := a.formula.has("=") == b.formula.has("=") || !b.formula.has("=") && !clause
 		return a.boxed || alike && !a.formula.isWorking() && !b.formula.isWorking()
-	case "to":
+	case "to", ". . .":
 		return true
 	}
 	return false

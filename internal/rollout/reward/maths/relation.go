@@ -60,6 +60,9 @@ func (c *comparison) results(n *node) []*node {
 	if rounded && c.near(last, before) || last.isUnknown() && before.isConstant() {
 		return []*node{last, before}
 	}
+	if n.signs[len(n.signs)-1] == "≈" && last.unsigned().places > 0 && c.distance(last, before) != nil {
+		return nil // the two sides are different answers
+	}
 	return []*node{last}
 }
 
@@ -103,7 +106,7 @@ func (n *node) region() *node {
 	case len(sides) == 2 && sides[0].isConstant():
 		sides, signs = []*node{sides[0], sides[1], highest}, []string{signs[0], "<"}
 	}
-	if len(sides) != 3 || !sides[1].isUnknown() && (sides[1].op != call || isFunction(sides[1].text)) {
+	if len(sides) != 3 || !sides[1].isUnknown() && (sides[1].op != call || functions[sides[1].text]) {
 		return nil
 	}
 	brackets := map[string]string{"<": "()", "≤": "[]"}

@@ -18,12 +18,17 @@ const (
 var rewrites = []rewrite{
 	newRewrite("\x01 \x02 \x03 \x04 \r", `[\x01-\x04\r]`, ""),
 	newRewrite("<<", `<<[^<>\n]*=[^<>\n]*>>`, ""), // GSM8K's calculator
+	newRewrite("<", `<\|\w+\|>|</?(?:b|strong|em|u|p|br|code)>`, " "),
 	newRewrite(`\\`, `\\\\(?:\[\d+\w\w\])?`, ` \cr `),
 	newRewrite(`\$`, `\\\$`, "＄"), // NFKC narrows it again, once the other dollars are paired
-	newRewrite(`\( \[ $$`, `(?s)\\\((.*?)\\\)|\\\[(.*?)\\\]|\$\$(.*?)\$\$`, mathOn+"$1$2$3"+mathOff),
-	newRewrite("** __", `(^|[^A-Za-z0-9)])(?:\*\*(\S.*?)\*\*|__(\S.*?)__)`, "$1"+boldOn+"$2$3"+boldOff),
-	newRewrite(". : )", `(?m)^([ \t#\x03]*)(?:[Ss]tep \d+[.:]|\d{1,2}[.)] +([\pL\x03]))`, "$1$2"), // the numbers of steps
-	newRewrite("* • + -", `(?m)^[ \t]*[*•+-] +([^\\\s])`, "$1"),                                   // bullets
+	// Each pair has a pattern of its own, or one that never closes would be sought again after every match of another.
+	newRewrite(`\(`, `(?s)\\\((.*?)\\\)`, mathOn+"$1"+mathOff),
+	newRewrite(`\[`, `(?s)\\\[(.*?)\\\]`, mathOn+"$1"+mathOff),
+	newRewrite("$$", `(?s)\$\$(.*?)\$\$`, mathOn+"$1"+mathOff),
+	newRewrite("**", `(^|[^A-Za-z0-9)])\*\*(\S.*?)\*\*`, "$1"+boldOn+"$2"+boldOff),
+	newRewrite("__", `\b__(\S.*?)__`, boldOn+"$1"+boldOff),
+	newRewrite(". : )", `(?m)^([ \t#\x03]*)(?:[Ss]tep \d+[.:]|\d{1,2}[.)] +([\pL\x03]|[\d.,/]+$))`, "$1$2"), // the numbers of steps
+	newRewrite("* • + -", `(?m)^[ \t]*[*•+-] +([^\\\s])`, "$1"),                                             // bullets
 	newRewrite("⁰ ¹ ² ³ ⁴ ⁵ ⁶ ⁷ ⁸ ⁹ ⁿ", `[⁻⁺]?[⁰¹²³⁴-⁹ⁿ]+`, "^{$0}"),
 	newRewrite("₀ ₁ ₂ ₃ ₄ ₅ ₆ ₇ ₈ ₉", `[₀-₉]+`, "_{$0}"),
 	newRewrite("¼ ½ ¾ ⅐ ⅑ ⅒ ⅓ ⅔ ⅕ ⅖ ⅗ ⅘ ⅙ ⅚ ⅛ ⅜ ⅝ ⅞", `[¼-¾⅐-⅞]`, " $0"),
@@ -32,8 +37,10 @@ var rewrites = []rewrite{
 	newRewrite("x", `(\d) +x +(\$?\d)`, "$1*$2"),
 	newRewrite(".m .M", `(?i)\b([ap])\.m\b`, "${1}m"),
 	newRewrite("egative inus", `\b(?:[Nn]egative|[Mm]inus) +(\d)`, "-$1"),
+	newRewrite("times multiplied", `(\d) +(?:times|multiplied by) +(\d)`, "$1*$2"),
 	newRewrite("half", `(\d) +and a half\b`, "$1 1/2"),
-	newRewrite(`\`, `\\(?:left|right)\.|\\(?:left|right|[bB]igg?[lr]?|displaystyle|textstyle|rm|bf)\b|\\phantom *(?:\{[^{}]*\}|-)`, ""),
+	newRewrite(`\`, `\\(?:left|right)\.|\\(?:left|right|[bB]igg?[lr]?|displaystyle|textstyle|rm|bf|[lL]arge|[hH]uge)\b`, ""),
+	newRewrite("phantom color", `\\(?:phantom|color|textcolor) *(?:\{[^{}]*\}|-)`, ""),
 	newRewrite(`\end`, `\\(?:begin|end)\{(?:align|aligned|equation|gather|gathered)\*?\}`, " "),
 	newRewrite(`\end`, `\\begin\{(?:[pb]?matrix|smallmatrix|array\} *\{[lcr ]*)\}`, `\matrix `),
 	newRewrite(`\end`, `\\end\{(?:[pb]?matrix|smallmatrix|array)\}`, `\endmatrix `),
@@ -56,7 +63,7 @@ func newRewrite(needs, pattern, with string) rewrite {
 var respellings = strings.NewReplacer(
 	"−", "-", "–", "-", "⁄", "/", "’", "'", "。", ". ", "、", ", ", "`", "", `"`, " ", "“", " ", "”", " ",
 	"{,}", " ", `,\!`, " ", `\!`, "", `\,`, " ", `\;`, " ", `\:`, " ", `\ `, " ", "~", " ", `\%`, "%",
-	"<answer>", " final answer: ", "</answer>", "\n", "<=", "≤", ">=", "≥", "+/-", "±", "**", "^",
+	"<answer>", " final answer: ", "</answer>", "\n", "->", "→", "=>", "→", "<=", "≤", ">=", "≥", "+/-", "±", "**", "^",
 	"答案是", " answer is ", "答案为", " answer is ", "答案", " answer ", "或者", " or ", "还是", " or ", "或", " or ", "不是", " not ",
 	"万", " 万 ", "亿", " 亿 ",
 )

@@ -1,6 +1,10 @@
 package maths
 
-import "slices"
+import (
+	"slices"
+	"unicode"
+	"unicode/utf8"
+)
 
 // span is a formula in a reply, or several that are listed together.
 type span struct {
@@ -44,10 +48,10 @@ func (ts tokens) runEnd(start int) int {
 		ends := next.spaced || next.text == "" || next.kind == word || next.is("\n", ".")
 		switch {
 		case t.math && (last.math || i == start), t.is(`\boxed`) && i == start:
-		case t.kind == word && (t.math || t.is("and", "or") && depth > 0 && next.kind != word):
-		case t.kind == word, t.is("\n", "####", "#", "?", "—"), t.is(".") && !next.is(`\overline`):
+		case t.kind == word && (t.math || t.is("and", "or") && depth > 0 && !last.opens() && next.kind != word):
+		case t.kind == word, t.is("\n", "####", "#", "?", "—", "→", "⇒"), t.is(".") && !next.is(`\overline`), isPicture(t):
 			return i
-		case ends && depth <= 0 && (t.is(",", ";") || t.is(":") && !t.spaced || t.is("!") && last.kind != letter && !last.is(")")):
+		case ends && depth <= 0 && (t.is(",", ";") || t.is("|") && (t.spaced || i == start) || t.is(":") && !t.spaced || t.is("!") && last.kind != letter && !last.is(")")):
 			return i
 		case i > start && t.bold != last.bold && depth <= 0 && !t.is("^", "%", "°", "/") && !last.is("-", "$", "/", "^"):
 			return i
@@ -61,6 +65,12 @@ func (ts tokens) runEnd(start int) int {
 		}
 	}
 	return len(ts)
+}
+
+// isPicture is true of a tick or an emoji.
+func isPicture(t token) bool {
+	r, _ := utf8.DecodeRuneInString(t.text)
+	return unicode.In(r, unicode.So, unicode.Variation_Selector) && r != '°'
 }
 
 // isAside tells the bracket of "72 (48 + 24)" from that of "2 (x + 1)".
@@ -86,7 +96,7 @@ func (ts tokens) spanOf(start, end int) span {
 	case first.is("-") && run.at(1).spaced && !first.math && before.kind == word && !before.is("is", "be", "equals", "get"):
 		run = run[1:] // a dash
 	}
-	if run.at(len(run)-1).is("-", "/") && ts.at(end).kind == word && !ts.at(end).spaced {
+	if run.at(len(run)-1).is("-", "/") && ts.at(end).kind == word {
 		run = run[:len(run)-1] // as in "5-day" and "$5/hour"
 	} else if len(run) > 0 {
 		s.end = ts.unitEnd(end)
@@ -102,7 +112,7 @@ func (ts tokens) unitEnd(start int) int {
 		t, next := ts[i], ts.at(i+1)
 		exponent := i > start && (t.is("^") || ts[i-1].is("^") || ts.at(i-2).is("^") && ts[i-1].is("{") || ts.at(i-3).is("^") && t.is("}"))
 		per := i > start && t.is("per", "/") && unitOf(next) != "" && next.kind != symbol
-		unit := unitOf(t) != "" && (t.kind == word && (!t.is("in") || next.is("^", ".", "\n", "")) || ts.at(i-1).is("/") && i > start)
+		unit := unitOf(t) != "" && t.kind == word && (!t.is("in") || next.is("^", ".", "\n", ""))
 		altered := i == start && alterations[t.key] && !t.is("is", "not", "isn't") || i > start && t.is("squared", "cubed")
 		if !exponent && !per && !unit && !altered && scales[t.key] == 0 && !t.is("square", "sq", "cubic") {
 			break

@@ -87,7 +87,7 @@ func sameUnit(a, b string) bool {
 }
 
 // withLetterUnit reads the letter of "5 m" or "5 m/s" as a unit, where it could also be a variable.
-// It reads that of "5m" so only if glued is set. It returns nil if there is no such letter.
+// It reads that of "5m" so only if glued is set, and never that of "5K". It returns nil if there is no such letter.
 func withLetterUnit(ts tokens, glued bool) tokens {
 	i := len(ts)
 	for j := len(ts) - 1; j > 0; j-- {
@@ -97,7 +97,7 @@ func withLetterUnit(ts tokens, glued bool) tokens {
 			break
 		}
 	}
-	if before := ts.at(i - 1); i == len(ts) || before.kind != numeral && !before.is("}", "π") || !glued && !ts[i].spaced {
+	if before := ts.at(i - 1); i == len(ts) || before.kind != numeral && !before.is("}", "π") || !ts[i].spaced && (!glued || ts[i].is("K")) {
 		return nil
 	}
 	ts = slices.Clone(ts)
