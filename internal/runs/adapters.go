@@ -114,9 +114,18 @@ func (r *Run) savedStep(at string) (int, error) {
 	return step, nil
 }
 
-// bestStep returns the step with the highest eval/reward or, for SFT and DPO, the lowest eval/loss, among the saved ones
-// and step 0. Of equals it takes the later. It returns nil if no trained step has one, since step 0 has then beaten nothing.
+// bestStep returns the best of the saved steps and step 0. It returns nil if no trained step was evaluated, since step 0 has then beaten nothing.
 func (r *Run) bestStep(saved []int) (*int, error) {
+	leaders, err := r.leaders(saved)
+	if len(leaders) == 0 {
+		return nil, err
+	}
+	return &leaders[0], nil
+}
+
+// leaders returns the trained step with the highest eval/reward or, for SFT and DPO, the lowest eval/loss, if
+// any is saved, and before it step 0 if that is better. Of equals it takes the later.
+func (r *Run) leaders(saved []int) ([]int, error) {
 	steps, _ := json.Marshal(slices.Compact(append([]int{0}, saved...))) // numbers always encode
 	var ranked []int
 	err := r.query(func(rows *sql.Rows) error {
@@ -125,8 +134,8 @@ func (r *Run) bestStep(saved []int) (*int, error) {
 	}, `SELECT step FROM json_each(?) AS saved CROSS JOIN scalars
 		WHERE mode = 'eval' AND step = saved.value AND name IN ('eval/reward', 'eval/loss') AND scalars.value IS NOT NULL
 		ORDER BY name DESC, iif(name = 'eval/loss', scalars.value, -scalars.value), step DESC LIMIT 2`, string(steps))
-	if err != nil || len(ranked) == 0 || slices.Max(ranked) == 0 {
+	if err != nil {
 		return nil, err
 	}
-	return &ranked[0], nil
+	return ranked[:1+slices.IndexFunc(ranked, func(step int) bool { return step > 0 })], nil
 }

@@ -8,7 +8,7 @@ import (
 )
 
 // prune deletes what the config does not keep, once step is saved. It spares all that any
-// kept checkpoint would resume with: its adapter, and the best one up to its step.
+// kept checkpoint would resume with: its adapter, and the best trained one up to its step.
 func (w *Writer) prune(step int) error {
 	r, t := w.run, w.run.manifest.Config.Train
 	checkpoints, err := stepsIn(r.path(checkpointsDir))
@@ -22,12 +22,11 @@ func (w *Writer) prune(step int) error {
 	surplus := max(len(checkpoints)-max(t.KeepCheckpoints, 1), 0)
 	spared := slices.Clone(checkpoints[surplus:])
 	for _, kept := range checkpoints[surplus:] {
-		best, err := r.bestStep(slices.DeleteFunc(slices.Clone(saved), func(s int) bool { return s > kept }))
+		best, err := r.leaders(slices.DeleteFunc(slices.Clone(saved), func(s int) bool { return s > kept }))
 		if err != nil {
 			return err
-		} else if best != nil {
-			spared = append(spared, *best)
 		}
+		spared = append(spared, best...)
 	}
 	for _, old := range checkpoints[:surplus] {
 		if err := discard(r.stepDir(checkpointsDir, old)); err != nil {

@@ -61,6 +61,15 @@ func TestStepZeroLosesATieAndNeedsARival(t *testing.T) {
 	assert.Nil(t, summary(t, alone).BestStep)
 }
 
+func TestRetentionLeavesStepZeroARival(t *testing.T) {
+	newHome(t)
+	r := worsening(t, "eval/reward", [3]float64{0.5, 0.4, 0.1}, "train.keep_adapters=1")
+	save(t, open(t, r), 5, 7)
+	s := summary(t, r)
+	assert.Equal(t, []int{2, 5, 7}, s.SavedSteps)
+	assert.Equal(t, new(0), s.BestStep)
+}
+
 func TestStepZeroOfAWarmStartIsItsStartingAdapter(t *testing.T) {
 	newHome(t)
 	r := worsening(t, "eval/loss", [3]float64{1, 2, 3}, "adapter="+t.TempDir())
