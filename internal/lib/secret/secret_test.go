@@ -154,6 +154,18 @@ func TestCredentialFilesAreKnownByNameOrContent(t *testing.T) {
 	}
 }
 
+func FuzzHidingKeepsJSONValid(f *testing.F) {
+	for _, seed := range []string{`?key=a1b2c3&code=`, `--token "`, `password: \"a1b2c3d4\`, "://a:b@", "-----BEGIN PRIVATE KEY-----\n" + body, `\nsk-` + body} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		assert.Len(t, Blank(text), len(text))
+		encoded, err := json.Marshal(map[string]any{text: []string{Hide(text), HideJSON(text)}, "api_key": text})
+		require.NoError(t, err)
+		assert.True(t, json.Valid([]byte(HideJSON(string(encoded)))))
+	})
+}
+
 func BenchmarkHideJSON(b *testing.B) {
 	text := strings.Repeat(`{"role":"assistant","content":"Step 1: x = 48 / 2, so Natalia sold 24 clips in May.\nThe key fact: 48 + 24 = 72."}`+"\n", 1000)
 	b.SetBytes(int64(len(text)))
