@@ -25,6 +25,16 @@ func (s *server) readRoutes() {
 	read(s, "/v1/runs/{id}/rollouts/{rollout}", "get-rollout", "Read a rollout's transcript, rewards and row", getRollout)
 	read(s, "/v1/runs/{id}/logs", "get-logs", "Read a run's log, oldest first", getLogs)
 	read(s, "/v1/runs/{id}/checkpoints", "list-checkpoints", "List a run's saved steps", listCheckpoints)
+	read(s, "/v1/runs/{id}/files", "list-files", "Give the SHA-256 of each data file and program of a run, by name", listFiles)
+}
+
+func listFiles(p *RunPath) (*reply[map[string]string], error) {
+	run, err := runs.Find(p.ID)
+	if err != nil {
+		return nil, err
+	}
+	inventory, err := run.Inventory()
+	return respond(inventory.Files, err)
 }
 
 // RunPath is the part of a request that names a run. It is exported for huma, which skips other embedded types.

@@ -148,6 +148,7 @@ func TestARunFromLaunchToItsRollouts(t *testing.T) {
 	b.shoot("compare")
 
 	b.checkEvaluateDPO()
+	b.checkHarmfulRun()
 
 	b.do(chromedp.Navigate(b.URL + "/?again#/runs/nothing"))
 	b.sees(".empty", "Not found")
@@ -217,4 +218,20 @@ func checkWarnings(t *testing.T, b *browser) {
 	} {
 		assert.Equal(t, c.want, evaluate[string](b, `import("./warnings.js").then((w) => w.warnings(%s).map((one) => one.title).join())`, c.curves), c.name)
 	}
+}
+
+// checkHarmfulRun trains the pairs of checkEvaluateDPO the other way round, under the same file's name, and holds out the right way.
+func (b *browser) checkHarmfulRun() {
+	const pair = `{"prompt": "Say one.", "chosen": %q, "rejected": %q}`
+	require.NoError(b, os.WriteFile(filepath.Join(b.dir, "pairs.jsonl"), fmt.Appendf(nil, pair, "No.", "one"), 0o600))
+	require.NoError(b, os.WriteFile(filepath.Join(b.dir, "held.jsonl"), fmt.Appendf(nil, pair, "one", "No."), 0o600))
+	run := b.train("harmed", `{"method": "dpo", "data": {"train": "pairs.jsonl", "eval": "held.jsonl"}, "train": {"max_steps": 3, "lora_rank": 4, "learning_rate": 1e-3}}`)
+	b.sees("h1 .status", "completed")
+	b.sees("#start-wins", "Step 0 is the best")
+	b.press("#tab-checkpoints", kb.Enter)
+	b.sees("td", "0, before training best")
+	b.shoot("start-wins")
+
+	b.do(chromedp.Navigate(b.URL + "/?harmed#/compare?run=pairs&run=" + run.ID()))
+	b.sees("td", "the content of pairs.jsonl")
 }
