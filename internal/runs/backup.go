@@ -202,6 +202,9 @@ func (b *backup) copyStore(r *Run, to string) (err error) {
 			return err
 		}
 	} else {
+		if err := r.checkNotElsewhere(); err != nil {
+			return err
+		}
 		err = b.execute(from, "VACUUM INTO ?", to)
 	}
 	if err == nil {
