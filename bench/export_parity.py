@@ -127,7 +127,9 @@ class Trial:
         first = row["mask"].index(1) + 1
         reply = row["ids"][first : first + sum(row["mask"])]
         prompt = torch.tensor([row["ids"][:first]])
-        written = merged.generate(prompt, do_sample=False, max_new_tokens=2 * len(reply))
+        written = merged.generate(
+            prompt, do_sample=False, max_new_tokens=2 * len(reply)
+        )
         self.note("yes", written[0, first:].tolist() == reply)
 
     def loaders(self) -> dict[str, Callable[[str], Any]]:

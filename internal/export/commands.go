@@ -166,10 +166,6 @@ func (s *Source) warnings(o Options) []string {
 	if o.Merged && !fitsModelfile(s.usage.system) {
 		warnings = append(warnings, "the system prompt has quotes that a Modelfile cannot hold; send it with each request to Ollama")
 	}
-	if len(s.usage.tools) > 0 && s.format.IgnoresTools() {
-		warnings = append(warnings, fmt.Sprintf("the chat template of %s ignores tools, so training described them in the system message; "+
-			"give the server a template that writes them in the Hermes form, and check it with --verify", s.baseName()))
-	}
 	return warnings
 }
 

@@ -95,6 +95,7 @@ func TestAnAdapterComesWithItsCardPromptAndTools(t *testing.T) {
 	require.NoError(t, err)
 	loaded, err := lora.Load(dir, s.checkpoint.Modules())
 	require.NoError(t, err)
+	loaded.Files = nil // the template that writes the tools
 	require.Equal(t, s.adapter, loaded)
 	require.Equal(t, system, read(t, dir, "system_prompt.txt"))
 	require.JSONEq(t, "["+tool+"]", read(t, dir, "tools.json"))
@@ -134,6 +135,7 @@ func TestAMergedModelKeepsAllElseAndGivesTheAdaptersLogProbs(t *testing.T) {
 		require.Less(t, exact.MergeGap.Adapter, 1e-4, family)
 		require.Greater(t, exact.MergeGap.Base, 0.1, family)
 		require.Equal(t, family != "qwen3_5", strings.Contains(exact.Commands["vllm"], "float32"), family)
+		require.NotContains(t, read(t, exact.Path, "config.json"), "float16")
 		require.Contains(t, read(t, exact.Path, "hone", "Modelfile"), "FROM ../model.gguf\nSYSTEM")
 
 		var generation struct {

@@ -64,6 +64,9 @@ func (s *Source) writeMerged(ctx context.Context, dir string, asFloat32 bool, r 
 	if err == nil {
 		err = errors.Join(s.writeChatFiles(dir), s.writeStopTokens(dir))
 	}
+	if err == nil && asFloat32 {
+		err = declareFloat32(dir)
+	}
 	if err != nil {
 		return err
 	}

@@ -1,12 +1,15 @@
 package export
 
 import (
+	_ "embed"
 	"encoding/json"
 	"errors"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
+	"strings"
 
 	"hone/internal/lib/jsonfile"
 )
@@ -16,9 +19,16 @@ const (
 	toolTemplateFile = "additional_chat_templates/tool_use.jinja"
 )
 
+// hermesPrelude does for a server what chat.Format does for a template that ignores tools.
+//
+//go:embed hermes.jinja
+var hermesPrelude string
+
+func (s *Source) needsPrelude() bool { return len(s.usage.tools) > 0 && s.format.IgnoresTools() }
+
 // ownTemplate reports whether training used another template than the one that a server finds in the base model.
 func (s *Source) ownTemplate() bool {
-	return s.format.Source().Amended || s.format.Source() != s.format.Base().Source()
+	return s.needsPrelude() || s.format.Source().Amended || s.format.Source() != s.format.Base().Source()
 }
 
 // writeChatFiles lays the adapter's tokenizer and training's templates over those in dir.
@@ -39,6 +49,9 @@ func (s *Source) writeChatFiles(dir string) error {
 	files := map[string]string{templateFile: source.Template}
 	if source.ToolTemplate != "" {
 		files[toolTemplateFile] = source.ToolTemplate
+	}
+	if s.needsPrelude() {
+		files[s.servedTemplate()] = strings.TrimSpace(hermesPrelude) + files[s.servedTemplate()]
 	}
 	config, err := readObject(filepath.Join(dir, "tokenizer_config.json"))
 	if err != nil {
@@ -80,6 +93,18 @@ func (s *Source) writeStopTokens(dir string) error {
 	config[key] = json.RawMessage(indented(append(ids, missing...)))
 	return writeFiles(dir, map[string]string{name: indented(config) + "\n"})
 }
+
+// declareFloat32 keeps transformers, which loads a model in the type that its config names, from rounding it again.
+func declareFloat32(dir string) error {
+	const name = "config.json"
+	text, err := os.ReadFile(filepath.Join(dir, name))
+	if err != nil {
+		return err
+	}
+	return writeFiles(dir, map[string]string{name: declaredType.ReplaceAllString(string(text), `${1}"float32"`)})
+}
+
+var declaredType = regexp.MustCompile(`("(?:torch_)?dtype"\s*:\s*)"b?float16"`)
 
 // readObject returns an empty object if there is no such file.
 func readObject(path string) (map[string]json.RawMessage, error) {

@@ -1,6 +1,7 @@
 package export
 
 import (
+	"encoding/json"
 	"os"
 	"path/filepath"
 	"slices"
@@ -83,4 +84,30 @@ func TestAStartingAdaptersVisionPartReachesEveryExport(t *testing.T) {
 	}
 	got, _ := matrix(merged.Path)
 	require.Equal(t, want, got)
+}
+
+func TestAnExportsTemplateWritesToolsAsTrainingDid(t *testing.T) {
+	s := trained(t, "llama", tool)
+	require.True(t, s.format.IgnoresTools())
+	r, err := s.Write(t.Context(), Options{Dir: t.TempDir()})
+	require.NoError(t, err)
+	require.Contains(t, r.Commands["vllm"], "--chat-template chat_template.jinja")
+	served, err := chat.LoadAdapted(s.modelDir, r.Path)
+	require.NoError(t, err)
+	require.False(t, served.IgnoresTools())
+
+	var c chat.Conversation
+	require.NoError(t, json.Unmarshal([]byte(`{"tools": [`+tool+`, `+tool+`], "messages": [
+		{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Add."},
+		{"role": "assistant", "content": "Adding.", "tool_calls": [
+			{"function": {"name": "add", "arguments": {"b": 1.0, "a": ["é", null]}}}, {"function": {"name": "add", "arguments": {}}}]},
+		{"role": "tool", "content": "1"}, {"role": "tool", "content": "2"},
+		{"role": "assistant", "tool_calls": [{"function": {"name": "add", "arguments": {}}}]}, {"role": "tool", "content": "3"}]}`), &c))
+	for _, c := range []chat.Conversation{c, {Messages: c.Messages[1:], Tools: c.Tools}, {Messages: c.Messages[1:2]}} {
+		want, err := s.format.Prompt(c, false)
+		require.NoError(t, err)
+		got, err := served.Prompt(c, false)
+		require.NoError(t, err)
+		require.Equal(t, want, got, served.Tokenizer().Decode(got))
+	}
 }
