@@ -45,7 +45,9 @@ func TestStoredHomesOpenAndResume(t *testing.T) {
 			exchanges := decode[[]exchange](u, string(u.contents(filepath.Join(u.dir, "replies.json"))))
 			require.NotEmpty(t, exchanges)
 			for _, e := range exchanges {
-				letStepZeroCompete(e.Command, e.Reply)
+				if filepath.Base(path) == "1.zip" {
+					letStepZeroCompete(e.Command, e.Reply)
+				}
 				assertKeeps(t, e.Reply, ask[any](u, 0, strings.Fields(e.Command)...), "hone "+e.Command+": ")
 			}
 		})

@@ -91,16 +91,21 @@ func TestRolloutsPairTheBestWithTheWorst(t *testing.T) {
 	require.ErrorContains(t, err, "its models are base, teacher")
 }
 
-func TestARunsRolloutsAreGroupedAcrossSteps(t *testing.T) {
+func openRun(t *testing.T, row string, sets ...string) (*runs.Run, *runs.Writer) {
 	t.Setenv("HONE_HOME", t.TempDir())
-	const row = `{"prompt": [{"role": "user", "content": "Ready?"}, {"role": "assistant", "content": "Yes."}, {"role": "user", "content": "Add."}], "answer": 3}`
 	config := fmt.Sprintf("method = 'grpo'\n[data]\ntrain = %q\n[[reward]]\nkind = 'number'\n", fileOf(t, "rows.jsonl", row))
-	c, err := runs.LoadConfig(fileOf(t, "config.toml", config), nil)
+	c, err := runs.LoadConfig(fileOf(t, "config.toml", config), sets)
 	require.NoError(t, err)
 	run, err := runs.Create(c)
 	require.NoError(t, err)
 	w, err := run.Open()
 	require.NoError(t, err)
+	return run, w
+}
+
+func TestARunsRolloutsAreGroupedAcrossSteps(t *testing.T) {
+	const row = `{"prompt": [{"role": "user", "content": "Ready?"}, {"role": "assistant", "content": "Yes."}, {"role": "user", "content": "Add."}], "answer": 3}`
+	run, w := openRun(t, row)
 	for i, answer := range []string{"4", "3"} {
 		call := chat.ToolCall{ID: "call_1", Function: chat.Function{Name: "add", Arguments: []byte(`{"a":1,"b":2}`)}}
 		require.NoError(t, w.Record(runs.Step{Step: i + 1, Mode: "train", Rollouts: []runs.Rollout{{
@@ -128,15 +133,8 @@ func TestARunsRolloutsAreGroupedAcrossSteps(t *testing.T) {
 }
 
 func TestDeletedRolloutsAreCounted(t *testing.T) {
-	t.Setenv("HONE_HOME", t.TempDir())
 	const row = `{"prompt": "Add.", "answer": 3}`
-	config := fmt.Sprintf("method = 'grpo'\n[data]\ntrain = %q\n[train]\nglobal_batch_size = 2\ngroup_size = 3\nkeep_transcripts = 2\n[[reward]]\nkind = 'number'\n", fileOf(t, "rows.jsonl", row))
-	c, err := runs.LoadConfig(fileOf(t, "config.toml", config), nil)
-	require.NoError(t, err)
-	run, err := runs.Create(c)
-	require.NoError(t, err)
-	w, err := run.Open()
-	require.NoError(t, err)
+	run, w := openRun(t, row, "train.global_batch_size=2", "train.group_size=3", "train.keep_transcripts=2")
 	one := runs.Rollout{Reward: new(1.0), TerminationReason: "finished", Row: []byte(row), Messages: []chat.Message{{Role: "user", Content: "Add."}, {Role: "assistant", Content: "3"}}}
 	written := map[string]int{}
 	record := func(mode string, step, n int) {
