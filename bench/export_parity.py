@@ -91,10 +91,10 @@ class Trial:
             run_hone(self.args.hone, "export", self.family, "-o", target, *flags)[0]
         )
 
-    def load(self, folder: str | Path) -> Any:
+    def load(self, folder: str | Path, dtype: str = "float32") -> Any:
         vision = self.family == "qwen3_5"
         loader: Any = AutoModelForImageTextToText if vision else AutoModelForCausalLM
-        return loader.from_pretrained(folder, dtype=torch.float32)
+        return loader.from_pretrained(folder, dtype=dtype)
 
     def gaps(self, model: Any) -> Any:
         parts = [
@@ -117,7 +117,7 @@ class Trial:
         self.note(f"{gap:.0e}", gap <= TOLERANCE)
 
         exact = self.export("exact", "--merged", "--float32")
-        gap = self.gaps(self.load(exact["path"])).max()
+        gap = self.gaps(self.load(exact["path"], dtype="auto")).max()
         self.note(f"{gap:.0e}", gap <= TOLERANCE)
         merged = self.load(self.export("rounded", "--merged")["path"])
         gap = self.gaps(merged).mean()

@@ -97,11 +97,12 @@ func (s *Source) writeStopTokens(dir string) error {
 // declareFloat32 keeps transformers, which loads a model in the type that its config names, from rounding it again.
 func declareFloat32(dir string) error {
 	const name = "config.json"
-	text, err := os.ReadFile(filepath.Join(dir, name))
+	config, err := readObject(filepath.Join(dir, name))
 	if err != nil {
 		return err
 	}
-	return writeFiles(dir, map[string]string{name: declaredType.ReplaceAllString(string(text), `${1}"float32"`)})
+	config["dtype"] = json.RawMessage(`"float32"`) // Qwen3.5 names one only in its text_config
+	return writeFiles(dir, map[string]string{name: declaredType.ReplaceAllString(indented(config), `${1}"float32"`) + "\n"})
 }
 
 var declaredType = regexp.MustCompile(`("(?:torch_)?dtype"\s*:\s*)"b?float16"`)

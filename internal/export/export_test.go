@@ -136,6 +136,7 @@ func TestAMergedModelKeepsAllElseAndGivesTheAdaptersLogProbs(t *testing.T) {
 		require.Greater(t, exact.MergeGap.Base, 0.1, family)
 		require.Equal(t, family != "qwen3_5", strings.Contains(exact.Commands["vllm"], "float32"), family)
 		require.NotContains(t, read(t, exact.Path, "config.json"), "float16")
+		require.Contains(t, read(t, exact.Path, "config.json"), "\n  \"dtype\": \"float32\"")
 		require.Contains(t, read(t, exact.Path, "hone", "Modelfile"), "FROM ../model.gguf\nSYSTEM")
 
 		var generation struct {
