@@ -185,7 +185,9 @@ func TestAKilledEvalPaysForNothingTwice(t *testing.T) {
 	p := u.startUntil("api: 0/8", args...)
 	<-stuck
 	<-stuck
-	time.Sleep(200 * time.Millisecond) // for the last reply's line in the journal
+	journals, _ := filepath.Glob(filepath.Join(u.dir, "home", "evals", "*", "journal.jsonl"))
+	require.Len(t, journals, 1)
+	require.Eventually(t, func() bool { return strings.Count(string(u.contents(journals[0])), `"PromptTokens"`) == 7 }, patience, 10*time.Millisecond)
 	p.signal(syscall.SIGKILL)
 	p.wait()
 	require.Equal(t, 7, api.mend())
