@@ -126,8 +126,10 @@ func envFile(env map[string]string) (string, error) {
 		return "", err
 	}
 	for name, value := range env {
-		_, writeErr := fmt.Fprintf(f, "%s=%s\n", name, value)
-		err = errors.Join(err, writeErr)
+		if !strings.ContainsAny(value, "\r\n") { // The file cannot hold those, but each command still gets them.
+			_, writeErr := fmt.Fprintf(f, "%s=%s\n", name, value)
+			err = errors.Join(err, writeErr)
+		}
 	}
 	if err = errors.Join(err, f.Close()); err != nil {
 		return "", errors.Join(err, os.Remove(f.Name()))

@@ -46,11 +46,12 @@ const (
 
 // Driver is a rollout.Driver over a folder of tasks, which are its examples.
 type Driver struct {
-	options Options
-	splits  map[string][]*task
-	byHash  map[string]*task
-	runtime *runtime // nil where no task needs one
-	tools   *tool.Set
+	options  Options
+	splits   map[string][]*task
+	byHash   map[string]*task
+	runtime  *runtime // nil where no task needs one
+	tools    *tool.Set
+	refusals []error
 }
 
 // Open reads the tasks in dir, and refuses those that cannot run here.
@@ -61,7 +62,8 @@ func Open(ctx context.Context, dir string, o Options) (*Driver, error) {
 	if err != nil {
 		return nil, usage.Wrap(err)
 	}
-	if err := errors.Join(d.chooseRuntime(ctx, tasks), d.refuse(tasks)); err != nil {
+	err = d.chooseRuntime(ctx, tasks)
+	if err = errors.Join(err, usage.Wrap(errors.Join(d.refusals...))); err != nil {
 		return nil, err
 	}
 	d.split(tasks)
@@ -99,11 +101,10 @@ func (d *Driver) chooseRuntime(ctx context.Context, tasks []*task) (err error) {
 		if noSandbox != nil {
 			t.needsContainer = cmp.Or(t.needsContainer, "there is no sandbox")
 		}
-		if reason := cmp.Or(t.needsContainer, t.wantsContainer); reason != "" && t.refusal == nil {
-			if t.refusal = t.unsupportedInContainer(); t.refusal == nil {
-				moved, reasons = append(moved, t), append(reasons, fmt.Sprintf("  %s: %s", t.name, reason))
-				needed = needed || t.needsContainer != ""
-			}
+		reason := cmp.Or(t.needsContainer, t.wantsContainer)
+		if !d.refuses(t, t.unsupported()) && reason != "" && !d.refuses(t, t.unsupportedInContainer()) {
+			moved, reasons = append(moved, t), append(reasons, fmt.Sprintf("  %s: %s", t.name, reason))
+			needed = needed || t.needsContainer != ""
 		}
 	}
 	if moved == nil {
@@ -127,21 +128,17 @@ func (d *Driver) chooseRuntime(ctx context.Context, tasks []*task) (err error) {
 	return nil
 }
 
-// refuse names the tasks that cannot be played. A legacy run cannot drop them, so it goes on while it has others.
-func (d *Driver) refuse(tasks []*task) error {
-	var refusals []error
-	for _, t := range tasks {
-		if t.refusal != nil {
-			refusals = append(refusals, t.refusal)
-		}
+// refuses reports whether a task cannot be played for want of a feature. A legacy run can
+// neither drop nor change its tasks, so it goes on without the feature, as it was launched.
+func (d *Driver) refuses(t *task, lack error) bool {
+	if lack != nil && d.options.Legacy {
+		_, _ = fmt.Fprintf(d.options.Log, "this run goes on as it was launched, but a new one would be refused: %v\n", lack)
+		t.Agent.NetworkMode, t.Verifier.NetworkMode = t.Environment.NetworkMode, t.Environment.NetworkMode
+	} else if lack != nil {
+		d.refusals = append(d.refusals, lack)
+		return true
 	}
-	if refusals == nil {
-		return nil
-	} else if !d.options.Legacy || len(refusals) == len(tasks) {
-		return usage.Wrap(errors.Join(refusals...))
-	}
-	_, _ = fmt.Fprintf(d.options.Log, "%d of %d Harbor tasks get no reward:\n%v\n", len(refusals), len(tasks), errors.Join(refusals...))
-	return nil
+	return false
 }
 
 // split takes the tasks under eval/ for evaluation, or else those with the lowest hashes. Equal tasks stay together.

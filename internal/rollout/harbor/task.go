@@ -28,8 +28,6 @@ type task struct {
 	needsContainer string
 	// wantsContainer says why a right agent might fail in the sandbox, though the image can be rebuilt there.
 	wantsContainer string
-	// refusal says why the task cannot be played at all.
-	refusal error
 
 	building sync.Mutex
 	image    string
@@ -68,7 +66,6 @@ func loadTask(dir, name string) (*task, error) {
 		// Nobody should hand over a key, or write an instruction beside [[steps]], for a task that would then be refused.
 		return nil, cmp.Or(t.unsupported(), err)
 	}
-	t.refusal = t.unsupported()
 	return t, nil
 }
 
@@ -147,11 +144,6 @@ func (t *task) unsupported() error {
 func (t *task) unsupportedInContainer() error {
 	if (t.Agent.NetworkMode == noNetwork) != (t.Verifier.NetworkMode == noNetwork) {
 		return t.refuse("one network_mode for its agent and another for its verifier, in a container", "set one network_mode, in [environment]")
-	}
-	for _, value := range t.Environment.Env {
-		if strings.ContainsAny(value, "\r\n") {
-			return t.refuse("a line break in [environment.env]", "put that value in a file")
-		}
 	}
 	return nil
 }

@@ -27,12 +27,9 @@ const root = 0
 // start returns a trial that is ready for its agent.
 func (d *Driver) start(ctx context.Context, t *task) (_ *trial, err error) {
 	tr := &trial{task: t}
-	switch {
-	case t.refusal != nil:
-		err = t.refusal
-	case t.needsContainer != "":
+	if t.needsContainer != "" {
 		tr.box, err = d.runtime.open(ctx, t)
-	default:
+	} else {
 		tr.box, err = openSandbox(ctx, t)
 	}
 	if err != nil {

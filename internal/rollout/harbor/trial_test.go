@@ -127,22 +127,22 @@ func TestWhatHoneCannotGiveATaskIsRefused(t *testing.T) {
 	}
 }
 
-func TestAStoredRunGoesOnWithoutATaskThatIsNowRefused(t *testing.T) {
+func TestAStoredRunGoesOnWithTasksThatAreNowRefused(t *testing.T) {
 	onlySandbox(t)
 	dir := t.TempDir()
 	task(t, filepath.Join(dir, "a"), files{"task.toml": "[environment]\nskills_dir = '/skills'"})
-	task(t, filepath.Join(dir, "b"), files{"instruction.md": "Serve it on localhost."})
+	task(t, filepath.Join(dir, "b"), files{"instruction.md": "Serve it on localhost.", "task.toml": "[agent]\nnetwork_mode = 'public'\n[verifier]\nnetwork_mode = 'no-network'"})
 	rewards, err := reward.New(nil, reward.Options{})
 	require.NoError(t, err)
 	var log strings.Builder
 	d, err := harbor.Open(t.Context(), dir, harbor.Options{Rewards: rewards, Log: &log, Legacy: true})
 	require.NoError(t, err)
-	require.Contains(t, log.String(), "1 of 2 Harbor tasks get no reward")
+	require.Regexp(t, "would be refused: .*skills_dir.*\n.*would be refused: .*network_mode", log.String())
 	examples, err := d.Examples(t.Context(), "train")
 	require.NoError(t, err)
 	tasks := []rollout.Task{{Example: examples[0], Seeds: []uint64{0}}, {Example: examples[1], Seeds: []uint64{0}}}
 	groups, err := rollout.Collect(t.Context(), d, agent("echo 42 >answer"), rollout.Sampling{MaxNewTokens: 100}, tasks)
 	require.NoError(t, err)
-	require.Equal(t, "sandbox_error", groups[0][0].Reason)
+	require.Equal(t, []float64{1}, totals(t, groups[0]))
 	require.Equal(t, []float64{1}, totals(t, groups[1]))
 }
