@@ -68,7 +68,7 @@ func (a *answers) chosen(p passage, own []mention, prompt func() passage) bool {
 	right := p.key(own[0])
 	all := a.withRivals(p, own)
 	meant := slices.DeleteFunc(p.outsideLists(all, minList), func(m mention) bool {
-		return !p.isMeant(m, a.labels || m.first == 1) || p.key(m) == right && p.amongLikeItems(m)
+		return !p.isMeant(m, a.labels || m.first == 1) || p.key(m) == right && a.isGuess(p, m)
 	})
 	isRight := func(m mention) bool { return p.key(m) == right }
 	if !slices.ContainsFunc(meant, isRight) {
@@ -179,35 +179,47 @@ func (p passage) outsideLists(mentions []mention, items int) (kept []mention) {
 	return kept
 }
 
-var filler = regexp.MustCompile(`(?i)^(well|so|ok|okay|sure|sorry|however|therefore|thus|actually|indeed|obviously|clearly|certainly|definitely|absolutely|of course|i think)$`)
+var filler = regexp.MustCompile(`(?i)^(well|so|oh|hmm|ok|okay|sure|sorry|unfortunately|however|therefore|thus|actually|indeed|obviously|clearly|certainly|definitely|absolutely|of course|i think)$`)
 
-// amongLikeItems reports whether a mention is in a list of items as long as itself, which may be labels that no row has.
-func (p passage) amongLikeItems(m mention) bool {
-	size, items := m.end-m.first, 1
+// isGuess reports whether a mention is in a list, whose other items may be labels that no row has. Where the rows
+// show what the rivals are, the first of three words is no guess: "Honolulu, Hawaii, USA" is one answer.
+func (a *answers) isGuess(p passage, m mention) bool {
+	before, after := p.likeItems(m, -1), p.likeItems(m, 1)
+	rivalsKnown := len(a.keys) > maxScale || a.labels && len(a.keys) > 1
+	if rivalsKnown && before == 0 && !isFigure(p.key(m)) {
+		return after >= minList
+	}
+	return before+1+after >= minList
+}
+
+// likeItems counts, up to minList, the items as long as a mention that a list has on one side of it.
+func (p passage) likeItems(m mention, step int) (items int) {
+	size := m.end - m.first
 	isAnd := func(i int) bool { return i >= 0 && i < len(p.words) && strings.EqualFold(p.words[i].key, "and") }
+	betweenFigures := func(i int) bool {
+		return i > 0 && i < len(p.words) && p.gap(i) == " " && unicode.IsDigit(lastRune(p.words[i-1].key)) && unicode.IsDigit(firstRune(p.words[i].key))
+	}
 	parts := func(i int) bool {
-		return strings.ContainsAny(p.gap(i), ",，、;/|\n") && !strings.ContainsAny(p.gap(i), ".!?。:#")
+		return strings.ContainsAny(p.gap(i), ",，、;/|\n") && !strings.ContainsAny(p.gap(i), ".!?。:#") || betweenFigures(i)
 	}
 	bounded := func(i int) bool {
-		return i == 0 || i == len(p.words) || strings.Trim(p.gap(i), " _-'") != "" || isAnd(i) || isAnd(i-1)
+		return i == 0 || i == len(p.words) || strings.Trim(p.gap(i), " _-'") != "" || isAnd(i) || isAnd(i-1) || betweenFigures(i)
 	}
-	for _, step := range []int{-1, 1} {
-		for at := m; items < minList; items++ {
-			next := mention{at.first + step*size, at.end + step*size}
-			joint := max(at.first, next.first)
-			if isAnd(joint + min(step, 0)) {
-				next = mention{next.first + step, next.end + step}
-			} else if !parts(joint) {
-				break
-			}
-			if next.first < 0 || next.end > len(p.words) || !bounded(next.first) || !bounded(next.end) ||
-				strings.Contains(p.gap(next.end), ":") || filler.MatchString(p.key(next)) || isFigure(p.key(next)) != isFigure(p.key(m)) {
-				break
-			}
-			at = next
+	for at := m; items < minList; items++ {
+		next := mention{at.first + step*size, at.end + step*size}
+		joint := max(at.first, next.first)
+		if isAnd(joint + min(step, 0)) {
+			next = mention{next.first + step, next.end + step}
+		} else if !parts(joint) {
+			break
 		}
+		if next.first < 0 || next.end > len(p.words) || !bounded(next.first) || !bounded(next.end) ||
+			strings.Contains(p.gap(next.end), ":") || filler.MatchString(p.key(next)) || isFigure(p.key(next)) != isFigure(p.key(m)) {
+			break
+		}
+		at = next
 	}
-	return items >= minList
+	return items
 }
 
 var announcement = regexp.MustCompile(`(?i)(\b(answer|label|category|class|intent|sentiment|verdict|choice)\W*( is| would be|:)|<answer>|\\boxed\{|####|=` +

@@ -20,6 +20,8 @@ var (
 	bracketed = regexp.MustCompile(`[ \t]*\\?(\[[^\[\]\n]+\]|【[^【】\n]+】|［[^［］\n]+］)(\((?:https?:|[./#])[^()\s]*\))?`)
 	// brackets are a citation's, with a footnote's caret, a Markdown escape, or the lines that follow a dagger.
 	brackets = regexp.MustCompile(`^[\[【［]\^?|(?:†.*|\\)?[\]】］]$`)
+	// heading is what Chinese and Japanese set off as English does in bold, such as 【答案】.
+	heading = regexp.MustCompile(`^[ \t]*【[\p{Han}\p{Hiragana}\p{Katakana}ー]+】$`)
 	// footnote is the line that defines one, with the groups name and text.
 	footnote = regexp.MustCompile(`(?m)^\[\^([^\[\]\n]+)\]:[ \t]*(.*)$`)
 	// hit is how a tool's result names a chunk: at the start of a line, or with a label.
@@ -109,6 +111,7 @@ func cited(reply string, known []reference) (ids []string) {
 		id := canonical(text)
 		return slices.ContainsFunc(known, func(r reference) bool { return r.is(id) })
 	}
+	idsLikeHeadings := slices.ContainsFunc(known, func(r reference) bool { return heading.MatchString("【" + cmp.Or(r.id, r.file) + "】") })
 	notes := map[string]string{}
 	for _, note := range footnote.FindAllStringSubmatch(reply, -1) {
 		if text := strings.TrimSpace(note[2]); !isKnown(note[1]) && text != "" { // then its text is what it cites
@@ -118,8 +121,8 @@ func cited(reply string, known []reference) (ids []string) {
 	for _, match := range bracketed.FindAllStringSubmatch(reply, -1) {
 		parts := []string{brackets.ReplaceAllString(cmp.Or(notes[match[1]], match[1]), "")}
 		if !isKnown(parts[0]) {
-			if match[2] != "" {
-				continue // a link
+			if match[2] != "" || heading.MatchString(match[1]) && !idsLikeHeadings {
+				continue // a link, or emphasis
 			}
 			parts = strings.FieldsFunc(parts[0], isListMark)
 		}
@@ -142,7 +145,7 @@ func (r reference) is(id string) bool {
 }
 
 func withoutCitations(reply string) string {
-	return strings.TrimSpace(bracketed.ReplaceAllString(footnote.ReplaceAllString(reply, ""), ""))
+	return strings.TrimSpace(bracketed.ReplaceAllStringFunc(footnote.ReplaceAllString(reply, ""), heading.FindString))
 }
 
 // recall is the share of the references that are among the ids.

@@ -92,6 +92,7 @@ var (
 	// These make another number of the one beside them: a range, a sign, a part or a multiple.
 	figureBefore = regexp.MustCompile(`(?i)(\b(minus|negative) |负|負|マイナス|ลบ ?|\^[{(]?|√|\d ?/ ?|[\pL\d]-)$`)
 	figureAfter  = regexp.MustCompile(`(?i)^(-\d|\^| ?/ ?\d| 000| (hundred|thousand|[mb]illion|trillion)\b| ?[百千万萬亿億만억천]| ?(ล้าน|แสน|หมื่น))`)
+	partOfPeriod = regexp.MustCompile(`(?i)\b(early|mid|late)-$`)
 	tensBefore   = regexp.MustCompile(`(?i)\b(twen|thir|for|fif|six|seven|eigh|nine)ty-$`)
 	// particle may follow a Korean word of one syllable, which would otherwise be found in many others.
 	particle = regexp.MustCompile(`^[은는이가을를의에로으와과도만입였예요라야인일다부까]`)
@@ -110,7 +111,8 @@ func (p passage) isWhole(m mention) bool {
 	case m.first > 0 && p.gap(m.first) == "_", m.end < len(p.words) && p.gap(m.end) == "_":
 	case runOn(left, first), runOn(last, right), isHangul(left) && isHangul(first):
 	case m.end-m.first == 1 && isHangul(last) && isHangul(right) && !particle.MatchString(after):
-	case unicode.IsDigit(first) && figureBefore.MatchString(before), unicode.IsDigit(last) && figureAfter.MatchString(after):
+	case unicode.IsDigit(first) && figureBefore.MatchString(before) && !partOfPeriod.MatchString(before):
+	case unicode.IsDigit(last) && figureAfter.MatchString(after):
 	case left == '-' && tensBefore.MatchString(before):
 	default:
 		return true
@@ -123,24 +125,27 @@ const emphasis = `[ *_"'“”‘’` + "`" + `「」]*`
 var (
 	// These deny what is mentioned, or leave it as one of two guesses.
 	deniedBefore = regexp.MustCompile(`(?i)(` +
-		`(\b(not|never|neither|nor|cannot|rather than|instead of|out of|or|either)|n['’]t)( (a|an|the|be|in|at|very|really|quite|entirely))*` +
-		`|\bnon-|不(是|太|在)?|并非|並非|[没沒]有|或者?|还是|還是|または|あるいは|또는|혹은|(^| )(안|못) |ไม่(ใช่|ได้)?|หรือ)` + emphasis + `$`)
+		`(\b(not|never|neither|nor|cannot|rather than|instead of|or|either)|n['’]t)` +
+		`( (a|an|the|be|in|at|all|very|really|quite|entirely|(think|believe|sure) (it|that|this)(['’]s| is)))*` +
+		`|\d out of|\bnon-|不(是|太|在)?|并非|並非|[没沒]有|或者?|还是|還是|または|あるいは|또는|혹은|(^| )(안|못) |ไม่(ใช่|ได้)?|หรือ)` + emphasis + `$`)
 	deniedAfter = regexp.MustCompile(`(?i)^` + emphasis + `(` +
 		`,? ?or\b|is (wrong|incorrect)\b|is(n['’]t| not) (the (right |correct )?answer|right|correct)\b` +
 		`|或|还是|還是|または|あるいは|(では|じゃ)(ない|なく|ありません)|또는|혹은|[이가은는]? ?아[니닙닌님]|하지 ?않|หรือ)`)
 	// negativePrefix denies only a label: in a sentence these characters are as often the end of another word.
 	negativePrefix = regexp.MustCompile(`[非未无無没沒]$`)
 	// "No" and "a" are no answer before a noun. One of the words of notANoun shows that none follows.
-	beforeWord = regexp.MustCompile(`^ \pL`)
-	afterNo    = regexp.MustCompile(`(?i)\bno $`)
-	notANoun   = regexp.MustCompile(`(?i)^ (\pL|yes|no|maybe|and|but|as|because|since|so|is|was|seems|would|it|he|she|we|they|you|the|this|that|there|not|for|to|in)\b`)
+	beforeWord  = regexp.MustCompile(`^ \pL`)
+	afterOption = regexp.MustCompile(`(?i)\b(option|choice) $`)
+	afterNo     = regexp.MustCompile(`(?i)\bno $`)
+	notANoun    = regexp.MustCompile(`(?i)^ (\pL|yes|no|maybe|and|but|as|because|since|so|is|was|seems|would|it|he|she|we|they|you|the|this|that|there|not|for|to|in)\b`)
 )
 
 // isMeant reports whether a passage puts forward what it mentions.
 func (p passage) isMeant(m mention, label bool) bool {
 	before, after := p.around(m)
 	key := strings.ToLower(p.key(m))
-	determiner := (key == "no" || key == "a") && beforeWord.MatchString(after) && !notANoun.MatchString(after)
+	letter := key == "a" && (afterOption.MatchString(before) || p.key(m) == "A" && m.first > 0 && p.gap(m.first) == " ")
+	determiner := (key == "no" || key == "a") && !letter && beforeWord.MatchString(after) && !notANoun.MatchString(after)
 	denied := deniedBefore.MatchString(before) || deniedAfter.MatchString(after) ||
 		label && negativePrefix.MatchString(before) || afterNo.MatchString(before) && !notANoun.MatchString(" "+key)
 	return !determiner && !denied

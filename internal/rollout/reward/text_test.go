@@ -44,14 +44,16 @@ func (r replies) check(t *testing.T, score func(reply, answer string) float64) {
 func TestContains(t *testing.T) {
 	for _, spec := range []Spec{{Kind: "contains"}, {Kind: "contains", IgnoreCase: true, IgnorePunctuation: true}} {
 		replies{
-			"correct": {[]string{"That is correct.", "_correct_", "Not wrong: correct"}, []string{"incorrect", "correctly", "That is not correct.", "It isn't **correct**", "is_correct"}},
+			"correct": {[]string{"That is correct.", "_correct_", "Not wrong: correct"}, []string{"incorrect", "correctly", "That is not correct.", "It isn't **correct**", "not at all correct", "I don't think that's correct", "is_correct"}},
 			"no":      {[]string{"no", "I would say no, it is not.", "no it is not", "Well, no, sorry."}, []string{"I don't know", "nothing", "I have no idea", "yes or no"}},
 			"5": {
-				[]string{"5", "It is 5.", "- 5", "$5.00", "<answer>5</answer>", "2 + 3 = 5", "a 5-year plan", "答案是5个", "５", "5개입니다", "=> 5", "It is...5"},
-				[]string{"-5", "−5", "-$5", "是-5", "2.5", "5.2", ".5", "15", "5,000", "1/5", "5:30", "5th", "5²", "10^5", "1e-5", "5-10", "x > 5", "5 million", "5万", "minus 5", "4, 5, 6", "4 or 5"},
+				[]string{"5", "It is 5.", "- 5", "$5.00", "<answer>5</answer>", "2 + 3 = 5", "a 5-year plan", "答案是5个", "５", "5개입니다", "=> 5", "It is...5", "5km/h", "5 out of 10"},
+				[]string{"-5", "−5", "-$5", "是-5", "2.5", "5.2", ".5", "15", "5,000", "1/5", "5:30", "5th", "5²", "10^5", "1e-5", "5-10", "x > 5", "5 million", "5万", "minus 5", "4, 5, 6", "4 5 6", "4 or 5", "5k", "3 out of 5"},
 			},
 			"-5":    {[]string{"It is -5.", "−5"}, []string{"5", "10-5", "-5.5"}},
 			"1,000": {[]string{"1000", "$1,000"}, []string{"1,000,000", "1.000"}},
+			"1969":  {[]string{"in mid-1969", "July 20 1969"}, []string{"1968-1969"}},
+			"wood":  {[]string{"It is made out of wood."}, []string{"stone instead of wood"}},
 			"five":  {[]string{"five of them"}, []string{"twenty-five"}},
 			"A+":    {[]string{"an A+.", "A+"}, []string{"A", "A-", "A++"}},
 			"C":     {[]string{"(C)", "C."}, []string{"C++", "C#", "C-"}},
@@ -107,7 +109,7 @@ func TestContainsPaysAReplyForOneLabelAtMost(t *testing.T) {
 			"no":  {[]string{"No."}, []string{"Yes, there is no doubt.", "yes no", "no yes", "yes/no"}},
 		}.check(t, labels("yes", "no"))
 		replies{
-			"A": {[]string{"A", "A is right"}, []string{"A good guess is B", "A B C D"}},
+			"A": {[]string{"A", "A is right", "Option A fits best"}, []string{"A good guess is B", "A B C D"}},
 			"B": {[]string{"A good guess is B", "A is wrong, and C is too long. The answer is B."}, []string{"A B C D"}},
 		}.check(t, labels("A", "B", "C", "D"))
 		replies{"12": {[]string{"5 + 7 = 12"}, []string{"5 7 12"}}}.check(t, labels("5", "7", "12"))
@@ -124,6 +126,18 @@ func TestContainsPaysAReplyForOneLabelAtMost(t *testing.T) {
 	got, err := s.Score(t.Context(), e)
 	require.NoError(t, err)
 	assert.Equal(t, 1.0, got.Total, "a rival that is in the question")
+}
+
+func TestContainsPaysTheFirstOfThreeWordsWhereTheRivalsAreKnown(t *testing.T) {
+	spec := Spec{Kind: "contains"}
+	cities := strings.Fields("Honolulu Paris Rome Oslo Lima Quito Cairo Accra Delhi Hanoi Seoul Tokyo 42")
+	replies{
+		"Honolulu": {[]string{"In Honolulu, Hawaii, USA."}, []string{"Honolulu, Paris, Rome", "Maui, Honolulu, Hilo", "Honolulu, Maui, Hilo, Kona"}},
+		"42":       {nil, []string{"42, 43, 44"}},
+	}.check(t, knowing(t, spec, cities...))
+	replies{
+		"positive": {[]string{"It is positive, upbeat and cheerful."}, []string{"positive, negative, neutral", "neutral, positive, mixed"}},
+	}.check(t, knowing(t, spec, "positive", "negative", "positive", "negative"))
 }
 
 func TestMatch(t *testing.T) {

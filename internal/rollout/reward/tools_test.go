@@ -55,6 +55,8 @@ func TestCitations(t *testing.T) {
 		{`[{"id": "Notes/Café.md#2"}]`, "[**SOURCE:** `./notes\\cafe\u0301.md#2` ]", 1, 1, 1},
 		{`["x/a.md#1"]`, "[y/a.md#1] [x/a.md#10] [x/a.md]", 0, 0, 0},
 		{`["doc#1"]`, "巴黎【doc#1】。", 1, 1, 1},
+		{`["doc#1"]`, "【答案】巴黎[doc#1]", 1, 1, 1},
+		{`["手册"]`, "巴黎【手册】【指南】", .5, 1, 2. / 3},
 		{`["doc#1"]`, "Paris【doc#1†L3-L5】", 1, 1, 1},
 		{`["a", "b"]`, "【来源：a、b，c】［d］", .5, 1, 2. / 3},
 		{`["doc#1"]`, "Paris[^doc#1]", 1, 1, 1},
@@ -92,6 +94,7 @@ func TestRetrievalReadsOnlyTheEpisodesOwnToolResults(t *testing.T) {
 func TestCitationsCanBeLeftOutOfAnAnswer(t *testing.T) {
 	assert.Equal(t, 1.0, scoreOf(t, Spec{Kind: "match", IgnoreCitations: true}, episode("Paris [a] [Source: b]", "Paris")).Total)
 	assert.Equal(t, 1.0, scoreOf(t, Spec{Kind: "match", IgnoreCitations: true}, episode("Paris【a】[^1].\n\n[^1]: b", "Paris")).Total)
+	assert.Equal(t, 1.0, scoreOf(t, Spec{Kind: "contains", IgnoreCitations: true}, episode("首都是【北京】【doc#1】", "北京")).Total)
 	assert.Equal(t, 1.0, scoreOf(t, Spec{Kind: "number", IgnoreCitations: true}, episode("42 [7]", "42")).Total)
 	assert.Zero(t, scoreOf(t, Spec{Kind: "contains", IgnoreCitations: true}, episode("[Paris#1]", "Paris")).Total)
 	assert.Zero(t, scoreOf(t, Spec{Kind: "length", IgnoreCitations: true}, episode("[a]", "")).Total)

@@ -91,6 +91,8 @@ func characterEnd(text string, start int) int {
 var (
 	inThousands = regexp.MustCompile(`^[1-9]\d{0,2}(,\d{3})+(\.\d+)?$`)
 	wholeAmount = regexp.MustCompile(`^(\d+)\.00?$`)
+	// withUnit is two words. Any other letter makes another thing of a figure, as in 5k, 5th and 2x.
+	withUnit = regexp.MustCompile(`^(\d[\d.,]*)(?i:[kcm]m|[km]?g|m?l|mph|kph|ms|secs?|mins?|hrs?|lbs?|oz|ft|[kmgt]b|[kmg]?hz|kwh?)$`)
 	// bound is a comparison, and not the end of a tag or an arrow.
 	bound = regexp.MustCompile(`(?:(<=?)|(?:^|[\s*(])(>=?)) ?$`)
 	// graded is a word whose sign is a part of it. A dash after any other word is only a dash.
@@ -107,7 +109,9 @@ func spelledWord(text string, start int) word {
 		}
 		end += size
 	}
-	if end < len(text) && strings.IndexByte("#+-", text[end]) >= 0 {
+	if figure := withUnit.FindStringSubmatch(text[start:end]); figure != nil {
+		end = start + len(figure[1])
+	} else if end < len(text) && strings.IndexByte("#+-", text[end]) >= 0 {
 		signed := start + len(graded.FindString(text[start:]))
 		if next := firstRune(text[signed:]); signed > end && !inWord(next) && next != '-' {
 			end = signed
