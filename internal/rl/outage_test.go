@@ -182,12 +182,16 @@ func TestEachServiceHasItsOwnOutage(t *testing.T) {
 	}
 	result, ranked := chat.Message{Role: "tool"}, earning(1)
 	ranked.Score.Notes = map[string]string{"ranking": "This is reply 1."}
+	judged := earning(0)
+	judged.Played = &rollout.Ending{Services: []string{"model judge"}}
 	bystander := earning(0, call("calculator"), result, call("search"), chat.Message{Role: "tool", Content: "Error: no query"})
 	for name, service := range map[string]struct{ served, failed rollout.Rollout }{
-		"a gated judge":          {earning(1), failing("reward judge", "judge_error")},
-		"a ranking":              {ranked, failing("reward ranking", "judge_error")},
-		"an environment's judge": {earning(1), failing("", "judge_error")},
-		"one of two tools":       {earning(0, call("search"), result), failing("", "tool_error", call("calculator"), result, call("search"))},
+		"a gated judge":           {earning(1), failing("reward judge", "judge_error")},
+		"a ranking":               {ranked, failing("reward ranking", "judge_error")},
+		"an environment's judge":  {earning(1), failing("", "judge_error")},
+		"an environment's grader": {earning(1), failing("", "reward_error")},
+		"a judge that it names":   {judged, failing("model judge", "judge_error")},
+		"one of two tools":        {earning(0, call("search"), result), failing("", "tool_error", call("calculator"), result, call("search"))},
 	} {
 		for _, c := range []struct {
 			story                string

@@ -12,7 +12,7 @@ import (
 )
 
 // A service is a reward or a tool, and can be down by itself. An environment that plays its own episodes
-// does not name its judges and tools, so these are known by the reason for which they fail.
+// may not name its judges and tools. These are then known by the reason for which they fail.
 const (
 	// wholeEnvironment is the service that every rollout needs.
 	wholeEnvironment = ""
@@ -28,13 +28,17 @@ type services []reward.Spec
 func culprit(r rollout.Rollout) string {
 	if service := failure.Service(r.Err); service != "" {
 		return service
-	} else if r.Reason != ownJudges && r.Reason != ownTools {
-		return wholeEnvironment
 	}
-	if _, unanswered := toolsCalled(r.Messages); unanswered != nil && r.Reason == ownTools {
-		return unanswered[0]
+	switch r.Reason {
+	case ownJudges, "reward_error":
+		return ownJudges
+	case ownTools:
+		if _, unanswered := toolsCalled(r.Messages); unanswered != nil {
+			return unanswered[0]
+		}
+		return ownTools
 	}
-	return r.Reason
+	return wholeEnvironment
 }
 
 // toolsCalled returns the tools that gave a result, and those of the last turn that gave none.
@@ -62,6 +66,9 @@ func (s services) working(r rollout.Rollout) []string {
 	up, _ := toolsCalled(r.Messages)
 	if up != nil {
 		up = append(up, ownTools)
+	}
+	if r.Played != nil {
+		up = append(up, r.Played.Services...)
 	}
 	if r.Score.Total != 0 { // a gate of the environment's own may have stood before its judge
 		up = append(up, ownJudges)

@@ -23,6 +23,8 @@ type Episode struct {
 	Messages []chat.Message
 	// Given holds the reward components that the environment itself supplies.
 	Given map[string]float64
+	// Services names those that the environment itself asked, such as a judge of its own.
+	Services []string
 }
 
 // Play runs play for each sibling at once, and scores the episodes. An operational failure, of play or
@@ -55,7 +57,7 @@ func Play(ctx context.Context, g Group, rewards *reward.Set, play func(ctx conte
 			}
 			// A loop of the user's own may not have noticed that a reply was cut short.
 			outcomes[i].Reason = cmp.Or(t.Cut, outcomes[i].Reason)
-			outcomes[i].Played = &Ending{outcomes[i].Reason, e.Given}
+			outcomes[i].Played = &Ending{outcomes[i].Reason, e.Given, e.Services}
 			episodes[i] = reward.Episode{
 				Example: g.Example, Messages: e.Messages, Tokens: t.Tokens, MaxTokens: s.sampling.MaxNewTokens, Truncated: t.EndsCut, Given: e.Given,
 			}

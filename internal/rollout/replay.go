@@ -16,10 +16,11 @@ type Kept struct {
 	Trace
 }
 
-// Ending is an Episode's reason and components.
+// Ending is an Episode's reason, components and services.
 type Ending struct {
-	Reason string
-	Given  map[string]float64
+	Reason   string
+	Given    map[string]float64
+	Services []string
 }
 
 // Again returns the task that makes up for what group, an attempt at t, has lost. An episode that broke off is begun anew.
@@ -38,5 +39,5 @@ func (s *Session) restore(k Kept) Episode {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.trace = k.Trace
-	return Episode{Reason: k.Reason, Messages: k.Messages, Given: k.Given}
+	return Episode{Reason: k.Reason, Messages: k.Messages, Given: k.Given, Services: k.Services}
 }

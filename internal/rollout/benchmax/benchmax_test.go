@@ -5,6 +5,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net/http"
+	"net/http/httptest"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -146,6 +148,20 @@ func TestTheContract(t *testing.T) {
 		assert.Equal(t, 0.5, got[0].Score.Total)
 		assert.Equal(t, chat.Message{Role: "tool", Content: "42", ToolCallID: "call_1"}, got[0].Messages[2])
 		assert.Len(t, got[2].Messages, 3, "the last tool result is kept")
+	})
+
+	t.Run("a judge is named where it was asked", func(t *testing.T) {
+		judge := httptest.NewServer(http.StripPrefix("/up", http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+			send(w, http.StatusOK, completion("wise", rollout.Reply{Message: chat.Message{Content: `{"score": 0}`}}))
+		})))
+		defer judge.Close()
+		ask := func(path string) string { return fmt.Sprintf("judged(%q)", judge.URL+path) }
+		got, err := play(t, d, examples[0], []turn{say(`{"bonus": 1}`)}, []turn{say(ask("/up"))}, []turn{say(ask("/down"))}, []turn{cut(ask("/down"))})
+		require.NoError(t, err)
+		require.NoError(t, errors.Join(got[0].Err, got[1].Err))
+		assert.Empty(t, got[0].Played.Services)
+		assert.Equal(t, []string{"model wise"}, got[1].Played.Services)
+		assert.Equal(t, []string{"model wise", "model wise"}, []string{failure.Service(got[2].Err), failure.Service(got[3].Err)})
 	})
 
 	t.Run("the environment gets replies alone, and the session keeps the thinking", func(t *testing.T) {

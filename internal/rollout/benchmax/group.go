@@ -25,6 +25,15 @@ type outcome struct {
 	Rewards       map[string]float64
 	Rejected      bool // a judge's key was refused
 	Messages      json.RawMessage
+	Services      []string // in the order in which they were asked
+}
+
+// culprit returns the service that a failed rollout was last waiting for, or "" if none is known.
+func (o outcome) culprit() string {
+	if len(o.Services) == 0 || o.Reason == "tool_error" {
+		return ""
+	}
+	return o.Services[len(o.Services)-1]
 }
 
 // Run implements rollout.Driver with the environment's run_group.
@@ -46,7 +55,7 @@ func (d *Driver) Run(ctx context.Context, g rollout.Group) ([]rollout.Outcome, e
 	}
 	return rollout.Play(ctx, g, d.options.Rewards, func(_ context.Context, i int, s *rollout.Session) (rollout.Episode, error) {
 		o := outcomes[i]
-		e := rollout.Episode{Reason: o.Reason, Given: o.Rewards, Messages: s.Trace().Conversation.Messages}
+		e := rollout.Episode{Reason: o.Reason, Given: o.Rewards, Services: o.Services, Messages: s.Trace().Conversation.Messages}
 		// The session has not seen the tool results that follow its last reply.
 		var all openai.Messages
 		if json.Unmarshal(o.Messages, &all) == nil && len(all) > len(e.Messages) {
@@ -58,7 +67,7 @@ func (d *Driver) Run(ctx context.Context, g rollout.Group) ([]rollout.Outcome, e
 		case o.Rejected:
 			return e, failure.Rejected(o.Reason, d.redact(errors.New(o.Error)))
 		case o.Error != "":
-			return e, failure.New(o.Reason, d.redact(errors.New(o.Error)))
+			return e, failure.In(o.culprit(), failure.New(o.Reason, d.redact(errors.New(o.Error))))
 		}
 		return e, nil
 	})

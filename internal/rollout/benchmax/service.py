@@ -4,23 +4,26 @@ from __future__ import annotations
 
 import asyncio
 import base64
+import functools
 import inspect
 import json
 import logging
 import os
 import sys
 from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
 UnusableError: Any = globals()["UnusableError"]  # worker.py supplies it
+POLICY = "hone"  # the name of the model in training
 
 try:
     import cloudpickle
-    import openai.resources.chat  # noqa: F401 - or the first rollout would wait for it
     from benchmax import envs
     from benchmax.envs import RolloutFailure
+    from openai.resources.chat import AsyncCompletions, Completions
 except ImportError as error:
     raise UnusableError(
         f"{sys.executable} cannot import benchmax 0.2 ({error}); on Python 3.12, run "
@@ -38,6 +41,21 @@ class Causes(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         if record.exc_info and isinstance(record.args, tuple) and record.args:
             self.by_rollout.setdefault(str(record.args[0]), record.exc_info[1])
+
+
+# The models that a rollout, or else its group, has asked. Each can be down by itself.
+asked: ContextVar[list[str]] = ContextVar("asked")
+
+
+def noting_models(create: Callable[..., Any]) -> Any:
+    """Wrap an OpenAI client's method, which benchmax's judges use too."""
+
+    @functools.wraps(create)
+    def noted(*args: Any, **settings: Any) -> Any:
+        asked.get([]).append(str(settings.get("model")))
+        return create(*args, **settings)
+
+    return noted
 
 
 def is_refused_key(error: BaseException | None) -> bool:
@@ -93,6 +111,7 @@ class Service:
         self.env: Any = None
         self.causes = Causes()
         self.transcripts: dict[str, object] = {}
+        self.asked: dict[str, list[str]] = {}
 
     async def start(self, setup: dict[str, Any]) -> object:
         for name in ("no_proxy", "NO_PROXY"):  # a proxy must not see the rollouts' keys
@@ -101,6 +120,9 @@ class Service:
                 os.environ[name] = f"{hosts},127.0.0.1".lstrip(",")
         logging.basicConfig()
         logging.getLogger("benchmax").addHandler(self.causes)
+        clients: Any = AsyncCompletions, Completions
+        for client in clients:
+            client.create = noting_models(client.create)
         self.timeout = setup["timeout"]
         self.base_dir = Path.cwd()
         self.credentials = {
@@ -148,6 +170,7 @@ class Service:
                 await overdue(request)
                 limit.reschedule(0)
 
+            asked.set(self.asked[request.rollout_id])
             try:
                 async with asyncio.timeout(None) as limit:
                     watch = asyncio.create_task(expire(limit))
@@ -200,13 +223,15 @@ class Service:
             envs.RolloutRequest(
                 rollout_id=each["id"],
                 example=example,
-                model="hone",
+                model=POLICY,
                 base_url=group["base_url"],
                 model_auth=envs.StaticBearerAuth(each["key"]),
                 split=group["split"],
             )
             for each in group["rollouts"]
         ]
+        self.asked = {each.rollout_id: [] for each in requests}
+        asked.set([])
         self.transcripts.clear()
         self.causes.by_rollout.clear()
         outcomes = await self.env.run_group(requests)
@@ -221,12 +246,16 @@ class Service:
             error = error or logged or f"the environment reported {reason}"
         elif outcome.rewards:
             error = None  # scored in spite of it
+        models = self.asked[rollout_id]
+        if not error or "group" in causes:  # it got as far as the group's rewards
+            models = models + asked.get()
         return {
             "reason": reason,
             "rewards": dict(outcome.rewards),
             "error": error,
             "rejected": reason == "judge_error" and is_refused_key(cause),
             "messages": self.transcripts.get(rollout_id),
+            "services": [f"model {name}" for name in models if name != POLICY],
         }
 
     async def close(self) -> None:

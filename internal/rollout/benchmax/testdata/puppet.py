@@ -7,6 +7,7 @@ import time
 
 from benchmax import envs
 from benchmax.auth import ModelRequestContext
+from benchmax.rewards import Judge
 from openai import AsyncOpenAI, AuthenticationError, OpenAIError
 
 HELLO = {"role": "user", "content": "Hello."}
@@ -104,6 +105,12 @@ class Puppet(envs.BaseEnv):
             termination_reason="finished",
             rewards={"result": result if isinstance(result, int) else 0},
         )
+
+
+async def judged(url):
+    judge = Judge("wise", url, envs.StaticBearerAuth("key"), max_retries=0)
+    verdict, _ = await judge.request_json("Is it right?", request_id="r")
+    return verdict
 
 
 async def header(auth):
