@@ -161,7 +161,7 @@ func (s *Source) warnings(o Options) []string {
 		warnings = append(warnings, "training used several system prompts or sets of tools; the commonest was written")
 	}
 	if o.Float32 && s.hybrid() {
-		warnings = append(warnings, "vLLM and SGLang cannot run this model in float32, so their commands round it again; to lose nothing, give vLLM the adapter")
+		warnings = append(warnings, "vLLM and SGLang cannot run this model in float32, so their commands round a small update away; for them, export without --float32")
 	}
 	if o.Merged && !fitsModelfile(s.usage.system) {
 		warnings = append(warnings, "the system prompt has quotes that a Modelfile cannot hold; send it with each request to Ollama")

@@ -131,6 +131,7 @@ func (s *Source) mergeFile(ctx context.Context, from, to string, updates map[str
 		}
 		infos, tensors[t.Name] = append(infos, info), t
 	}
+	var base []float32
 	var encoded []byte
 	return safetensors.Write(to, infos, file.Metadata, func(info safetensors.Info, w io.Writer) error {
 		f, adapted := updates[info.Name]
@@ -145,7 +146,9 @@ func (s *Source) mergeFile(ctx context.Context, from, to string, updates map[str
 		if rank := s.adapter.Rank; len(matrix) != len(f.a)/rank*(len(f.b)/rank) {
 			return usage.Errorf("the adapter does not fit %s; was it trained on another base model?", info.Name)
 		}
+		base = append(base[:0], matrix...)
 		f.addTo(matrix, s.adapter.Rank, s.adapter.Scale())
+		keepUpdate(matrix, base, info.DType)
 		if encoded = info.DType.Append(encoded[:0], matrix); !info.DType.Finite(encoded) {
 			return usage.Errorf("%s overflows %s once merged; export with --float32", info.Name, info.DType)
 		}
