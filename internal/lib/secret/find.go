@@ -1,6 +1,8 @@
 package secret
 
 import (
+	"bytes"
+	"encoding/base64"
 	"regexp"
 	"slices"
 	"strings"
@@ -28,6 +30,11 @@ var (
 
 	user = regexp.MustCompile(`://([\w.~%-]{16,}):?@`) // a token in the user's place
 
+	// scheme goes before the secret in a header.
+	scheme = regexp.MustCompile(`^(?i:bearer|basic|token|api-?key) `)
+	// escape ends in a letter or a digit that is no part of the word after it: \n, %20 or a terminal's colour.
+	escape = regexp.MustCompile(`^(?:\\[nrt]|%[[:xdigit:]]{2}|[\[;]\d+m)`)
+
 	// These tell a key from a name such as hf_hub_download_with_retries, and from a manual's example.
 	unbroken = regexp.MustCompile(`[A-Za-z\d]{16}`)
 	example  = regexp.MustCompile(`EXAMPLE|(?i:x{8})`)
@@ -52,8 +59,8 @@ func byShape(text string) (found []span) {
 		if end-start < 20 {
 			continue
 		}
-		if start > 0 && text[start-1] == '\\' && strings.Contains("nrt", text[start:start+1]) {
-			start++
+		if start > 0 {
+			start += max(len(escape.FindString(text[start-1:end]))-1, 0)
 		}
 		for _, at := range Key.FindAllStringIndex(text[start:end], -1) {
 			if key := text[start+at[0] : start+at[1]]; (isRandom(key) || unbroken.MatchString(key)) && !example.MatchString(key) {
@@ -66,18 +73,24 @@ func byShape(text string) (found []span) {
 
 // byContext finds what the text around it calls a secret.
 func (k known) byContext(text string) (found []span) {
-	group := func(pattern *regexp.Regexp, valid func(string) bool) {
+	group := func(pattern *regexp.Regexp, valid func(lead, value string) bool) {
 		for _, at := range pattern.FindAllStringSubmatchIndex(text, -1) {
-			if value := text[at[2]:at[3]]; valid(value) && !isStandIn(value) {
+			if value := text[at[2]:at[3]]; valid(text[at[0]:at[2]], value) && !isStandIn(value) {
 				found = append(found, span{at[2], at[3], Mark})
 			}
 		}
 	}
 	if strings.Contains(text, "@") {
-		group(Password, func(string) bool { return true })
-		group(user, isRandom)
+		group(Password, func(_, _ string) bool { return true })
+		group(user, func(_, value string) bool { return isRandom(value) })
 	}
-	group(Authorization, func(value string) bool { return isMixed(value) || len(value) >= 24 })
+	group(Authorization, func(lead, value string) bool {
+		if lead == "Basic " { // which also starts many a title
+			pair, err := base64.StdEncoding.DecodeString(value)
+			return err == nil && bytes.Contains(pair, []byte(":"))
+		}
+		return isMixed(value) || len(value) >= 24
+	})
 	hasFlags := strings.Contains(text, "--")
 	for at := range len(text) {
 		if c := text[at]; c == '=' || c == ':' || c == ' ' && hasFlags {
@@ -120,6 +133,7 @@ func (k known) assigned(text string, at int) (s span, ok bool) {
 	if quoted {
 		ends, rest = "\r\n\\"+rest[:1], rest[1:]
 	}
+	rest = withoutScheme(rest)
 	value, after := rest, ""
 	if end := strings.IndexAny(rest, ends); end >= 0 {
 		value, after = rest[:end], rest[end:end+1]
@@ -133,14 +147,19 @@ func (k known) assigned(text string, at int) (s span, ok bool) {
 	case inQuery && name == "code":
 		return s, isRandom(value)
 	case inQuery && h >= likely:
-		return s, s.start == at+1 && (h.fits(value) || len(value) >= shortest && isMixed(value))
+		return s, s.start == at+1 && (h.fits(value) || len(value) >= shortest && !isStandIn(value))
 	case !quoted && (after == "(" || after == "[" || isCode(value) && k[value] == ""):
 		return s, false
 	}
 	return s, k.fitsInText(name, value)
 }
 
+func withoutScheme(value string) string { return value[len(scheme.FindString(value)):] }
+
 var (
+	// everyday matches the names of headers that are also words for other things.
+	everyday = regexp.MustCompile(`(?i)(?:cookie|authorization)$`)
+
 	attribute = regexp.MustCompile(`^[A-Za-z_]\w*[._][\w.]*$`)
 	class     = regexp.MustCompile(`^(?:[A-Z]+[a-z]{2}[a-z\d_]*){3,}$`)
 	// reference matches what names a secret's place: a variable, a file or an address.
@@ -162,6 +181,8 @@ func (k known) fitsInText(name, value string) bool {
 		return false
 	case !h.fits(value) || strings.Contains(value, " ") || reference.MatchString(value):
 		return false
+	case everyday.MatchString(name):
+		return isDistinctive(value) && (isMixed(value) || isRandom(value))
 	case h == sure:
 		return isDistinctive(value) && !isWord(value) || len(value) >= shortest && isMixed(value)
 	}

@@ -68,10 +68,7 @@ func Learn(variable, value string) {
 func (k known) add(value, label string) {
 	quoted, _ := json.Marshal(value) // a string cannot fail
 	decoded, _ := url.PathUnescape(value)
-	forms := []string{value, string(quoted[1 : len(quoted)-1]), url.QueryEscape(value), decoded}
-	if scheme, token, _ := strings.Cut(value, " "); slices.Contains([]string{"Bearer", "Basic", "Token"}, scheme) {
-		forms = append(forms, token)
-	}
+	forms := []string{value, string(quoted[1 : len(quoted)-1]), url.QueryEscape(value), decoded, withoutScheme(value)}
 	if lines := strings.Fields(strings.ReplaceAll(value, `\n`, "\n")); privateKey.MatchString(value) {
 		forms = append(forms, slices.DeleteFunc(lines, func(line string) bool { return len(line) < 32 })...)
 	}
@@ -111,8 +108,8 @@ func (k known) find(text string) []span {
 	return k.search(text, func(s span) bool { return isDistinctive(text[s.start:s.end]) })
 }
 
-// plain matches a word or a number.
-var plain = regexp.MustCompile(`^(?:\pL\p{Ll}*|\p{Lu}+|\d+)$`)
+// plain matches a word or a number that is short enough to be common.
+var plain = regexp.MustCompile(`^(?:\pL\p{Ll}{0,10}|\p{Lu}{1,11}|\d{1,11})$`)
 
 // findAll adds the short ones, such as "hunter2", where they stand alone.
 func (k known) findAll(text string) []span {

@@ -15,7 +15,7 @@ type hint int
 
 const (
 	none     hint = iota
-	possible      // answer_key, API_KEY_BACKUP
+	possible      // search_key, API_KEY_BACKUP
 	likely        // token, SEARCH_KEY
 	sure          // password, api_key
 )
@@ -27,8 +27,11 @@ var (
 	secretWords = []string{"key", "token", "secret", "secrets", "password", "passwords", "pwd", "auth", "credential", "credentials", "pat", "pass", "keys"}
 	// weakWords end ordinary names too. In capitals they are a variable's, and there they mean a secret.
 	weakWords = []string{"key", "keys", "pat", "pass"}
-	// tokenKinds go before "token" where it is a tokenizer's or a page's.
-	tokenKinds = []string{"bos", "eos", "eot", "pad", "unk", "sep", "cls", "mask", "stop", "start", "end", "special", "think", "image", "next", "page"}
+	// otherKinds go before a word where it is a tokenizer's, a page's or a table's.
+	otherKinds = map[string][]string{
+		"token": {"bos", "eos", "eot", "pad", "unk", "sep", "cls", "mask", "stop", "start", "end", "special", "think", "image", "next", "page"},
+		"key":   {"answer", "foreign", "partition", "sort", "cache", "idempotency", "object"},
+	}
 )
 
 func hintOf(name string) hint {
@@ -40,7 +43,7 @@ func hintOf(name string) hint {
 	words := strings.FieldsFunc(strings.ToLower(camelHump.ReplaceAllString(name, "${1}_$2")), func(r rune) bool { return !unicode.IsLetter(r) })
 	last := words[len(words)-1]
 	switch {
-	case last == "env", name == "PWD", last == "token" && len(words) > 1 && slices.Contains(tokenKinds, words[len(words)-2]):
+	case last == "env", name == "PWD", len(words) > 1 && slices.Contains(otherKinds[last], words[len(words)-2]):
 		return none
 	case sureName.MatchString(strings.Join(words, "_")) && lower != "secret": // alone, it may be the answer of a game
 		return sure

@@ -74,7 +74,7 @@ func HideJSON(text string) string {
 			_ = json.Unmarshal([]byte(literal), &plain) // or else it is searched as it is written
 		}
 		clean := k.hide(plain)
-		if clean == plain && strings.TrimSpace(between) == ":" && k.fitsInText(name, plain) {
+		if clean == plain && strings.TrimSpace(between) == ":" && k.fitsInText(name, withoutScheme(plain)) {
 			clean = Mark
 		}
 		if clean != plain {

@@ -40,7 +40,14 @@ func TestSecretsAreHiddenByShapeAndContext(t *testing.T) {
 		{"https://example.com/blob?sv=2020&sig=%", "a%2Bb9cdefg%3D"},
 		{"https://example.com/api/run?code=%", body + "=="},
 		{"https://example.com/?token=%", "made-up-value"},
+		{"https://example.com/?key=%", "onlyletters"},
+		{"https://example.com/?n=1&token=%", "CAPITALS"},
+		{"\x1b[1;31m%\x1b[0m", "sk-proj-" + body},
 		{"Authorization: Bearer %", "abc.def.123456"},
+		{"authorization: bearer %", body},
+		{"{'Authorization': 'Token %'}", body},
+		{"sent Basic %", "dXNlcjpwYXNz"},
+		{"Cookie: %; Path=/", "session=" + body},
 		{"{'x-api-key': '%', 'n': 1}", "made-up-value"},
 		{`{\"password\": \"%\"}`, "hunter2"},
 		{`os.environ["SEARCH_KEY"] = "%"`, body},
@@ -72,6 +79,8 @@ func TestOrdinaryTextIsLeftAlone(t *testing.T) {
 		"hf_hub_download_with_retries sk-learn-compatible-model-2 task-1234567890123456789 sk-xxxxxxxxxxxxxxxxxxxxxxxx AKIA" + "IOSFODNN7EXAMPLE",
 		"azure_ad_token_provider: AsyncAzureADTokenProvider, token: TextGenerationStreamOutputToken",
 		"Basic understanding of Bearer instruments; " + `{"key": "9f86d081884c7d659a2feaa0c55ad015", "token": "internationalization"}`,
+		`Basic reading/writing/arithmetic, Basic Programming101, {"cookie": "oatmeal_raisin", "prior_authorization": "not_required"}`,
+		`{"idempotency_key": "550e8400-e29b-41d4-a716-446655440000", "answer_key": "B2C4D1A3", "cacheKey": "9f86d081884c7d659a2feaa0c55ad015"}`,
 		`if line == "-----BEGIN PRIVATE KEY-----": credentials = "service-account-1a2b3c4d5e.json"`,
 	} {
 		assert.Equal(t, text, Hide(text))
@@ -83,6 +92,8 @@ func TestAVariablesValueIsHiddenInEveryForm(t *testing.T) {
 	t.Setenv("DATABASE_URL", "postgres://app:long%2Fphrase1@db/x")
 	t.Setenv("DB_PASSWORD", "otter9")
 	assert.Equal(t, "as $DB_PASSWORD, not potter9", Hide("as otter9, not potter9"))
+	t.Setenv("WIKI_PASSWORD", "threeottersup")
+	assert.Equal(t, "as $WIKI_PASSWORD", Hide("as threeottersup"))
 	assert.Equal(t, "as otter9", HideInData("as otter9"))
 	t.Setenv("ANYTHING", "gsk_"+body)
 	assert.Equal(t, `a $SEARCH_KEY b $SEARCH_KEY c $SEARCH_KEY`, Hide(`a made/up+"value" b made/up+\"value\" c made%2Fup%2B%22value%22`))
@@ -119,6 +130,7 @@ func TestJSONStaysJSON(t *testing.T) {
 	assert.Equal(t, strings.NewReplacer("%", Mark, `\u0026`, "&").Replace(text), HideJSON(strings.ReplaceAll(text, "%", "sk-"+body)))
 	const hashes = `{"auth.py": "9f86d081884c7d659a2feaa0c55ad015", "key": "9f86d081884c7d659a2feaa0c55ad015"}`
 	assert.Equal(t, hashes, HideJSON(hashes))
+	assert.Equal(t, `{"Authorization":"[secret]","q":"a%20[secret]"}`, HideJSON(`{"Authorization":"Token 0a1b2c3d4e5f","q":"a%20ghp_0a1b2c3d4e5f6a7b8c"}`))
 	assert.Equal(t, `{"api_key":"[secret]"}`, HideJSON(`{"api_key":"under-its-name"}`))
 }
 
