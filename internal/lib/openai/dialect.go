@@ -14,7 +14,7 @@ type Dialect struct {
 	// AnyTemperature lets a model that refuses the request's temperature use its own.
 	AnyTemperature bool
 
-	noMaxTokens, noTemperature atomic.Bool
+	noMaxTokens, noTemperature, noSeed atomic.Bool
 }
 
 func (d *Dialect) reword(body map[string]any) {
@@ -24,6 +24,9 @@ func (d *Dialect) reword(body map[string]any) {
 	}
 	if d.noTemperature.Load() {
 		delete(body, "temperature")
+	}
+	if d.noSeed.Load() {
+		delete(body, "seed")
 	}
 }
 
@@ -37,6 +40,8 @@ func (d *Dialect) learn(body map[string]any, err error) bool {
 		d.noMaxTokens.Store(true)
 	case body["temperature"] != nil && d.AnyTemperature && strings.Contains(text, "temperature"):
 		d.noTemperature.Store(true)
+	case body["seed"] != nil && strings.Contains(text, "seed"): // Gemini and Mistral have none
+		d.noSeed.Store(true)
 	default:
 		return false
 	}

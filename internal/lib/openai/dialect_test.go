@@ -55,6 +55,23 @@ func TestAReasoningModelGetsTheLimitByTheNameItTakes(t *testing.T) {
 	assert.Equal(t, map[string]any{"model": "m", "messages": []any{}, "max_completion_tokens": 7.0}, (*requests)[3])
 }
 
+func TestASeedIsLeftOutForAServerThatHasNone(t *testing.T) {
+	for status, refusal := range map[int]string{
+		400: `[{"error": {"message": "Invalid JSON payload received. Unknown name \"seed\": Cannot find field."}}]`,
+		422: `{"message": {"detail": [{"type": "extra_forbidden", "loc": ["body", "seed"]}]}}`,
+	} {
+		c, requests := scripted(t, func(request map[string]any) (int, string) {
+			if request["seed"] != nil {
+				return status, refusal
+			}
+			return 200, fine
+		})
+		_, err := c.Chat(t.Context(), Request{Seed: new(int64(7))})
+		require.NoError(t, err)
+		assert.Len(t, *requests, 2)
+	}
+}
+
 func TestRefusalsAreToldApart(t *testing.T) {
 	for _, c := range []struct {
 		status            int
