@@ -18,6 +18,9 @@ import (
 	"hone/internal/lib/web"
 )
 
+// noEntry is the hub's code for a file that a commit does not have.
+const noEntry = "EntryNotFound"
+
 var (
 	errNoFile = errors.New("the model has no file")
 	// errUnconfirmed is a 404 that lacks the hub's own code. Some mirrors give no other, but a proxy may give one by mistake.
@@ -149,7 +152,7 @@ func (c *client) explain(response *http.Response, file string) error {
 		return usage.Errorf("%s: access is refused; %s, or download the model elsewhere and name its folder", summary, credentials)
 	case status == http.StatusNotFound:
 		cause := errUnconfirmed
-		if code == "EntryNotFound" {
+		if code == noEntry {
 			cause = errNoFile
 		}
 		return usage.Errorf("%s: %w %s; check the name, and that it is a transformers model with safetensors weights", summary, cause, file)

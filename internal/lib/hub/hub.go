@@ -166,14 +166,18 @@ func (r *repo) fetchFile(ctx context.Context, commit, file string) error {
 
 // fetchIfAny is fetchFile for a file that the model may lack.
 func (r *repo) fetchIfAny(ctx context.Context, commit, file string) error {
-	if exists(r.cache.absence(commit, file)) {
+	// An empty mark is another program's or an older hone's, which a stray 404 may have caused.
+	mark := r.cache.absence(commit, file)
+	if text, _ := os.ReadFile(mark); string(text) == noEntry {
 		return nil
 	}
 	err := r.fetchFile(ctx, commit, file)
 	switch {
+	case err == nil:
+		_ = os.Remove(mark) // there is seldom one
 	case errors.Is(err, errUnconfirmed): // the next fetch asks again
 	case errors.Is(err, errNoFile):
-		_ = writeFile(r.cache.absence(commit, file), "") // only saves a request next time
+		_ = writeFile(mark, noEntry) // only saves a request next time
 	default:
 		return err
 	}

@@ -282,6 +282,23 @@ func TestMockHubStrayNotFoundIsNotBelieved(t *testing.T) {
 	}
 }
 
+func TestMockHubMendsAFalseMarkOfAnEarlierRelease(t *testing.T) {
+	h := newMockHub(t)
+	mark := filepath.Join(h.root, ".no_exist", h.commit, "chat_template.jinja")
+	require.NoError(t, writeFile(mark, ""))
+	dir, _ := resolve(t, model)
+	assert.FileExists(t, filepath.Join(dir, "chat_template.jinja"))
+	assert.NoFileExists(t, mark, "transformers would still believe it")
+
+	h.change(func() {
+		h.intercept = func(_ http.ResponseWriter, r *http.Request) bool {
+			assert.Equal(t, configFile, filepath.Base(r.URL.Path), "a mark that the hub confirmed is not checked again")
+			return false
+		}
+	})
+	resolve(t, model)
+}
+
 func TestMockHubNamesCannotLeaveTheCache(t *testing.T) {
 	for want, spoil := range map[string]func(*mockHub){
 		"not a safetensors file beside it": func(h *mockHub) { h.files[indexFile] = `{"weight_map": {"a": "../../x.safetensors"}}` },
