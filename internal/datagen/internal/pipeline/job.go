@@ -13,6 +13,7 @@ import (
 
 	"github.com/gofrs/flock"
 
+	"hone/internal/lib/disk"
 	"hone/internal/lib/usage"
 )
 
@@ -66,9 +67,9 @@ func Start(kind string, o Options, outputs ...string) (_ *Job, err error) {
 	}
 	j := &Job{Options: o, lock: flock.New(o.Dir, flock.SetFlag(os.O_RDONLY))}
 	j.Manifest = Manifest{Version: 1, Kind: kind, Counts: map[string]int{}, Funnel: Funnel{}, Warnings: []string{}}
-	if locked, err := j.lock.TryLock(); err != nil {
+	if locked, err := j.lock.TryLock(); err != nil && !disk.LacksLocks(err) {
 		return nil, err
-	} else if !locked {
+	} else if err == nil && !locked {
 		return nil, usage.Errorf("another command is writing to %s; wait for it, or name another folder", o.Dir)
 	}
 	defer func() {
