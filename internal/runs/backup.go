@@ -201,14 +201,15 @@ func (b *backup) copyStore(r *Run, to string) (err error) {
 		if err := b.copyTree(from, to, verbatim); err != nil {
 			return err
 		}
+	} else if r.checkNotElsewhere() != nil {
+		b.Warnings = append(b.Warnings, fmt.Sprintf("run %s is training on another machine, so its copy may lack the scalars and rollouts "+
+			"that have not reached this one; back up on that machine to have them", r.ID()))
+		err = b.copyUnopened(from, to)
 	} else {
-		if err := r.checkNotElsewhere(); err != nil {
-			return err
-		}
 		err = b.execute(from, "VACUUM INTO ?", to)
 	}
 	if err == nil {
-		err = b.cleanStore(to)
+		err = b.cleanStore(r, to)
 	}
 	if err == nil {
 		err = b.execute(to, "PRAGMA journal_mode = WAL; UPDATE run SET status = ?, waiting = '' WHERE status IN (?, ?)", Stopped, Running, Pending)
@@ -220,7 +221,32 @@ func (b *backup) copyStore(r *Run, to string) (err error) {
 	}
 	b.Warnings = append(b.Warnings, fmt.Sprintf("%s cannot be read, and was copied as it is, but for the secrets that are not compressed: %v", from, err))
 	blank := func(string) (func(string) string, bool) { return secret.Blank, true }
-	return errors.Join(ignoreAbsence(os.Remove(to)), b.copyTree(from, to, blank), b.copyTree(from+"-wal", to+"-wal", blank))
+	return b.copyStoreFiles(from, to, blank)
+}
+
+func (b *backup) copyStoreFiles(from, to string, clean cleaner) error {
+	return errors.Join(ignoreAbsence(os.Remove(to)), ignoreAbsence(os.Remove(to+"-wal")), b.copyTree(from, to, clean), b.copyTree(from+"-wal", to+"-wal", clean))
+}
+
+// copyUnopened copies a store that SQLite must not open here, since that could harm it. Whatever the worker moves into
+// the file meanwhile is in the write-ahead log too, unless that has begun anew, which its header shows.
+func (b *backup) copyUnopened(from, to string) error {
+	header := func() (start [32]byte) {
+		if log, err := os.Open(from + "-wal"); err == nil {
+			_, _ = io.ReadFull(log, start[:]) // an empty log has none
+			_ = log.Close()
+		}
+		return start
+	}
+	for range 5 {
+		before := header()
+		if err := b.copyStoreFiles(from, to, verbatim); err != nil {
+			return err
+		} else if header() == before {
+			return b.execute(to, "VACUUM") // which finds damage, and empties the free pages
+		}
+	}
+	return errors.New("its worker kept changing it")
 }
 
 func (b *backup) execute(path, statement string, args ...any) error {

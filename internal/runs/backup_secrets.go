@@ -123,21 +123,25 @@ func (b *backup) copyManifest(r, copied *Run) (keys map[string]string, err error
 }
 
 // cleanStore takes the secrets out of the copy of a store, of any version.
-func (b *backup) cleanStore(path string) (err error) {
+func (b *backup) cleanStore(r *Run, path string) (err error) {
 	db, err := connect(path, "rw")
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, db.Close()) }()
-	changed := false
-	noting := func(hide func(string) string) func(string) string {
+	var logChanged, transcriptsChanged bool
+	noting := func(changed *bool, hide func(string) string) func(string) string {
 		return func(text string) string {
 			clean := hide(text)
-			changed = changed || clean != text
+			*changed = *changed || clean != text
 			return clean
 		}
 	}
-	if err = cmp.Or(rewriteMessages(db, noting(secret.Hide)), rewriteTranscripts(db, noting(secret.HideJSON))); err == nil && changed {
+	err = cmp.Or(rewriteMessages(db, noting(&logChanged, secret.Hide)), rewriteTranscripts(db, noting(&transcriptsChanged, secret.HideJSON)))
+	if transcriptsChanged { // they can be scored again and trained on
+		b.Warnings = append(b.Warnings, fmt.Sprintf("transcripts of run %s hold what looks like a secret, and the copy has %s in its place", r.ID(), secret.Mark))
+	}
+	if err == nil && (logChanged || transcriptsChanged) {
 		_, err = db.ExecContext(b.ctx, "VACUUM") // or else the old text stays in the free pages
 	}
 	return err

@@ -3,6 +3,7 @@ package runs
 import (
 	"encoding/json"
 	"os"
+	"path/filepath"
 	"testing"
 	"time"
 
@@ -41,4 +42,30 @@ func TestARunIsLeftAloneWhileAnotherMachineTrainsIt(t *testing.T) {
 		leave(presence{"node7", "other", time.Now().Add(presenceLife - time.Second)}) // by a clock that is ahead
 		assert.ErrorContains(t, use(), "has a worker on node7", name)
 	}
+}
+
+func TestABackupCopiesARunThatAnotherMachineTrains(t *testing.T) {
+	newHome(t)
+	r, rollouts := newRun(t), siblings(2)
+	rollouts[0].Messages[1].Content = "I used hf_" + "Zq7Lm2Xw9Rt4Vb6Nc8Kd3Hf5"
+	w := open(t, r)
+	require.NoError(t, w.Record(Step{Step: 1, Mode: "train", Rollouts: rollouts}))
+	require.FileExists(t, r.path(storeFile+"-wal"))
+	// The worker goes on writing to the file that this replaces. The note's clock is ahead.
+	require.NoError(t, writeJSON(r.path(lockFile), presence{"node7", "other", time.Now().Add(presenceLife - time.Second)}))
+
+	home := filepath.Join(t.TempDir(), "copy")
+	copied, err := Backup(t.Context(), home)
+	require.NoError(t, err)
+	require.Len(t, copied.Warnings, 2)
+	assert.Contains(t, copied.Warnings[0], "on another machine")
+	assert.Contains(t, copied.Warnings[1], "transcripts of run "+r.ID())
+	t.Setenv("HONE_HOME", home)
+	restored, err := Find(r.ID())
+	require.NoError(t, err)
+	assert.Equal(t, Stopped, summary(t, restored).Status)
+	rollout, err := restored.Rollout("train-1-0")
+	require.NoError(t, err)
+	assert.Equal(t, "I used [secret]", rollout.Messages[1].Content)
+	assert.NoError(t, restored.CheckResumable())
 }
