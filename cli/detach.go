@@ -14,6 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"hone/internal/lib/secret"
 	"hone/internal/lib/usage"
 	"hone/internal/runs"
 )
@@ -113,8 +114,7 @@ func (a *app) handOver(result *outcome, cause error) {
 	notes := io.Discard
 	if err == nil {
 		notes = file
-		// The trace of a crash and the words of libraries such as NCCL do not pass through the console.
-		defer func() { _ = unix.Dup2(int(file.Fd()), unix.Stderr) }() // both are open
+		defer a.divertStderr(file)
 	} else {
 		a.console.notef("the worker's output will be lost: %v", err)
 	}
@@ -125,4 +125,15 @@ func (a *app) handOver(result *outcome, cause error) {
 	message, _ := json.Marshal(h) // it holds nothing that JSON cannot
 	parent := a.console.redirect(notes)
 	_, _ = fmt.Fprintf(parent, "\x00%s\n", message) // training goes on if the parent is gone
+}
+
+// divertStderr sends the log what does not pass through the console: the trace
+// of a crash, and the words of a Go environment or of a library such as NCCL.
+func (a *app) divertStderr(log *os.File) {
+	filter, err := secret.Filter(log)
+	if err != nil {
+		a.console.notef("what libraries print will be lost: %v", err)
+		return
+	}
+	_, _ = unix.Dup2(int(filter.Fd()), unix.Stderr), filter.Close() // both are open
 }

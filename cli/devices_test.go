@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"os"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -53,9 +52,7 @@ func TestAllDevicesMeansEveryVisibleGPU(t *testing.T) {
 	// A server's worker has left its parent before NCCL loads.
 	ask[runJSON](u, 0, "resume", run.ID, "--detach", "--"+queueFlag, "--set", "train.max_steps=2")
 	ask[runJSON](u, 0, "runs", "status", run.ID, "--follow")
-	log, err := os.ReadFile(filepath.Join(u.dir, "home", "runs", run.ID, workerLog))
-	require.NoError(t, err)
-	require.Contains(t, string(log), "NCCL version")
+	u.awaitLog(run.ID, "NCCL version")
 
 	_, stderr = u.hone(1, "train", "all.toml", "--set", "devices=cuda:2,cuda:0")
 	require.Contains(t, stderr, "there is no cuda:2")

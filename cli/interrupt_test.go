@@ -129,10 +129,7 @@ func TestDetachAndStop(t *testing.T) {
 	run := decode[runJSON](u, stdout)
 	assert.Equal(t, "running", run.Status)
 	assert.Contains(t, stderr, "device: ")
-	require.Eventually(t, func() bool {
-		log, _ := os.ReadFile(filepath.Join(u.dir, "home", "runs", run.ID, workerLog))
-		return strings.Contains(string(log), "step 2/")
-	}, patience, 10*time.Millisecond)
+	u.awaitLog(run.ID, "step 2/")
 	stopped := ask[runJSON](u, 0, "stop", run.ID)
 	require.Equal(t, "stopped", stopped.Status)
 
