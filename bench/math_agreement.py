@@ -17,6 +17,7 @@ import tempfile
 import threading
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cache
@@ -43,14 +44,15 @@ def boxed(formula: str) -> str:
 
 
 def printed(answer: str) -> Iterator[str]:
-    """Yield SymPy's spellings of an expression with no unit, base or vast power."""
+    """Yield SymPy's spellings of an expression that has no unit or base to lose."""
     values = parse(boxed(answer))
-    if re.search(r"text|mbox|[_%:A-Z]|circ|\d,\d|\^\{\d{3}", answer) or not values:
+    if re.search(r"text|mbox|[_%:A-Z]|circ|\d,\d", answer) or not values:
         return
     if isinstance(values[0], sympy.Expr):
         value = values[0].doit()
-        yield sympy.latex(sympy.expand(value))
-        yield sympy.latex(sympy.factor(value))
+        with suppress(ValueError):  # Python prints no integer of over 4,300 digits
+            yield sympy.latex(sympy.expand(value))
+            yield sympy.latex(sympy.factor(value))
 
 
 def respellings(answer: str) -> Iterator[str]:
