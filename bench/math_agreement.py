@@ -56,8 +56,9 @@ def printed(answer: str) -> Iterator[str]:
 
 
 def respellings(answer: str) -> Iterator[str]:
-    yield re.sub(r"\\left|\\right|\\[!$%]|\^\{?\\circ\}?(?=$|,)", "", answer)
-    yield re.sub(r" *([-+,=]) *(?![\d}\\]{3})", r" \1 ", answer).replace("{ , }", "{,}")
+    yield re.sub(r"\\left|\\right|\\[!$%] *", "", answer)
+    yield re.sub(r"^([\d.]+)\^\{?\\circ\}?$", r"\1", answer)
+    yield re.sub(r" *([-+=]) *", r" \1 ", answer)
     yield re.sub(r"\\[dt]?frac", r"\\dfrac", answer)
     yield re.sub(r"\\sqrt *(\d)", r"\\sqrt{\1}", answer)
     yield re.sub(r"(?<=\d) *\\(?:text|mbox)\{ [a-z ]+\}(\^\d)?$", "", answer)
@@ -78,14 +79,14 @@ def respellings(answer: str) -> Iterator[str]:
     if re.fullmatch(r"-?\d+", answer):
         yield f"{int(answer):,}.0"
         yield f"x = {answer}"
-    if not re.search(r"[(\[=]|,\\!|\{,\}|,\d{3}|text|\\,", answer):
+    if not re.search(r"[(\[=]|,\\!|\{,\}|,\d{3}|text|\\[,{]", answer):
         yield ", ".join(reversed(answer.split(",")))
 
 
 def mistakes(answer: str, others: list[str], rng: random.Random) -> Iterator[str]:
-    other = rng.choice(others)
-    yield other
-    yield f"{answer} \\text{{ or }} {other}"
+    if (other := rng.choice(others)) != answer:
+        yield other
+        yield f"{answer} \\text{{ or }} {other}"
     if numerals := list(re.finditer(r"\d+", answer)):
         for n in (numerals[0], numerals[-1]):
             yield f"{answer[: n.start()]}{int(n[0]) + 1}{answer[n.end() :]}"

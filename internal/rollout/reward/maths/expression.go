@@ -195,8 +195,8 @@ func (p *parser) variable(name string) *node {
 	for p.accept("'") {
 		name += "'"
 	}
-	if (name[0] == 'f' || name[0] == 'g') && p.accept("(") {
-		return newCall(name, p.bracketed("("))
+	if (name[0] == 'f' || name[0] == 'g') && (p.peek().is("(") || p.peek().is("{") && p.tokens.at(p.at+1).is("(")) {
+		return newCall(name, p.atom())
 	}
 	return &node{op: variable, text: name}
 }

@@ -82,7 +82,7 @@ func (l *lexer) step(rest string) int {
 		l.next.math = char == mathOn
 	case char == boldOn || char == boldOff:
 		l.next.bold = char == boldOn
-	case unicode.IsSpace(r) && (r != '\n' || l.inMath()):
+	case unicode.IsSpace(r) && (r != '\n' || l.inMath() || l.scope().text):
 		l.next.spaced = true
 	case isDigit(rest[0]) || r == '.' && startsWithDigit(rest[1:]) && !l.endsSentence():
 		return l.numeral(rest)

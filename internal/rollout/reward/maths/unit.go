@@ -2,7 +2,6 @@ package maths
 
 import (
 	"slices"
-	"strconv"
 	"strings"
 )
 
@@ -10,7 +9,7 @@ import (
 var units = func() map[string]string {
 	names := map[string]string{"mph": "mile/hour", "kph": "km/hour"}
 	for line := range strings.SplitSeq(`mm millimeter millimetre; cm centimeter centimetre 厘米; dm decimeter; meter m metre 米;
-		km kilometer kilometre 千米 公里; nm nanometer; inch in inches; foot ft feet; yard yd; mile mi; acre; hectare;
+		km kilometer kilometre 千米 公里; nm nanometer; inch in inches; foot ft feet; yard yd; mile mi; acre; hectare; unit;
 		mg milligram; gram g 克; kg kgs kilogram kilo 千克; pound lb lbs £; ounce oz; ton tonne;
 		ml milliliter millilitre; liter l L litre; gallon gal; quart; pint; cup;
 		ms millisecond; second s sec 秒; minute min mins 分钟; hour h hr hrs 小时; day 天; week; month; year yr; am; pm;
@@ -56,7 +55,7 @@ func unitName(words tokens) string {
 			name += "2"
 		case t.is("cubed"):
 			name += "3"
-		case t.kind == numeral || t.is("-"): // an exponent
+		case (t.kind == numeral || t.is("-")) && name != "": // an exponent
 			name += t.text
 		case t.is("per", "/") && name != "" && !money[name] && unitOf(words.at(i+1)) != "":
 			name += "/"
@@ -66,24 +65,28 @@ func unitName(words tokens) string {
 		case unitOf(t) != "" && (name == "" || strings.HasSuffix(name, "/")) && (!t.is("in") || words.at(i+1).kind != word):
 			name, power = name+unitOf(t)+power, ""
 		default:
-			return known(name)
+			return name
 		}
-	}
-	return known(name)
-}
-
-// known drops the exponent of a unit that has no name, as in "units^2".
-func known(name string) string {
-	if _, err := strconv.Atoi(name); err == nil {
-		return ""
 	}
 	return name
 }
 
 // sameUnit is true unless both are known and differ. Nothing is converted: a question says which unit it wants.
 func sameUnit(a, b string) bool {
-	temperature := func(u string) bool { return u == "celsius" || u == "fahrenheit" }
-	return a == b || a == "" || b == "" || a == "degree" && temperature(b) || b == "degree" && temperature(a)
+	return covers(a, b) || covers(b, a)
+}
+
+// covers reports whether a vague unit, such as "square units", may mean an exact one.
+func covers(vague, exact string) bool {
+	switch vague {
+	case "", "unit", exact:
+		return true
+	case "unit2", "unit3":
+		return strings.HasSuffix(exact, vague[len("unit"):])
+	case "degree":
+		return exact == "celsius" || exact == "fahrenheit"
+	}
+	return false
 }
 
 // withLetterUnit reads the letter of "5 m" or "5 m/s" as a unit, where it could also be a variable.
