@@ -44,7 +44,7 @@ func (ts tokens) listed(a, b span) bool {
 	}
 	links := gap[nouns:]
 	if links.has("or") {
-		converted := !sameUnit(ts.unitAtEnd(a), ts.unitAtEnd(b))                            // 120 minutes, or 2 hours
+		converted := !sameUnit(ts.unitAtEnd(a), ts.unitAtEnd(b))                                 // 120 minutes, or 2 hours
 		working := a.boxed != b.boxed && (a.formula.has("=") || ts[b.start:b.end].has("=", "∈")) // 2x = 28, or x = \boxed{14}
 		return !converted && !working && !slices.ContainsFunc(links, func(t token) bool { return !t.is("or", "and", "/", ",", ".", "(", "?", "\n") && !hedges[t.key] })
 	}
