@@ -53,6 +53,7 @@ func TestAReplyIsTrainedWhole(t *testing.T) {
 		{"text between blocks", reasoning, assistant("<think>T</think>B<think>U</think>A"), "<think> [T</think>B<think>U</think>A$] "},
 		{"text before a block", reasoning, assistant("B<think>T</think>A"), "<think> </think>[B<think>T</think>A$] "},
 		{"a tag inside the thinking", reasoning, assistant("<think>T<think>U</think>A"), "<think> [T<think>U</think>A$] "},
+		{"a tag in backticks", reasoning, assistant("Use `</think>`."), "<think> </think>[Use `</think>`.$] "},
 		{"thinking that is cut off", reasoning, assistant("<think>\nT"), "<think> [T$]"},
 		{"always thinking", always, assistant("<think>\nT\n</think>\n\nA"), "<think> [T </think>  A$]"},
 		{"always thinking, from the field", always, reasoned("T", "A"), "<think> [T </think>  A$]"},

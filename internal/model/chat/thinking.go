@@ -15,7 +15,8 @@ const (
 func cutThought(content string) (thought, answer string, found bool) {
 	inner, opened := strings.CutPrefix(strings.TrimLeftFunc(content, unicode.IsSpace), thinkOpen)
 	thought, answer, closed := strings.Cut(inner, thinkClose)
-	if opened || closed && !strings.Contains(thought, thinkOpen) {
+	quoted := strings.HasSuffix(thought, "`") && strings.HasPrefix(answer, "`")
+	if opened || closed && !quoted && !strings.Contains(thought, thinkOpen) {
 		return thought, answer, true
 	}
 	return "", content, false
