@@ -9,25 +9,30 @@ import (
 	"hone/internal/model/chat"
 )
 
+const hermesOpening = "You are a function calling AI model."
+
 // Hermes writes tools, calls and results as tagged text. Trained as text, they would teach
 // its syntax to a model whose template and servers use another.
 var (
-	taggedCall  = regexp.MustCompile(`(?s)<tool_call>(?:\s|\\n)*([\[{].*?)(?:\s|\\n)*</tool_call>`)
-	taggedTools = regexp.MustCompile(`(?s)(?:Here are the available tools:\s*)?<tools>\s*([\[{].*?)\s*</tools>`)
+	taggedCall   = regexp.MustCompile(`(?s)<tool_call>(?:\s|\\n)*([\[{].*?)(?:\s|\\n)*</tool_call>`)
+	taggedTools  = regexp.MustCompile(`(?s)(?:Here are the available tools:\s*)?<tools>\s*([\[{].*?|null)\s*</tools>`)
+	betweenTools = regexp.MustCompile(`\}\s+\{`)
 	// syntaxLesson matches the stock sentences, Hermes's and Qwen's, that teach that syntax.
-	syntaxLesson = regexp.MustCompile(`(?i)(?:` + strings.Join([]string{
-		`# Tools\s+You may call one or more functions to assist with the user query\.`,
-		`You are provided with function signatures within <tools> ?</tools> XML tags[.:]`,
+	syntaxLesson = regexp.MustCompile(strings.ReplaceAll(`(?i)(?:`+strings.Join([]string{
+		`# Tools You may call one or more functions to assist with the user query\.`,
+		`You are provided with function signatures within <tools>\s?</tools> XML tags[.:]`,
 		`(?:Use|For each function call return a JSON object, with) the following pydantic model json schema[^:\n]*:\s*\{.*\}`,
-		`(?:For each function call,? return a json object with function name and arguments|Each function call should be enclosed)` +
-			` within <tool_call> ?</tool_call> (?:XML )?tags(?: as follows| with the following schema)?[.:]`,
-		`(?:Example:\s*)?<tool_call>(?:\s|\\n)*\{.*<function-name>.*(?:\s|\\n)*</tool_call>`,
-	}, "|") + `)\s*`)
+		`(?:For each (?:extraction )?function call,? return a json object with function name and arguments|Each function call should be enclosed)` +
+			` (?:within <tool_call>\s?</tool_call> (?:XML )?tags|followed by a <tool_call> tag)(?: as follows| with the following schema)?[.:]`,
+		`(?:Example:\s*)?<tool_call>(?:\s|\\n)*\{(?:.*<function-name>.*|tool_call\})(?:\s|\\n)*</tool_call>`,
+	}, "|")+`)\s*`, " ", `\s+`))
 )
 
 // fromHermes turns tagged text into tools, calls and results.
 func (c chatReader) fromHermes(conversation *chat.Conversation) {
-	c.toolsFromSystem(conversation)
+	if c.toolsFromPrompt(conversation); hasOwnSyntax(conversation) {
+		return
+	}
 	var messages []chat.Message
 	for i, m := range conversation.Messages {
 		if m.Role == "assistant" && len(m.ToolCalls) == 0 && makesCalls(conversation, i) {
@@ -50,6 +55,18 @@ func (c chatReader) fromHermes(conversation *chat.Conversation) {
 	conversation.Messages = messages
 }
 
+// hasOwnSyntax reports whether a row has no tools or results, and its prompt says how to write the
+// tags. Its replies do as they are told, so they stay text.
+func hasOwnSyntax(conversation *chat.Conversation) (teaches bool) {
+	for _, m := range conversation.Messages {
+		if m.Role == "tool" {
+			return false
+		}
+		teaches = teaches || m.Role != "assistant" && strings.Contains(m.Content, "<tool_call>")
+	}
+	return teaches && len(conversation.Tools) == 0
+}
+
 // makesCalls tells a turn that calls from one that talks about the tags.
 func makesCalls(conversation *chat.Conversation, i int) bool {
 	messages := conversation.Messages
@@ -69,7 +86,7 @@ func (c chatReader) taggedCalls(at, text string) (content string, calls []chat.T
 	for _, match := range taggedCall.FindAllStringSubmatch(text, -1) {
 		calls = append(calls, c.textCalls(at, match[1])...)
 	}
-	if calls == nil && len(around) == 1 {
+	if len(around) == 1 {
 		c.addf(`%s has no call; write {"name": ..., "arguments": {...}} between the tags`, at)
 	} else if after := strings.Join(around[1:], ""); !isBlank(after) {
 		c.addf("%s has the text %s after a call; move it before the calls", at, quote(strings.TrimSpace(after)))
@@ -96,30 +113,44 @@ func taggedResults(text string) (results []string) {
 	return results
 }
 
-// toolsFromSystem takes the list of tools and the lesson in syntax out of Hermes's system
-// message, since the model's template writes its own. The rest of the message stays.
-func (c chatReader) toolsFromSystem(conversation *chat.Conversation) {
-	if len(conversation.Messages) == 0 || conversation.Messages[0].Role != "system" {
+// toolsFromPrompt takes the list of tools and the lesson in syntax out of Hermes's first message,
+// since the model's template writes its own. The rest of the message stays.
+func (c chatReader) toolsFromPrompt(conversation *chat.Conversation) {
+	if len(conversation.Messages) == 0 {
 		return
 	}
-	system := conversation.Messages[0].Content
-	match := taggedTools.FindStringSubmatch(system)
-	if match == nil || !syntaxLesson.MatchString(system) || strings.Contains(system, "<function=") { // which teaches another syntax
+	first := &conversation.Messages[0]
+	match := taggedTools.FindStringSubmatch(first.Content)
+	if match == nil || !syntaxLesson.MatchString(first.Content) || strings.Contains(first.Content, "<function=") { // which teaches another syntax
+		return
+	}
+	// For models with no system role, the user's first turn opens with the same text.
+	if first.Role != "system" && !strings.HasPrefix(first.Content, hermesOpening) {
 		return
 	}
 	list, err := parseLiteral(match[1])
-	if err != nil || list.kind != kindList { // one on each line
-		list, err = parseLiteral("[" + strings.ReplaceAll(match[1], "}\n{", "},{") + "]")
+	if err != nil || list.kind == kindObject { // one after another
+		list, err = parseLiteral("[" + betweenTools.ReplaceAllString(match[1], "},{") + "]")
 	}
-	if err != nil && len(conversation.Tools) == 0 {
-		c.addf(`the system message's <tools> are %v; mend them, or list them in the column "tools"`, err)
+	switch {
+	case err == nil:
+		tools, names := c.tools(list)
+		for i, tool := range tools {
+			if !toolNamed(conversation, names[i]).given() {
+				conversation.Tools = append(conversation.Tools, tool)
+			}
+		}
+	case len(conversation.Tools) == 0:
+		c.addf(`the first message's <tools> are %v; mend them, or list them in the column "tools"`, err)
 		return
 	}
-	if len(conversation.Tools) == 0 {
-		conversation.Tools, _ = c.tools(list)
-	}
-	system = strings.TrimSpace(syntaxLesson.ReplaceAllString(strings.Replace(system, match[0], "", 1), ""))
-	if conversation.Messages[0].Content = system; system == "" {
+	first.Content = strings.TrimSpace(syntaxLesson.ReplaceAllStringFunc(strings.Replace(first.Content, match[0], "", 1), func(lesson string) string {
+		if strings.HasSuffix(lesson, "\n\n") { // what follows is a paragraph of its own
+			return "\n\n"
+		}
+		return ""
+	}))
+	if first.Content == "" {
 		conversation.Messages = slices.Delete(conversation.Messages, 0, 1)
 	}
 }

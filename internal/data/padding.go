@@ -22,16 +22,17 @@ func dropPadding(conversation *chat.Conversation) {
 			// Arguments that are stored as text were never padded.
 			if raw := call.Function.Arguments; bytes.HasPrefix(raw, []byte("{")) && bytes.Contains(raw, []byte("null")) {
 				arguments, _ := parseJSON(raw)
-				conversation.Messages[i].ToolCalls[j].Function.Arguments = unpadded(arguments, schemaOf(conversation, call.Function.Name)).raw
+				conversation.Messages[i].ToolCalls[j].Function.Arguments = unpadded(arguments, toolNamed(conversation, call.Function.Name).get("parameters")).raw
 			}
 		}
 	}
 }
 
-func schemaOf(conversation *chat.Conversation, name string) value {
+// toolNamed returns the function that the conversation defines by that name, if any.
+func toolNamed(conversation *chat.Conversation, name string) value {
 	for _, raw := range conversation.Tools {
 		if tool, _ := parseJSON(raw); tool.get("function").get("name").text == name {
-			return tool.get("function").get("parameters")
+			return tool.get("function")
 		}
 	}
 	return value{}

@@ -91,6 +91,9 @@ func (c chatReader) tools(list value) (tools []json.RawMessage, names []string) 
 	if !c.strict {
 		list = c.unquoteList(list)
 	}
+	if !c.strict && list.text == "null" { // as Hermes's files have it
+		return nil, nil
+	}
 	if c.absent(list) || !c.is("tools", list, kindList) {
 		return nil, nil
 	}
@@ -149,6 +152,10 @@ func (c chatReader) bareCalls(at string, v value, wasText bool) []chat.ToolCall 
 		c.addf("%s is an empty list of calls, so there is no reply; write one, or remove the row", at)
 	}
 	for i, function := range functions {
+		if function.get("arguments").given() && !function.get("name").given() {
+			c.addf(`%s has a call with no "name" beside its "arguments"; write it as {"name": ..., "arguments": {...}}`, at)
+			return nil
+		}
 		functions[i] = wrapFunction(function)
 	}
 	calls := c.toolCalls(at, value{kind: kindList, items: functions})
