@@ -2,6 +2,7 @@ package data
 
 import (
 	"cmp"
+	"strings"
 
 	"hone/internal/model/chat"
 )
@@ -58,24 +59,28 @@ func (c chatReader) autoMessages(row value, o SFTOptions) (messages []chat.Messa
 		return nil, false
 	}
 	before := len(c.problems)
-	others := row // the columns that are neither the prompt nor the answer
+	others := row.beside() // the columns that are neither the prompt nor the answer
 	prompt, answer, paired := o.pair(row.keys)
 	if paired && (o.namesColumns() || row.column(chatColumns...).empty()) {
-		if others = row.without(prompt, answer); c.legacy && o.namesColumns() {
+		if others = row.beside(prompt, answer); c.legacy && o.namesColumns() {
 			others = value{}
 		}
 		messages = c.withHistory(others, c.exchange(c.askedIn(prompt, row, others), answer, row))
 	} else {
 		name := row.columnName(chatColumns...)
 		messages = c.messages(name, c.unquoteList(row.column(name)))
+		c.refuseLooseHistory(others, messages)
 		if n := len(messages) - 1; n >= 0 && messages[n].Role == "user" && !row.column(replyColumns...).empty() && !c.legacy {
 			messages = c.exchange(messages, row.columnName(replyColumns...), row)
 		}
 	}
 	c.refuseUntrainable(others, "functions")
 	if len(c.problems) == before && !c.legacy {
+		if strings.Contains(strings.ToLower(o.Answer), "label") { // beside an answer such as label_text, even false is a class
+			others = others.without("label")
+		}
 		excluded = c.applyMask(others, messages) || c.exclusion(others) != ""
-		if o.Answer == "" || findColumn(replyColumns, o.Answer) >= 0 { // beside an answer such as label_text, it is a class
+		if o.Answer == "" || findColumn(replyColumns, o.Answer) >= 0 { // beside an answer such as category, a number is a class
 			c.refuseUnclearLabel(others)
 		}
 		c.applyReasoning(others, messages)

@@ -92,6 +92,15 @@ func (v value) without(names ...string) value {
 	return rest
 }
 
+// beside returns the row's other columns. A heading such as "System Prompt" gets its usual underscore.
+func (v value) beside(names ...string) value {
+	rest := v.without(names...)
+	for i, key := range rest.keys {
+		rest.keys[i] = strings.ReplaceAll(strings.ReplaceAll(key, " ", "_"), "-", "_")
+	}
+	return rest
+}
+
 // Column returns a value of a row, or nil. The name is in any letter case, and may have dots.
 func Column(row json.RawMessage, name string) json.RawMessage {
 	var columns map[string]json.RawMessage

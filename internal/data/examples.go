@@ -157,7 +157,7 @@ func (r *exampleReader) opening(row value) (_ []chat.Message, blank string) {
 // withOtherColumns adds the row's system message and history. It refuses to guess
 // at a passage, which may be for the model, or for a judge or a search to find.
 func (r *exampleReader) withOtherColumns(row value, messages []chat.Message) []chat.Message {
-	others := row.without(slices.Concat(r.promptColumns(), r.answerColumns(), r.template.columns())...)
+	others := row.beside(slices.Concat(r.promptColumns(), r.answerColumns(), r.template.columns())...)
 	messages = r.withSystemColumn(others, messages)
 	if r.options.OwnPrompts {
 		return messages
@@ -168,6 +168,7 @@ func (r *exampleReader) withOtherColumns(row value, messages []chat.Message) []c
 	name := row.columnName(r.promptColumns()...)
 	if r.unquoteList(row.column(name)).kind == kindList {
 		r.refuseUnsaid(others, messages)
+		r.refuseLooseHistory(others, messages)
 		return messages
 	}
 	if lacking := r.unsaid(others, messages, materialColumns); lacking != nil {

@@ -82,20 +82,31 @@ func TestLayoutsOfOtherTrainers(t *testing.T) {
 		"LLaMA-Factory's parts": {row("", `{"role":"user","content":[{"type":"text","value":"q"}],"loss_weight":0.0}`,
 			`{"role":"assistant","content":[{"type":"reasoning","value":"r"},{"type":"text","value":"a"},{"type":"tool_call","value":"{\"name\":\"f\"}"}],"loss_weight":1.0}`),
 			"user: q|assistant: [r] a f{}"},
-		"LLaMA-Factory's result": {row("", q, turn("tool_call", "["+brest+","+cork+"]"), `{"role":"tool","content":[{"type":"text","value":"[\"06:10\",\"07:00\"]"}]}`, a), twoTides},
-		"only thinking":          {row("", q, `{"role":"assistant","reasoning":"r"}`), "user: q|assistant: [r] "},
-		"xLAM":                   {`{"query":"q","tools":[{"name":"tide","description":"d"}],"answers":` + string(appendString(nil, "["+brest+"]")) + `}`, `user: q|assistant: tide{"port":"Brest"}`},
-		"Dolly":                  {`{"instruction":"q","context":"c","response":"a"}`, "user: q\n\nc|assistant: a"},
-		"no instruction":         {`{"instruction":"","input":"q","output":"a"}`, "user: q|assistant: a"},
-		"choices":                {`{"question":"q","choices":["x","y"],"answer":"x"}`, "user: q\n\n" + `["x","y"]|assistant: x`},
-		"context said":           {`{"prompt":"Read: the  bell. q","context":"the bell.","completion":"a"}`, "user: Read: the  bell. q|assistant: a"},
-		"reasoning apart":        {`{"question":"q","reasoning":"r","answer":"a"}`, "user: q|assistant: [r] a"},
-		"a reply apart":          {row(`,"response":"b"`, userTurn, replyTurn, userTurn), "user: q|assistant(0): a|user: q|assistant: b"},
-		"pandas's cell":          {"prompt,completion\n\"[{'role': 'user', 'content': 'q'}]\",a", "user: q|assistant: a"},
-		"HH's prompt":            {`{"prompt":"\n\nHuman: q\n\nAssistant:","response":"a"}`, "user: q|assistant: a"},
-		"a greeting":             {shareGPT(turn("system", "s"), a, q, a), "system: s|assistant(0): a|user: q|assistant: a"},
-		"a mask of replies":      {row(`,"loss_mask":[0,1]`, userTurn, replyTurn, userTurn, replyTurn), "user: q|assistant(0): a|user: q|assistant: a"},
-		"a mask of messages":     {row(`,"system":"s","loss_mask":"[0,1,0,0]"`, userTurn, replyTurn, userTurn, replyTurn), "system: s|user: q|assistant: a|user: q|assistant(0): a"},
+		"LLaMA-Factory's result":        {row("", q, turn("tool_call", "["+brest+","+cork+"]"), `{"role":"tool","content":[{"type":"text","value":"[\"06:10\",\"07:00\"]"}]}`, a), twoTides},
+		"only thinking":                 {row("", q, `{"role":"assistant","reasoning":"r"}`), "user: q|assistant: [r] "},
+		"xLAM":                          {`{"query":"q","tools":[{"name":"tide","description":"d"}],"answers":` + string(appendString(nil, "["+brest+"]")) + `}`, `user: q|assistant: tide{"port":"Brest"}`},
+		"Dolly":                         {`{"instruction":"q","context":"c","response":"a"}`, "user: q\n\nc|assistant: a"},
+		"no instruction":                {`{"instruction":"","input":"q","output":"a"}`, "user: q|assistant: a"},
+		"choices":                       {`{"question":"q","choices":["x","y"],"answer":"x"}`, "user: q\n\n" + `["x","y"]|assistant: x`},
+		"context said":                  {`{"prompt":"Read: the  bell. q","context":"the bell.","completion":"a"}`, "user: Read: the  bell. q|assistant: a"},
+		"a word by chance":              {`{"prompt":"Is the word 12 long?","input":"word","context":"1","completion":"a"}`, "user: Is the word 12 long?\n\nword\n\n1|assistant: a"},
+		"choices by chance":             {`{"question":"Is it 3 or 5?","choices":[5,3],"answer":0}`, "user: Is it 3 or 5?\n\n[5,3]|assistant: 0"},
+		"choices said":                  {`{"question":"q (A) x (B) y","choices":["x","y"],"answer":"A"}`, "user: q (A) x (B) y|assistant: A"},
+		"an instruction's question":     {`{"instruction":"i","question":"q","options":["x"],"output":"a"}`, "user: i\n\nq\n\n" + `["x"]|assistant: a`},
+		"headings in words":             {"System Prompt,Prompt,Response\ns,q,a", "system: s|user: q|assistant: a"},
+		"a switch for reasoning":        {`{"input":"q","reasoning":"off","thinking":"High","output":"a"}`, "user: q|assistant: a"},
+		"reasoning that the prompt has": {`{"question":"r?","reasoning":"r","answer":"a"}`, "user: r?|assistant: [r] a"},
+		"history said":                  {row(`,"history":[["q","a"]]`, userTurn, replyTurn), "user: q|assistant: a"},
+		"Hermes, no tools":              {row(`,"tools":"null"`, q, a), "user: q|assistant: a"},
+		"a prompt's own syntax": {shareGPT(turn("human", "Put a call on each line of <tool_call>."), turn("gpt", tagged("tool_call", brest+"\n"+cork))),
+			"user: Put a call on each line of <tool_call>.|assistant: " + tagged("tool_call", brest+"\n"+cork)},
+		"reasoning apart":    {`{"question":"q","reasoning":"r","answer":"a"}`, "user: q|assistant: [r] a"},
+		"a reply apart":      {row(`,"response":"b"`, userTurn, replyTurn, userTurn), "user: q|assistant(0): a|user: q|assistant: b"},
+		"pandas's cell":      {"prompt,completion\n\"[{'role': 'user', 'content': 'q'}]\",a", "user: q|assistant: a"},
+		"HH's prompt":        {`{"prompt":"\n\nHuman: q\n\nAssistant:","response":"a"}`, "user: q|assistant: a"},
+		"a greeting":         {shareGPT(turn("system", "s"), a, q, a), "system: s|assistant(0): a|user: q|assistant: a"},
+		"a mask of replies":  {row(`,"loss_mask":[0,1]`, userTurn, replyTurn, userTurn, replyTurn), "user: q|assistant(0): a|user: q|assistant: a"},
+		"a mask of messages": {row(`,"system":"s","loss_mask":"[0,1,0,0]"`, userTurn, replyTurn, userTurn, replyTurn), "system: s|user: q|assistant: a|user: q|assistant(0): a"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			path := oneRow(t, c[0])
@@ -132,7 +143,7 @@ func TestEveryMarkOnATurnIsObeyed(t *testing.T) {
 func TestAMarkedRowIsLeftOut(t *testing.T) {
 	const good = `{"prompt":"q","completion":"a","label":true}`
 	files := []string{"prompt,completion,Label\nq,no,FALSE\nq,a,True\n"}
-	for _, mark := range []string{`"label":false`, `"kto_tag":false`, `"weight":0`, `"loss_mask":[0]`, `"train":"false"`} {
+	for _, mark := range []string{`"label":false`, `"kto_tag":false`, `"weight":0`, `"loss_mask":[0]`, `"train":"false"`, `"train":0`, `"Loss Mask":0`} {
 		files = append(files, "[\n"+`{"prompt":"q","completion":"no",`+mark+"},"+good+"]")
 	}
 	for _, text := range files {
@@ -155,7 +166,8 @@ func TestAMarkedRowIsLeftOut(t *testing.T) {
 			assert.Equal(t, row("", userTurn, replyTurn), converted.String())
 		}
 	}
-	for text, answer := range map[string]string{`{"text":"q","label":false}`: "label", `{"text":"q","label":0,"name":"false"}`: "name"} {
+	for text, answer := range map[string]string{`{"text":"q","label":false}`: "label", `{"text":"q","label":0,"name":"false"}`: "name",
+		`{"text":"q","label":false,"label_text":"false"}`: "label_text"} {
 		rows, err := ReadSFT(oneRow(t, text), SFTOptions{Prompt: "text", Answer: answer})
 		require.NoError(t, err, "an answer or a class is no mark")
 		assert.Equal(t, "user: q|assistant: false", transcript(rows[0].Messages))
@@ -172,6 +184,10 @@ func TestWhatCannotBeObeyedIsRefused(t *testing.T) {
 		row(`,"loss_mask":[1,1]`, q, a):                                                       "for a turn of the user",
 		row(`,"labels":[-100,7]`, q, a):                                                       "marks tokens",
 		row(`,"context":"bell"`, q, a):                                                        `"context" is in none of the messages`,
+		row(`,"documents":[{"text":"It rang."}]`, q, turn("gpt", "It rang.")):                 `"documents" is in none of the messages`,
+		row(`,"history":[["q0","a0"]]`, q, a):                                                 "has turns that the messages lack",
+		row(`,"system":"a"`, turn("system", "s"), q, a):                                       "differs from the row's other system message",
+		shareGPT(q, turn("gpt", tagged("tool_call", `{"arguments": {"name": "f"}}`))):         `has a call with no "name"`,
 		row(`,"system":"other"`, turn("system", "s"), q, a):                                   "differs from the row's other system message",
 		row("", q, `{"role":"assistant","content":"a","loss_scale":2.0}`):                     "must be 0 or 1",
 		row("", `{"role":"user","content":"q","train":true}`, a):                              "asks to train a user message",
@@ -205,6 +221,24 @@ func TestToolsComeInOpenAIsLayout(t *testing.T) {
 	assert.JSONEq(t, `{"type":"function","function":{"name":"f","parameters":{"type":"object","required":["type","g"],"properties":{
 		"type":{"type":"string","description":"d","default":"x"},"n":{"type":"array","items":{"type":"integer"}},"g":{"type":"Callable[[float], float]"}}}}}`,
 		string(rows[0].Tools[0]))
+}
+
+func TestEachOfHermessLessonsIsTakenOut(t *testing.T) {
+	const tide, moon = `{"name":"tide","description":"d"}`, `{"name":"moon","description":"d"}`
+	const ask = " function call return a json object with function name and arguments "
+	for _, c := range [][3]string{
+		{"system", "Extract.\n<tools>[" + tide + "," + moon + "]</tools>\nFor each extraction" + ask +
+			"followed by a <tool_call> tag with the following schema:\n" + tagged("tool_call", `{"name": <function-name>}`), "system: Extract."},
+		{"system", "Help.<tools>" + tide + " " + moon + "</tools>For each" + ask +
+			"within\n<tool_call></tool_call> XML tags as follows:\n" + tagged("tool_call", "{tool_call}"), "system: Help."},
+		{"human", hermesOpening + "<tools>[" + tide + "," + moon + "]</tools>For each" + ask +
+			"within <tool_call></tool_call> XML tags.\n\nq", "user: " + hermesOpening + "\n\nq"},
+	} {
+		rows, err := ReadSFT(oneRow(t, row(`,"tools":[`+tide+"]", turn(c[0], c[1]), userTurn, replyTurn)), auto)
+		require.NoError(t, err, c[1])
+		assert.Equal(t, c[2]+"|user: q|assistant: a", transcript(rows[0].Messages))
+		assert.Len(t, rows[0].Tools, 2, "a tool that only the message lists is kept")
+	}
 }
 
 func TestPaddingIsDroppedAndAMeantNullIsKept(t *testing.T) {
@@ -297,12 +331,14 @@ func TestPromptsOfOtherTrainers(t *testing.T) {
 
 func TestARowOfTotalsIsRefused(t *testing.T) {
 	for rows, line := range map[string]int{
-		"a,2\nb,3\nTotal,5\n":         4,
-		"a,x\nb,y\nGrand Total:,\n\n": 4,
-		"a,2\nb,3\nTOTAL,$2.50\n":     4,
-		"a,2\nb,3\nSubtotal,5\nc,1\n": 4,
-		"a,2\nb,2\ntotal,5\nc,1\n":    0,
-		"a,x\nTotal,Gesamt\n":         0,
+		"a,2\nb,3\nTotal,5\n":          4,
+		"a,x\nb,y\nGrand Total:,\n\n":  4,
+		"a,2\nb,3\nTOTAL,$2.50\n":      4,
+		"a,2\nb,3\nSubtotal,5\nc,1\n":  4,
+		"a,x\nb,y\nTotal,2 rows\n":     4,
+		"a,2\nb,3\nAverage,EUR 2.50\n": 4,
+		"a,2\nb,2\ntotal,5\nc,1\n":     0,
+		"a,x\nTotal,Gesamt\n":          0,
 	} {
 		_, err := ReadExamples(write(t, "f.csv", "prompt,answer\n"+rows), PromptOptions{})
 		if line == 0 {

@@ -73,7 +73,8 @@ func (c chatReader) strictWeight(at, role string, v value) *int {
 // exclusion names the column that marks a whole row as not to be trained, or returns "".
 func (c chatReader) exclusion(row value) string {
 	for _, name := range rowFlags {
-		if isFalse(row.column(name)) {
+		// A label of 0 may be a class, and a loss of 0 a measurement.
+		if n, ok := number(row.column(name)); isFalse(row.column(name)) || ok && n == 0 && strings.HasPrefix(name, "train") {
 			return name
 		}
 	}

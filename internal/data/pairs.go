@@ -67,7 +67,7 @@ func (c chatReader) pair(row value, o PairOptions) Pair {
 		return p
 	}
 	c.refuseUntrainable(row, "functions")
-	others := row.without(o.Prompt)
+	others := row.beside(o.Prompt)
 	c.refusePairMarks(others)
 	prompt, chosen, rejected := c.sides(row)
 	if len(c.problems) > before {
@@ -113,11 +113,17 @@ func (c chatReader) checkRepeated(column value, prompt []chat.Message) {
 		return
 	}
 	for _, m := range c.prompt("prompt", "user", column) {
-		if !says(prompt, stringValue(m.Content)) {
+		if !says(prompt, m.Content, roles...) {
 			c.addf("chosen and rejected are whole conversations, and lack the prompt's %s; put it in both, or remove the prompt's column", quote(m.Content))
 			return
 		}
 	}
+}
+
+// repeats reports whether a column of prompts says nothing that the conversation does not.
+func repeats(column value, conversation []chat.Message) bool {
+	quiet := chatReader{report: new(report)} // the column's problems are told where it is used
+	return !slices.ContainsFunc(quiet.prompt("prompt", "user", column), func(m chat.Message) bool { return !says(conversation, m.Content, roles...) })
 }
 
 // refusePairMarks refuses what a pair cannot obey.
@@ -158,7 +164,7 @@ func (c chatReader) sides(row value) (prompt, chosen, rejected []chat.Message) {
 	}
 	// A greeting that both sides share opens a conversation. Any other assistant turn opens a reply.
 	greets := len(chosen) > 2 && len(rejected) > 2 && chosen[1].Role == "user" && reflect.DeepEqual(chosen[:2], rejected[:2]) && !c.legacy &&
-		(findColumn(chatColumns, better) >= 0 || !row.column(pairPrompts...).given() || says(chosen, row.column(pairPrompts...)))
+		(findColumn(chatColumns, better) >= 0 || !row.column(pairPrompts...).given() || repeats(row.column(pairPrompts...), chosen))
 	if chosen[0].Role != "assistant" || rejected[0].Role != "assistant" || greets {
 		n := 0
 		for n < min(len(chosen), len(rejected))-1 && reflect.DeepEqual(chosen[n], rejected[n]) {

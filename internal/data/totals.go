@@ -11,8 +11,9 @@ import (
 const totalsRow = "the row looks like the table's totals, which are no example; delete it, or move it to the top if it is one"
 
 var (
-	totalLabel = regexp.MustCompile(`(?i)^((grand |sub[- ]?)?totals?|sum|summe|gesamt|totaal|totale|итого|合[計计]|[总總][计計]|합계)\s*(\(.*\))?\s*[:：]?$`)
+	totalLabel = regexp.MustCompile(`(?i)^((grand |sub[- ]?)?totals?|sum|average|summe|gesamt|totaal|totale|итого|合[計计]|[总總][计計]|합계)\s*(\(.*\))?\s*[:：]?$`)
 	amount     = regexp.MustCompile(`^(=.*|\PL*)$`) // a formula, a number or nothing
+	withUnit   = regexp.MustCompile(`^(\pL+ )?[\d.,]+( \pL+)?$`)
 )
 
 // totals spots the rows in which a spreadsheet sums the others.
@@ -28,7 +29,7 @@ func (t *totals) add(line int, cells []string) bool {
 	label := slices.IndexFunc(texts, func(cell string) bool { return !amount.MatchString(cell) })
 	t.last = 0
 	if t.sums != nil && len(cells) > 1 && label >= 0 && totalLabel.MatchString(texts[label]) &&
-		!slices.ContainsFunc(texts[label+1:], func(cell string) bool { return !amount.MatchString(cell) }) {
+		!slices.ContainsFunc(texts[label+1:], func(cell string) bool { return !amount.MatchString(cell) && !withUnit.MatchString(cell) }) {
 		t.last = line
 	}
 	if t.sums == nil {
