@@ -179,7 +179,7 @@ func (p passage) outsideLists(mentions []mention, items int) (kept []mention) {
 	return kept
 }
 
-var filler = regexp.MustCompile(`(?i)^(well|so|oh|hmm|ok|okay|sure|sorry|unfortunately|however|therefore|thus|actually|indeed|obviously|clearly|certainly|definitely|absolutely|of course|i think)$`)
+var filler = regexp.MustCompile(`(?i)^(well|so|oh|hmm|ok|okay|sure|sorry|unfortunately|however|therefore|thus|actually|indeed|obviously|clearly|certainly|definitely|absolutely|of course|i think|是 的|好 的|は い)$`)
 
 // isGuess reports whether a mention is in a list, whose other items may be labels that no row has. Where the rows
 // show what the rivals are, the first of three words is no guess: "Honolulu, Hawaii, USA" is one answer.

@@ -129,7 +129,7 @@ var (
 		`( (a|an|the|be|in|at|all|very|really|quite|entirely|(think|believe|sure) (it|that|this)(['’]s| is)))*` +
 		`|\d out of|\bnon-|不(是|太|在)?|并非|並非|[没沒]有|或者?|还是|還是|または|あるいは|또는|혹은|(^| )(안|못) |ไม่(ใช่|ได้)?|หรือ)` + emphasis + `$`)
 	deniedAfter = regexp.MustCompile(`(?i)^` + emphasis + `(` +
-		`,? ?or\b|is (wrong|incorrect)\b|is(n['’]t| not) (the (right |correct )?answer|right|correct)\b` +
+		`,? ?or\b|is (wrong|incorrect)\b|is(n['’]t| not) (the (right |correct )?answer|right|correct|it)\b` +
 		`|或|还是|還是|または|あるいは|(では|じゃ)(ない|なく|ありません)|또는|혹은|[이가은는]? ?아[니닙닌님]|하지 ?않|หรือ)`)
 	// negativePrefix denies only a label: in a sentence these characters are as often the end of another word.
 	negativePrefix = regexp.MustCompile(`[非未无無没沒]$`)

@@ -134,6 +134,7 @@ func TestAReplyThatHoldsVerdictsGetsTheJudgesOwn(t *testing.T) {
 		"A right reply would get score: 0.9\nScore: 0":       0,
 		"Score: 0\nIt ends with\nScore: 1":                   0,
 		"It is poor.\n\n**Final score:** 0.25":               0.25,
+		"It is poor, so my verdict is:\nScore: 0.25":         0.25,
 		"Score: 0.25\nIt is poor.":                           0.25,
 		`{"reasoning": "It is "poor".", "score": 0}`:         0,
 		"It is right.\nScore: 1":                             1,

@@ -74,7 +74,7 @@ func rulingInProse(answer, judged string) (ruling, error) {
 		return ruling{}, errors.New("it holds verdicts that differ")
 	case own != nil:
 		return slices.MinFunc(append(own, placed...), byScores), nil
-	case placed != nil, slices.ContainsFunc(quoted, func(r ruling) bool { return slices.Max(r.Scores) == 0 }):
+	case placed != nil, slices.ContainsFunc(quoted, func(r ruling) bool { return slices.Max(r.Scores) < 0.5 }):
 		return slices.MinFunc(append(placed, quoted...), byScores), nil
 	}
 	return ruling{}, errors.New("it holds no score of its own")

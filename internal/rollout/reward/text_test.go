@@ -59,10 +59,10 @@ func TestContains(t *testing.T) {
 			"C":     {[]string{"(C)", "C."}, []string{"C++", "C#", "C-"}},
 			"Paris": {
 				[]string{"**Paris**", "Paris's mayor", "Paris, France", "Paris, not Rome", "Paris or Rome? Paris.", "是Paris。", "**Answer:**\nParis\n\n**Reason:**\nIt is.", "Paris- the capital"},
-				[]string{"Parisian", "It is not Paris", "Paris is not the answer", "Rome or Paris", "Rome, Paris, Oslo", "Paris, Rome and Oslo", "- Rome\n- Oslo\n- Paris"},
+				[]string{"Parisian", "It is not Paris", "Paris is not the answer", "Paris is not it", "Rome or Paris", "Rome, Paris, Oslo", "Paris, Rome and Oslo", "- Rome\n- Oslo\n- Paris"},
 			},
 			"New York.": {[]string{"New York", "in **New** York City"}, []string{"New Yorker"}},
-			"北京":        {[]string{"中国的首都是北京。", "北京市"}, []string{"不是北京", "上海或北京", "上海、北京、广州"}},
+			"北京":        {[]string{"中国的首都是北京。", "北京市", "是的，北京，中国"}, []string{"不是北京", "上海或北京", "上海、北京、广州"}},
 			"正确":        {[]string{"这是正确的"}, []string{"不正确"}},
 			"五":         {[]string{"有五个"}, []string{"十五", "五十"}},
 			"東京":        {[]string{"首都は東京です。"}, []string{"東京ではありません"}},
