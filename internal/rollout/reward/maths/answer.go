@@ -135,8 +135,8 @@ func (a Answer) finalOf(reply string, cut bool) []tokens {
 	if a.node == nil || a.node.contains(func(n *node) bool { return n.op == phrase }) {
 		return []tokens{prose.finalWords(cut), a.bare(reply, cut)}
 	}
-	if final := prose.final(cut, a.isChoice()); final != nil || len(prose.spans(false)) > 0 {
-		return []tokens{final}
+	if final := prose.final(cut, a.isChoice()); final != nil || len(prose.spans(false)) > 0 || prose.at(0).kind == word && isChoice(prose[0]) {
+		return []tokens{final} // "A good question" and "I think so" are no formulas
 	}
 	return []tokens{a.bare(reply, cut)}
 }

@@ -22,8 +22,11 @@ func (ts tokens) labelled() (label, rest tokens) {
 	case isChoice(ts.at(0)) && ts.at(1).is(")", ".", ":"):
 		label, rest = ts[:1], ts[2:]
 	}
-	if slices.ContainsFunc(rest, isChoice) || rest.at(0).is("or", "and", ",") {
-		return nil, nil
+	for i, t := range rest {
+		name := rest.at(i-1).kind == word && !rest[i-1].is("or", "and") && !hedges[rest[i-1].key] && !rest.at(i+1).is(")", ".", ":") // as in "vitamin C"
+		if isChoice(t) && !name || i == 0 && t.is("or", "and", ",") {
+			return nil, nil
+		}
 	}
 	return label, rest.trimmed()
 }

@@ -36,8 +36,12 @@ func valueAt(name string, point int) scalar {
 	}
 	random := rand.NewPCG(hash.Sum64(), uint64(point)).Uint64()
 	value := big.NewRat(int64(random%9973)+1, 10007)
-	value.Mul(value, big.NewRat(1<<(point/2), 1))
-	if point == 1 || point > 1 && random>>63 == 1 {
+	size, far := int64(1)<<(point/2), point >= points/2-2
+	if far { // one on each side of the bend in |x - 1000|
+		size = 1 << 24
+	}
+	value.Mul(value, big.NewRat(size, 1))
+	if paired := point < 2 || far; paired && point%2 == 1 || !paired && random>>63 == 1 {
 		value.Neg(value)
 	}
 	return exactly(value)

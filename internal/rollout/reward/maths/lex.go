@@ -39,7 +39,8 @@ var (
 
 	textCommands  = setOf(`\text \textrm \textnormal \textup \textit \texttt \textbf \mbox \hbox \mathrm \operatorname`)
 	styleCommands = setOf(`\mathbf \mathit \mathsf \boldsymbol \bm \underline`)
-	shortWords    = setOf("am an as at be by do go he if in is it me my no of on or so to up us we")
+	// shortWords are those of English, and a few that often follow a number in other languages.
+	shortWords = setOf("am an as at be by do go he if in is it me my no of on or so to up us vs we da de di du el en et im la zu")
 )
 
 const alphabet = "abcdefghijklmnopqrstuvwxyz"
@@ -225,6 +226,8 @@ func (l *lexer) isWord(run, after string) bool {
 		return ordinals[lower] || len(run) > 3 && pronounceable(lower)
 	case l.scope().text:
 		return true
+	case !l.inMath() && !operand && len(run) == 2 && strings.HasPrefix(after, " ") && startsWithDigit(strings.TrimLeft(after, " $")):
+		return true // no product is written as "es 72" is
 	case !l.inMath() && (len(run) > 2 || run != lower):
 		return !strings.Contains(alphabet, run)
 	case len(run) == 2:

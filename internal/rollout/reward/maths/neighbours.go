@@ -30,7 +30,7 @@ func (ts tokens) continues(a, b span) bool {
 		(first.is("=", "≈", "+") || first.is("-", "/", "*") && spaced)
 }
 
-var hedges = setOf("maybe perhaps possibly probably even else rather also it it's is could might may be the answer")
+var hedges = setOf("maybe perhaps possibly probably alternatively even else rather also it it's is could might may be the answer")
 
 // listed reports whether two formulas are items of one list, such as "70, 71 or 72".
 func (ts tokens) listed(a, b span) bool {
@@ -39,11 +39,11 @@ func (ts tokens) listed(a, b span) bool {
 		return false
 	}
 	nouns := 0
-	for nouns < 2 && gap.at(nouns).kind == word && !gap[nouns].is("and", "or", "to") {
+	for nouns < 2 && gap.at(nouns).kind == word && !gap[nouns].is("and", "or", "to", "through", "vs") {
 		nouns++
 	}
 	links := gap[nouns:]
-	if links.has("or") {
+	if links.has("or") || links.at(0).is(",") && links.has("maybe", "perhaps", "possibly", "could", "might") {
 		converted := !sameUnit(ts.unitAtEnd(a), ts.unitAtEnd(b))                                 // 120 minutes, or 2 hours
 		working := a.boxed != b.boxed && (a.formula.has("=") || ts[b.start:b.end].has("=", "∈")) // 2x = 28, or x = \boxed{14}
 		return !converted && !working && !slices.ContainsFunc(links, func(t token) bool { return !t.is("or", "and", "/", ",", ".", "(", "?", "\n") && !hedges[t.key] })
@@ -69,7 +69,7 @@ func (ts tokens) listed(a, b span) bool {
 	case ",", ";", "|", "and":
 		alike := a.formula.has("=") == b.formula.has("=") || !b.formula.has("=") && !clause
 		return a.boxed || alike && !a.formula.isWorking() && !b.formula.isWorking()
-	case "to", ". . .":
+	case "to", "through", "vs", "vs .", ". . .":
 		return true
 	}
 	return false

@@ -38,6 +38,8 @@ var rewrites = []rewrite{
 	newRewrite(".m .M", `(?i)\b([ap])\.m\b`, "${1}m"),
 	newRewrite("egative inus", `\b(?:[Nn]egative|[Mm]inus) +(\d)`, "-$1"),
 	newRewrite("times multiplied", `(\d) +(?:times|multiplied by) +(\d)`, "$1*$2"),
+	newRewrite("ou oder или", `(\d,?) +(?:ou|oder|или) `, "$1 or "),
+	newRewrite("quarter", `(\d) +and a quarter\b`, "$1 1/4"),
 	newRewrite("half", `(\d) +and a half\b`, "$1 1/2"),
 	newRewrite(`\`, `\\(?:left|right)\.|\\(?:left|right|[bB]igg?[lr]?|displaystyle|textstyle|rm|bf|[lL]arge|[hH]uge)\b`, ""),
 	newRewrite("phantom color", `\\(?:phantom|color|textcolor) *(?:\{[^{}]*\}|-)`, ""),
@@ -64,7 +66,7 @@ var respellings = strings.NewReplacer(
 	"−", "-", "–", "-", "⁄", "/", "’", "'", "。", ". ", "、", ", ", "`", "", `"`, " ", "“", " ", "”", " ",
 	"{,}", " ", `,\!`, " ", `\!`, "", `\,`, " ", `\;`, " ", `\:`, " ", `\ `, " ", "~", " ", `\%`, "%",
 	"<answer>", " final answer: ", "</answer>", "\n", "->", "→", "=>", "→", "<=", "≤", ">=", "≥", "+/-", "±", "**", "^",
-	"答案是", " answer is ", "答案为", " answer is ", "答案", " answer ", "或者", " or ", "还是", " or ", "或", " or ", "不是", " not ",
+	"答案是", " answer is ", "答案为", " answer is ", "答案", " answer ", "或者", " or ", "还是", " or ", "或", " or ", "または", " or ", "또는", " or ", "不是", " not ",
 	"万", " 万 ", "亿", " 亿 ",
 )
 
