@@ -16,6 +16,7 @@ import (
 	"hone/internal/lib/atomicfile"
 	"hone/internal/lib/bigfile"
 	"hone/internal/lib/jsonfile"
+	"hone/internal/lib/secret"
 )
 
 // Manifest says how a data set was made. It holds no time, so equal inputs give equal bytes.
@@ -136,9 +137,13 @@ func (j *Job) WriteRows(name string, rows *Spool, keep func(i int) bool) error {
 	return err
 }
 
-// WriteManifest completes the output.
+// WriteManifest completes the output. It travels with the data, so the addresses in it lose their secrets.
 func (j *Job) WriteManifest() (*Manifest, error) {
 	manifest := j.Manifest
+	manifest.Settings = json.RawMessage(secret.HideJSON(string(Marshal(j.Settings))))
+	for i, source := range manifest.Sources {
+		manifest.Sources[i].Name = secret.Hide(source.Name)
+	}
 	return &manifest, atomicfile.Write(j.Path(manifestFile), func(w io.Writer) error {
 		encoder := json.NewEncoder(w)
 		encoder.SetEscapeHTML(false)

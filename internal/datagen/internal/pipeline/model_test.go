@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"os"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -32,4 +33,17 @@ func TestAReplyIsReusedOnlyFromTheSameServer(t *testing.T) {
 		job.Close()
 	}
 	require.Equal(t, []string{"1", "2", "1"}, replies)
+}
+
+func TestAManifestHasNoSecretOfAnAddress(t *testing.T) {
+	job, err := Start("test", Options{Dir: t.TempDir(), Similarity: 1})
+	require.NoError(t, err)
+	defer job.Close()
+	job.Settings, job.Sources = ModelOptions{BaseURL: "http://writer/v1?key=made-up-1"}, []File{{Name: "postgres://app:made-up-2@db/docs"}}
+	_, err = job.WriteManifest()
+	require.NoError(t, err)
+	text, err := os.ReadFile(job.Path(manifestFile))
+	require.NoError(t, err)
+	require.Contains(t, string(text), `"base_url": "http://writer/v1?key=[secret]"`)
+	require.Contains(t, string(text), "postgres://app:[secret]@db/docs")
 }
