@@ -284,10 +284,12 @@ func (b *backup) copyTree(from, to string, clean cleaner, skip ...string) error 
 	for _, entry := range entries {
 		if name := entry.Name(); err != nil {
 			break
+		} else if slices.Contains(skip, name) || strings.HasPrefix(name, ".tmp-") {
+			continue
 		} else if entry.Type() == fs.ModeSymlink {
 			target, _ := os.Readlink(filepath.Join(from, name))
 			err = os.Symlink(target, filepath.Join(to, name))
-		} else if !slices.Contains(skip, name) && !strings.HasPrefix(name, ".tmp-") {
+		} else {
 			err = b.copyTree(filepath.Join(from, name), filepath.Join(to, name), clean)
 		}
 	}

@@ -47,3 +47,15 @@ api_keys = ["made-up-x7Kq92mf", "made-up-b3Zp41Lw"]
 	require.NoError(t, restored.CheckWithheld(restored.Config()))
 	assert.Equal(t, original.Config().Env.Args, restored.Config().Env.Args)
 }
+
+func TestABackupCopiesAFolderThatWasMovedToAnotherDisk(t *testing.T) {
+	newHome(t)
+	r, moved := newRun(t), filepath.Join(t.TempDir(), bundleDir)
+	require.NoError(t, os.Rename(r.path(bundleDir), moved))
+	require.NoError(t, os.Symlink(moved, r.path(bundleDir)))
+	home := filepath.Join(t.TempDir(), "copy")
+	_, err := Backup(t.Context(), home)
+	require.NoError(t, err)
+	require.NoError(t, os.RemoveAll(moved))
+	assert.FileExists(t, filepath.Join(home, "runs", r.ID(), bundleDir, "train.jsonl"))
+}
