@@ -37,13 +37,21 @@ func IsCredentialFile(path string) bool {
 	if info, err := os.Stat(path); err != nil || info.IsDir() {
 		return false
 	} else if HasCredentialName(path) {
-		return true
+		return !isArticle(path)
 	} else if info.Size() > 16<<10 || !slices.Contains(settingsTypes, fileType(path)) {
 		return false
 	}
 	text := readSmall(path)
 	rest := strings.ReplaceAll(Hide(text), Mark, "")
 	return rest != text && (len(rest) < len(text)*2/3 || len(rest) < 64 || privateKey.MatchString(text) || oauthField.MatchString(text))
+}
+
+var sentence = regexp.MustCompile(`(?:\pL+,? ){5}\pL+\.\s`)
+
+// isArticle reports whether a text such as rotating-api-keys.txt is only about keys.
+func isArticle(path string) bool {
+	text := readSmall(path)
+	return fileType(path) == ".txt" && len(sentence.FindAllString(text, 2)) == 2 && Hide(text) == text
 }
 
 // IsSource reports whether a file is code or settings, where what is called a secret is one, and not data.

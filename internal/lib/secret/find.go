@@ -159,6 +159,7 @@ func withoutScheme(value string) string { return value[len(scheme.FindString(val
 var (
 	// everyday matches the names of headers that are also words for other things.
 	everyday = regexp.MustCompile(`(?i)(?:cookie|authorization)$`)
+	uuid     = regexp.MustCompile(`^[[:xdigit:]]{8}(?:-[[:xdigit:]]{4}){4}[[:xdigit:]]{8}$`)
 
 	attribute = regexp.MustCompile(`^[A-Za-z_]\w*[._][\w.]*$`)
 	class     = regexp.MustCompile(`^(?:[A-Z]+[a-z]{2}[a-z\d_]*){3,}$`)
@@ -177,7 +178,7 @@ func (k known) fitsInText(name, value string) bool {
 	switch {
 	case h == sure && k[value] != "":
 		return true
-	case name == "key" || h == possible && strings.Contains(name, "."): // as beside the hash of a request, or of auth.py
+	case name == "key" || h == possible && (strings.Contains(name, ".") || uuid.MatchString(value)): // the hash of a request or of auth.py, or a row's id
 		return false
 	case !h.fits(value) || strings.Contains(value, " ") || reference.MatchString(value):
 		return false

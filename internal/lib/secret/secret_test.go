@@ -80,7 +80,7 @@ func TestOrdinaryTextIsLeftAlone(t *testing.T) {
 		"azure_ad_token_provider: AsyncAzureADTokenProvider, token: TextGenerationStreamOutputToken",
 		"Basic understanding of Bearer instruments; " + `{"key": "9f86d081884c7d659a2feaa0c55ad015", "token": "internationalization"}`,
 		`Basic reading/writing/arithmetic, Basic Programming101, {"cookie": "oatmeal_raisin", "prior_authorization": "not_required"}`,
-		`{"idempotency_key": "550e8400-e29b-41d4-a716-446655440000", "answer_key": "B2C4D1A3", "cacheKey": "9f86d081884c7d659a2feaa0c55ad015"}`,
+		`{"primary_key": "550e8400-e29b-41d4-a716-446655440000", "answer_key": "B2C4D1A3", "cacheKey": "9f86d081884c7d659a2feaa0c55ad015"}`,
 		`if line == "-----BEGIN PRIVATE KEY-----": credentials = "service-account-1a2b3c4d5e.json"`,
 	} {
 		assert.Equal(t, text, Hide(text))
@@ -160,7 +160,8 @@ func TestCredentialFilesAreKnownByNameOrContent(t *testing.T) {
 	assert.Equal(t, "[secret] $A_TOKEN [secret]", Hide("eighth-made-up ninth-made-up "+strings.Split(pemKey(t), "\n")[1]))
 	for name, text := range map[string]string{
 		"answer_key.json": `{"1": "B"}`, "tokens.txt": "a\nb", "secret.txt": "banana", "service_account.py": "", "tokenizer_config.json": `{"eos_token": "</s>"}`,
-		"settings.yaml": "api_key: " + body + "\n" + strings.Repeat("rubric: be kind\n", 20),
+		"rotating-api-keys.txt": "Open the settings of your account first.\nThen press the button that says so.\n",
+		"settings.yaml":         "api_key: " + body + "\n" + strings.Repeat("rubric: be kind\n", 20),
 	} {
 		assert.False(t, is(name, text), name)
 	}
