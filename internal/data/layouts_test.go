@@ -218,9 +218,13 @@ func TestToolsComeInOpenAIsLayout(t *testing.T) {
 	rows, err = ReadSFT(oneRow(t, row(`,"tools":[{"name":"f","parameters":{
 		"type":{"description":"d","type":"str","default":"x"},"n":{"type":"List[int], optional"},"g":{"type":"Callable[[float], float]"}}}]`, userTurn, replyTurn)), auto)
 	require.NoError(t, err)
-	assert.JSONEq(t, `{"type":"function","function":{"name":"f","parameters":{"type":"object","required":["type","g"],"properties":{
+	assert.JSONEq(t, `{"type":"function","function":{"name":"f","parameters":{"type":"object","required":["g"],"properties":{
 		"type":{"type":"string","description":"d","default":"x"},"n":{"type":"array","items":{"type":"integer"}},"g":{"type":"Callable[[float], float]"}}}}}`,
 		string(rows[0].Tools[0]))
+
+	rows, err = ReadSFT(oneRow(t, row(`,"tools":[{"name":"f","description":"one"},{"name":"f","description":"two"}]`, userTurn, replyTurn)), auto)
+	require.NoError(t, err, "xLAM repeats names")
+	assert.Len(t, rows[0].Tools, 2)
 }
 
 func TestEachOfHermessLessonsIsTakenOut(t *testing.T) {

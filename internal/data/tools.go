@@ -103,7 +103,8 @@ func (c chatReader) tools(list value) (tools []json.RawMessage, names []string) 
 	}
 	for i, v := range list.items {
 		at := fmt.Sprintf("tools[%d]", i)
-		if !c.strict && v.column("parameters", "description").given() {
+		bare := !c.strict && v.column("parameters", "description").given()
+		if bare {
 			if !c.legacy {
 				v = fromXLAM(v)
 			}
@@ -118,7 +119,7 @@ func (c chatReader) tools(list value) (tools []json.RawMessage, names []string) 
 			c.fields(at+".function", function, []string{"name", "description", "parameters", "strict"})
 		}
 		name := c.name(at+".function.name", function.get("name"))
-		if name != "" && slices.Contains(names, name) {
+		if name != "" && slices.Contains(names, name) && !bare { // some of xLAM's rows offer two tools of one name
 			c.addf("%s defines %s a second time", at, quote(name))
 		}
 		if d := function.get("description"); !c.absent(d) {

@@ -22,7 +22,7 @@ func fromXLAM(function value) value {
 	var required []value
 	for i, p := range parameters.items {
 		spelled := p.get("type").text
-		optional := strings.Contains(strings.ToLower(spelled), "optional") || strings.Contains(spelled, "default")
+		optional := strings.Contains(strings.ToLower(spelled), "optional") || strings.Contains(spelled, "default") || p.get("default").given()
 		if flag := p.get("required"); flag.kind == kindBool {
 			optional = isFalse(flag)
 		}
