@@ -44,6 +44,9 @@ func (b *base) renderPair(format *chat.Format, row data.Pair, limit int) (p pair
 
 func newDPO(ctx context.Context, b *base, format *chat.Format, c runs.Config) (method, error) {
 	format, limit := b.rulesFor(format, c)
+	if err := format.CheckEnding(); err != nil {
+		return nil, err
+	}
 	render := func(row data.Pair) (pair, error) { return b.renderPair(format, row, limit) }
 	train, eval, err := preflight(ctx, c.Data, render, func(path string, accept func(data.Pair) error) ([]data.Pair, error) {
 		return data.ReadPairs(path, c.Data.PairOptions(accept))

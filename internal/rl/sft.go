@@ -25,6 +25,9 @@ type sft struct {
 
 func newSFT(ctx context.Context, b *base, format *chat.Format, c runs.Config) (method, error) {
 	format, limit := b.rulesFor(format, c)
+	if err := format.CheckEnding(); err != nil {
+		return nil, err
+	}
 	render := func(row data.SFTRow) ([]chat.Sequence, error) {
 		return b.renderTrained(format, row.Conversation, limit)
 	}

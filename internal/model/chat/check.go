@@ -44,6 +44,17 @@ func (f *Format) CheckedPrompt(c Conversation, thinking bool) ([]int32, error) {
 	return f.encode(text), f.tokenizer.Err()
 }
 
+// CheckEnding refuses a template that ends a reply with no stop token. Trained on it, a model would not learn to stop.
+func (f *Format) CheckEnding() error {
+	text, err := f.render(exchange(Message{Content: probeText}), options{})
+	_, after, found := strings.Cut(text, probeText)
+	if f.lenient || err != nil || !found || slices.ContainsFunc(f.encode(after), func(id int32) bool { return slices.Contains(f.stopIDs, id) }) {
+		return nil //nolint:nilerr // each row is checked for what the template refuses or leaves out
+	}
+	return usage.Errorf("the chat template ends a reply with no stop token, so the model would never learn to stop; " +
+		"put a chat_template.jinja in the model's folder that writes {{ eos_token }} after each reply")
+}
+
 func leftOut(format string, args ...any) error {
 	return fmt.Errorf("the chat template leaves out %s; use a model whose template supports that, or remove it from the data", fmt.Sprintf(format, args...))
 }

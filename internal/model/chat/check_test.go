@@ -69,6 +69,13 @@ func TestAReplyIsTrainedWhole(t *testing.T) {
 	}
 }
 
+func TestATemplateMustEndAReplyWithAStop(t *testing.T) {
+	assert.NoError(t, withTemplate(t, chatML).CheckEnding())
+	endless := withTemplate(t, "{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}")
+	assert.ErrorContains(t, endless.CheckEnding(), "would never learn to stop")
+	assert.NoError(t, endless.Lenient().CheckEnding(), "a run that has begun goes on")
+}
+
 // Transformers gives the wanted ids for a plainer spelling of each row.
 func TestRespelledRowsGetTheIDsOfTransformers(t *testing.T) {
 	compared := 0
