@@ -36,6 +36,7 @@ func sequencesOf(t *testing.T, f *Format, messages ...Message) []Sequence {
 func TestAReplyIsTrainedWhole(t *testing.T) {
 	plain, reasoning := withTemplate(t, chatML), reasoningFormat(t)
 	always, forgets := withTemplate(t, chatMLWith(dropsThinking, `<think>\n`)), withTemplate(t, chatMLWith(dropsThinking, ""))
+	trims := withTemplate(t, chatMLWith("(m.content | trim)", ""))
 	addsBlock := withTemplate(t, chatMLWith("('<think></think>' if m.role == 'assistant' else '') + m.content", ""))
 	for _, c := range []struct {
 		name   string
@@ -60,6 +61,8 @@ func TestAReplyIsTrainedWhole(t *testing.T) {
 		{"always thinking, but the row does not", always, assistant("A"), "<think> [ </think>  A$]"},
 		{"always thinking, and an empty block", always, assistant("<think></think>A"), "<think> [ </think>  A$]"},
 		{"thinking dropped and never opened", forgets, assistant("<think>A</think>A"), "[<think>A</think>A$]"},
+		{"indentation", trims, assistant("    A"), "[    A$]"},
+		{"a stray space", trims, assistant(" A "), "[A$] "},
 		{"a spelled end of turn", plain, assistant("A<|im_end|>\n"), "[A$] "},
 		{"several", plain, assistant("A<|im_end|><|im_end|>"), "[A$] "},
 		{"a spelling elsewhere", plain, assistant("<|im_end|>A"), "[<|im_end|>A$] "},

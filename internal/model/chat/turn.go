@@ -4,6 +4,7 @@ import (
 	"errors"
 	"slices"
 	"strings"
+	"unicode"
 )
 
 var errNoContinuation = errors.New("the chat template does not write it as a continuation of its generation prompt; " +
@@ -27,7 +28,7 @@ func (f *Format) splitTurn(c Conversation, through string) (prompt, reply string
 	if thought, answer, opened := cutThought(strings.TrimPrefix(reply, marker)); opened && !m.thinks() && isBlank(unmark(thought)) && !endsWith(prompt, thinkOpen) {
 		reply = strings.TrimLeft(answer, "\n") // an empty block of the template's own, which the row does not have
 	}
-	if found && holdsReply(reply, m) && !m.isCutOff() {
+	if found && holdsReply(reply, m) && keepsIndent(reply, m) && !m.isCutOff() {
 		return prompt, reply, nil
 	}
 	if whole, ok := f.writeReply(prompt, history, m); ok {
@@ -36,6 +37,15 @@ func (f *Format) splitTurn(c Conversation, through string) (prompt, reply string
 		return "", "", errNoContinuation
 	}
 	return prompt, reply, nil
+}
+
+// keepsIndent reports whether reply has the indentation that m's answer starts with, as a completion
+// of code does. Many templates trim it. A space or two is not indentation, and may go.
+func keepsIndent(reply string, m Message) bool {
+	_, answer, _ := cutThought(m.Content)
+	line, _, _ := strings.Cut(strings.TrimLeft(answer, "\r\n"), "\n")
+	line = strings.TrimRightFunc(line, unicode.IsSpace)
+	return !strings.HasPrefix(line, "    ") && !strings.HasPrefix(line, "\t") || strings.Contains(reply, line)
 }
 
 // replyIn finds the reply to prompt in the text that the template writes for history and that reply.
