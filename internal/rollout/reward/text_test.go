@@ -51,6 +51,8 @@ func TestContains(t *testing.T) {
 				[]string{"-5", "−5", "-$5", "是-5", "2.5", "5.2", ".5", "15", "5,000", "1/5", "5:30", "5th", "5²", "10^5", "1e-5", "5-10", "x > 5", "5 million", "5万", "minus 5", "4, 5, 6", "4 5 6", "4 or 5", "5k", "3 out of 5"},
 			},
 			"-5":    {[]string{"It is -5.", "−5"}, []string{"5", "10-5", "-5.5"}},
+			"x":     {[]string{"y = x", "- x"}, []string{"y = -x"}},
+			"-x":    {[]string{"y = -x"}, []string{"y = x"}},
 			"1,000": {[]string{"1000", "$1,000"}, []string{"1,000,000", "1.000"}},
 			"1969":  {[]string{"in mid-1969", "July 20 1969"}, []string{"1968-1969"}},
 			"wood":  {[]string{"It is made out of wood."}, []string{"stone instead of wood"}},

@@ -120,15 +120,19 @@ func spelledWord(text string, start int) word {
 	key := text[start:end]
 	if unicode.IsDigit(firstRune(key)) {
 		key = figureKey(text[max(0, start-16):start], key)
+	} else if rest, minus := strings.CutSuffix(text[:start], "-"); minus && free(rest) && !standsAlone(lastRune(rest)) && utf8.RuneCountInString(key) == 1 {
+		key = "-" + key // a variable's sign
 	}
 	return word{key, start, end}
 }
 
+// free reports whether a sign or a point after this text begins a value, and joins nothing.
+func free(before string) bool {
+	return !inWord(lastRune(before)) && !strings.ContainsRune("-.)%", lastRune(before))
+}
+
 // figureKey gives a figure one spelling, with the point, the sign and the bound that stand before it.
 func figureKey(before, figure string) string {
-	free := func(before string) bool {
-		return !inWord(lastRune(before)) && !strings.ContainsRune("-.)%", lastRune(before))
-	}
 	if inThousands.MatchString(figure) {
 		figure = strings.ReplaceAll(figure, ",", "")
 	}
