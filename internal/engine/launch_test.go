@@ -47,7 +47,7 @@ type (
 	ropeLayout struct {
 		_                   [3]pointer
 		positions, _        pointer
-		pairs, _            int32
+		pairs, _, _         int32
 		heads, kvHeads, dim int32
 	}
 
