@@ -18,7 +18,11 @@ const (
 var rewrites = []rewrite{
 	newRewrite("\x01 \x02 \x03 \x04 \r", `[\x01-\x04\r]`, ""),
 	newRewrite("<<", `<<[^<>\n]*=[^<>\n]*>>`, ""), // GSM8K's calculator
-	newRewrite("<", `<\|\w+\|>|</?(?:b|strong|em|u|p|br|code)>`, " "),
+	newRewrite("<", `<\|\w+\|>|</?(?:b|i|strong|em|u|p|br|code|span|mark)>`, " "),
+	newRewrite("<sup>", `<sup>([^<]*)</sup>`, "^{$1}"),
+	newRewrite("<sub>", `<sub>([^<]*)</sub>`, "_{$1}"),
+	newRewrite("<", `(?i)<(?:final_?)?answer>`, " final answer: "),
+	newRewrite("<", `</?[A-Za-z]\w+ ?/?>`, ".\n"), // any other tag ends a sentence, and is no pair of bounds
 	newRewrite(`\\`, `\\\\(?:\[\d+\w\w\])?`, ` \cr `),
 	newRewrite(`\$`, `\\\$`, "＄"), // NFKC narrows it again, once the other dollars are paired
 	// Each pair has a pattern of its own, or one that never closes would be sought again after every match of another.
@@ -65,7 +69,7 @@ func newRewrite(needs, pattern, with string) rewrite {
 var respellings = strings.NewReplacer(
 	"−", "-", "–", "-", "⁄", "/", "’", "'", "。", ". ", "、", ", ", "`", "", `"`, " ", "“", " ", "”", " ",
 	"{,}", " ", `,\!`, " ", `\!`, "", `\,`, " ", `\;`, " ", `\:`, " ", `\ `, " ", "~", " ", `\%`, "%",
-	"<answer>", " final answer: ", "</answer>", "\n", "->", "→", "=>", "→", "<=", "≤", ">=", "≥", "+/-", "±", "**", "^",
+	"->", "→", "=>", "→", "<=", "≤", ">=", "≥", "+/-", "±", "**", "^",
 	"答案是", " answer is ", "答案为", " answer is ", "答案", " answer ", "或者", " or ", "还是", " or ", "或", " or ", "または", " or ", "또는", " or ", "不是", " not ",
 	"万", " 万 ", "亿", " 亿 ",
 )
