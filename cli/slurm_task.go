@@ -11,6 +11,8 @@ import (
 	"sync"
 	"syscall"
 
+	"golang.org/x/sys/unix"
+
 	"hone/internal/kernels"
 	"hone/internal/lib/slurm"
 	"hone/internal/lib/usage"
@@ -33,6 +35,13 @@ func (a *app) work(ctx context.Context, run *runs.Run) error {
 	task, err := slurm.ThisTask()
 	if err != nil {
 		return usage.Wrap(err)
+	}
+	// Slurm writes the task's output to a log. The console hides secrets by itself, so its last words never wait in the filter.
+	if fd, err := unix.FcntlInt(os.Stderr.Fd(), unix.F_DUPFD_CLOEXEC, 0); err == nil {
+		log := os.NewFile(uintptr(fd), "slurm.log")
+		a.console.redirect(log)
+		a.divertStderr(log)
+		_ = unix.Dup2(unix.Stderr, unix.Stdout) // both are open
 	}
 	// SIGINT is `hone stop`, and SIGTERM all that is not the warning of the time limit. Slurm may send several.
 	signals := make(chan os.Signal, 4)

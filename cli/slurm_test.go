@@ -250,6 +250,12 @@ func TestSlurm(t *testing.T) {
 		run = m.submit("resume", run.ID, "--set=slurm.setup=[]", "--set=train.max_steps=1000000")
 		m.await(run.ID, "running", 4)
 		assert.NoDirExists(m, filepath.Join(m.dir, "home", "queues"))
+		for _, fd := range []string{"1", "2"} { // as a native library prints
+			require.NoError(m, os.WriteFile(fmt.Sprintf("/proc/%d/fd/%s", m.task(run, 0), fd), []byte("native "+fd+": password=q7Zr1xWm40Lk\n"), 0))
+		}
+		output := func() string { return string(m.contents(filepath.Join(run.Dir, "slurm.log"))) }
+		require.Eventually(m, func() bool { return strings.Count(output(), ": password=") == 2 }, patience, 20*time.Millisecond)
+		assert.NotContains(m, output(), "q7Zr1xWm40Lk")
 		require.NoError(m, syscall.Kill(m.task(run, 0), syscall.SIGKILL))
 		killed := m.await(run.ID, "failed", 4)
 		assert.Contains(m, killed.Error, "task 0: Killed")
