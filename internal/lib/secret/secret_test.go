@@ -66,12 +66,12 @@ func TestSecretsAreHiddenByShapeAndContext(t *testing.T) {
 func TestOrdinaryTextIsLeftAlone(t *testing.T) {
 	for name, value := range map[string]string{
 		"MAX_TOKENS": "12345678", "TOKENIZER": "Qwen/Qwen3.5-4B", "TOKENIZERS_PARALLELISM": "false", "OPENAI_API_KEY": "EMPTY", "PGPASSWORD": "postgres",
-		"SSH_AUTH_SOCK": "/tmp/ssh-x7Kq92mfA1/agent.sock", "HF_TOKEN_PATH": "/home/me/token", "EOS_TOKEN": "<|im_end|>", "SORT_KEY": "reward",
+		"SSH_AUTH_SOCK": "/tmp/ssh-b4Tn61wcE8/agent.sock", "HF_TOKEN_PATH": "/home/me/token", "EOS_TOKEN": "<|im_end|>", "SORT_KEY": "reward",
 	} {
 		t.Setenv(name, value)
 	}
 	for _, text := range []string{
-		"12345678 tokens of Qwen/Qwen3.5-4B, false, EMPTY, postgres, /home/me/token, /tmp/ssh-x7Kq92mfA1/agent.sock, <|im_end|>, reward",
+		"12345678 tokens of Qwen/Qwen3.5-4B, false, EMPTY, postgres, /home/me/token, /tmp/ssh-b4Tn61wcE8/agent.sock, <|im_end|>, reward",
 		`max_tokens=4096 tokenizer="meta-llama/Llama-3.1-8B" eos_token="<|endoftext|>" answer_key="ground_truth_v2" pass_reward = "correct_v2"`,
 		`api_key=os.environ["OPENAI_API_KEY"], api_key=settings.openai_key2, token = tokenizer.eos_token_id, api_key_env = "JUDGE_KEY_2"`,
 		`password: incorrect. api_key="EMPTY" api_key="your-api-key" f"?key={key}" api_key = f"{prefix}" secret = "banana" api_key = "OPENAI_API_KEY"`,
