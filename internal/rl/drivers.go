@@ -23,7 +23,7 @@ func (e *Environment) openDriver(ctx context.Context, o EnvironmentOptions) (err
 	}
 	e.Rewards, err = reward.New(c.Rewards, reward.Options{
 		Dir: cmp.Or(o.rewardDir, c.Dir), Python: c.Env.Python, Timeout: timeout, Log: o.Log,
-		Local: rollout.AskJudge, CacheDir: o.CacheDir, Rank: o.rank.Index, Ranks: o.rank.Count, Funcs: extension.Rewards,
+		Local: rollout.AskJudge, CacheDir: o.CacheDir, Rank: o.rank.Index, Ranks: o.rank.Count, Funcs: extension.Rewards, Legacy: c.Data.Legacy,
 	})
 	if err != nil {
 		return err

@@ -19,7 +19,7 @@ const quickBytes = 64 << 20
 // Screen makes those checks of a launch that need no device, download or user's code, and little time:
 // that the rows read and suit the built-in rewards, and that a model in a folder is one that hone knows.
 func Screen(ctx context.Context, c runs.Config) error {
-	rewards, err := reward.New(inert(c.Rewards), reward.Options{})
+	rewards, err := reward.New(inert(c.Rewards), reward.Options{Legacy: c.Data.Legacy})
 	if err != nil {
 		return err
 	}

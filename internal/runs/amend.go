@@ -70,8 +70,7 @@ func (r *Run) amended(sets []string) (Config, error) {
 			return c, err
 		}
 		key, _, _ := strings.Cut(assignment, "=")
-		key = strings.TrimSpace(key)
-		if general := tableName.ReplaceAllString(key, ".NAME."); !slices.Contains(amendable, general) && general != "reward.NAME.kind" {
+		if key = strings.TrimSpace(key); !slices.Contains(amendable, tableName.ReplaceAllString(key, ".NAME.")) {
 			d.fail(key, "a resume can change only %s; for other settings start a new run with --set adapter=%s",
 				strings.Join(amendable, ", "), r.ID())
 		}
@@ -85,10 +84,6 @@ func (r *Run) amended(sets []string) (Config, error) {
 	d.failTables("reward", reward.Check(c.Rewards))
 	d.failTables("tool", tool.Check(c.Tools))
 	for i, before := range r.manifest.Config.Rewards {
-		// number refuses answers that a stored run may have, and math is its remedy.
-		if kind := c.Rewards[i].Kind; kind != before.Kind && (before.Kind != "number" || kind != "math") {
-			d.fail("reward."+strconv.Itoa(i)+".kind", "a resume can change a kind only from number to math; start a new run")
-		}
 		if (before.BaseURL == "") != (c.Rewards[i].BaseURL == "") {
 			d.fail("reward."+strconv.Itoa(i)+".base_url", "a resume cannot change a judge from or to the base model; start a new run")
 		}

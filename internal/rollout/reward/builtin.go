@@ -48,10 +48,9 @@ func (c component) checkAnswer(e data.Example) error {
 		return errors.New("the answer is a list or an object; make it a string, or score it with a python reward")
 	case replyIn(e.Answer) == "":
 		return errors.New("the answer is empty")
-	case c.Kind == "number":
-		return checkNumber(replyIn(e.Answer))
-	case c.Kind == "math":
-		return checkMath(replyIn(e.Answer))
+	case c.Kind == "number" || c.Kind == "math":
+		_, err := c.readValue(replyIn(e.Answer))
+		return err
 	case c.Kind == "f1" && len(f1Words(replyIn(e.Answer))) == 0, c.normalize(replyIn(e.Answer)) == "":
 		return fmt.Errorf("the answer %.60q has no word to compare", e.Answer)
 	}
@@ -67,10 +66,9 @@ func (c component) compare(e Episode) (float64, error) {
 		return oneIf(c.matches(reply, answer)), nil
 	case "contains":
 		return oneIf(c.contains(reply, answer, e)), nil
-	case "number":
-		return oneIf(rightNumber(reply, cut, answer, c.Tolerance)), nil
-	case "math":
-		return oneIf(rightMath(reply, cut, answer, c.Tolerance)), nil
+	case "number", "math":
+		want, err := c.readValue(answer)
+		return oneIf(err == nil && want.Matches(reply, cut, c.Tolerance)), nil
 	case "regex":
 		return oneIf(c.pattern.MatchString(reply)), nil
 	case "f1":

@@ -22,6 +22,7 @@ type component struct {
 	waits bool
 	// thinking is set where it reads the whole turn in place of the reply.
 	thinking         bool
+	legacy           bool // see Options.Legacy
 	pattern, extract *regexp.Regexp
 	answers          *answers
 	python           *pythonFunction
@@ -39,7 +40,7 @@ type verdict struct {
 }
 
 func newComponent(spec Spec, o Options) (c component, err error) {
-	c.Spec, c.thinking = spec, spec.readsThinking()
+	c.Spec, c.thinking, c.legacy = spec, spec.readsThinking(), o.Legacy
 	if spec.Extract != "" {
 		c.extract = regexp.MustCompile(spec.Extract) // Check has compiled it
 	}

@@ -41,6 +41,8 @@ type Options struct {
 	CacheDir string
 	// Rank is this process's place among the Ranks that share CacheDir and each judge's calls. Both may be 0.
 	Rank, Ranks int
+	// Legacy is for a stored run that began when number took any answer. Those that it now refuses are compared by value.
+	Legacy bool
 	// Funcs are rewards written in Go, by name. One that no spec of the kind "go" names has weight 1.
 	Funcs map[string]Func
 }

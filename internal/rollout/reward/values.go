@@ -3,6 +3,7 @@ package reward
 import (
 	"encoding/json"
 	"maps"
+	"math/big"
 	"slices"
 	"strings"
 
@@ -77,4 +78,9 @@ func hasVastNumber(value any) bool {
 		return len(strings.TrimLeft(exponent, "+-0")) > 4 || len(v) > 10_000
 	}
 	return false
+}
+
+func parseDecimal(text string) *big.Rat {
+	n, _ := new(big.Rat).SetString(text)
+	return n
 }

@@ -86,6 +86,22 @@ func ReadNumber(text string) (Answer, error) {
 	return a, nil
 }
 
+// ReadAny is ReadNumber where that succeeds. Otherwise it reads a sentence as it would a reply, and anything else as Read does.
+func ReadAny(text string) (Answer, error) {
+	if a, err := ReadNumber(text); err == nil {
+		return a, nil
+	}
+	a, err := Read(text)
+	if err != nil || a.node == nil || a.node.contains(func(n *node) bool { return n.op == phrase }) {
+		prose := lex(text, false)
+		if spans := prose.spans(false); len(spans) > 0 && slices.ContainsFunc(prose, func(t token) bool { return t.kind == word && !t.math }) {
+			told, _ := prose.conclusion(spans)
+			return Answer{formula: told.formula, node: parse(told.formula)}, nil
+		}
+	}
+	return a, err
+}
+
 // formulaOf returns what an answer's text declares to be the result, or else all of it.
 func formulaOf(text string) tokens {
 	prose := lex(text, false)
