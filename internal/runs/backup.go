@@ -137,14 +137,14 @@ func (b *backup) copyRun(r *Run, to string) error {
 			}
 		}
 	}
-	for _, name := range []string{startDir, inventoryFile} {
+	for _, name := range []string{checksumsDir, startDir, inventoryFile} {
 		err = cmp.Or(err, b.copyTree(r.path(name), filepath.Join(to, name), verbatim))
 	}
 	if err = cmp.Or(err, b.copyInputs(r, to)); err != nil {
 		return err
 	}
 	// Without its script the copy is no longer Slurm's, so nothing done to it reaches the original's job.
-	err = b.copyTree(r.dir, to, ownFile, adaptersDir, checkpointsDir, startDir, inventoryFile, manifestFile, bundleDir, withheldFile,
+	err = b.copyTree(r.dir, to, ownFile, adaptersDir, checkpointsDir, checksumsDir, startDir, inventoryFile, manifestFile, bundleDir, withheldFile,
 		storeFile, storeFile+"-wal", storeFile+"-shm", snapshotFile, previousFile, lockFile, reservationFile, draftMark, scriptFile, fateFile)
 	if err != nil {
 		return err

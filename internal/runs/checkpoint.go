@@ -20,7 +20,7 @@ import (
 
 // A saved step is two folders. adapters/STEP is a plain PEFT folder.
 // checkpoints/STEP has what a resume needs beside it; it is written second, and
-// its checksums cover both.
+// its checksums cover both. They outlive it, in checksums/STEP.
 const (
 	checkpointVersion = 1
 	checkpointFile    = "checkpoint.json"
@@ -152,17 +152,27 @@ func (r *Run) verify(step int) (checkpointManifest, error) {
 	return m, nil
 }
 
-// soundAdapter returns the folder of a saved step, unless its checkpoint is still there to show that it is damaged.
+// retire deletes a checkpoint but for its manifest, which still vouches for the adapter.
+func (r *Run) retire(step int) error {
+	dir := r.stepDir(checkpointsDir, step)
+	if os.MkdirAll(r.path(checksumsDir), 0o700) == nil {
+		_ = os.Link(filepath.Join(dir, checkpointFile), r.stepDir(checksumsDir, step)) // without it, the adapter is only unchecked
+	}
+	return discard(dir)
+}
+
+// soundAdapter returns the folder of a saved step, unless its checksums show that it is damaged.
 func (r *Run) soundAdapter(step int) (string, error) {
 	dir := r.stepDir(adaptersDir, step)
 	var m checkpointManifest
-	if readJSON(filepath.Join(r.stepDir(checkpointsDir, step), checkpointFile), checkpointVersion, &m) != nil {
+	if readJSON(filepath.Join(r.stepDir(checkpointsDir, step), checkpointFile), checkpointVersion, &m) != nil &&
+		readJSON(r.stepDir(checksumsDir, step), checkpointVersion, &m) != nil {
 		return dir, nil
 	}
 	for _, path := range adapterFiles(dir) {
 		if sum, err := checksum(path); err == nil && sum != m.SHA256[filepath.Base(path)] {
 			return "", fmt.Errorf("%s is cut short or changed: it does not match its checksum; "+
-				"name an earlier step, restore it from a backup, or have `hone resume %s` take the last steps again", path, r.ID())
+				"name another step, restore it from a backup, or if it is the last have `hone resume %s` take it again", path, r.ID())
 		}
 	}
 	return dir, nil
@@ -186,7 +196,7 @@ func (r *Run) loadCheckpoint(m checkpointManifest, modules []lora.Module) (*Chec
 
 // discardAfter deletes the later steps, checkpoints before their adapters, and whatever a crash left half written.
 func (w *Writer) discardAfter(step int) error {
-	for _, folder := range []string{checkpointsDir, adaptersDir} {
+	for _, folder := range []string{checksumsDir, checkpointsDir, adaptersDir} {
 		entries, err := os.ReadDir(w.run.path(folder))
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err

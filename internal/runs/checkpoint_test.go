@@ -62,6 +62,21 @@ func TestAdaptersStayAndCheckpointsArePrunedAcrossRestarts(t *testing.T) {
 	assert.Equal(t, r.path("adapters", "11"), summary(t, r).Adapter)
 }
 
+func TestAnAdapterIsCheckedAfterItsCheckpointIsGone(t *testing.T) {
+	newHome(t)
+	r := newRun(t)
+	save(t, open(t, r), 1, 2, 3)
+	require.NoDirExists(t, r.stepDir(checkpointsDir, 1))
+	dir, err := r.soundAdapter(1)
+	require.NoError(t, err)
+	weights := filepath.Join(dir, "adapter_model.safetensors")
+	damaged := []byte(contents(t, weights))
+	damaged[len(damaged)-1] ^= 1
+	require.NoError(t, os.WriteFile(weights, damaged, 0o600))
+	_, err = ResolveAdapter(r.ID() + "@1")
+	assert.ErrorContains(t, err, "does not match its checksum")
+}
+
 func TestDamagedCheckpointFallsBack(t *testing.T) {
 	newHome(t)
 	r := newRun(t)

@@ -29,7 +29,7 @@ func (w *Writer) prune(step int) error {
 		spared = append(spared, best...)
 	}
 	for _, old := range checkpoints[:surplus] {
-		if err := discard(r.stepDir(checkpointsDir, old)); err != nil {
+		if err := r.retire(old); err != nil {
 			return err
 		}
 	}

@@ -32,6 +32,7 @@ const (
 	startDir       = "start"
 	adaptersDir    = "adapters"
 	checkpointsDir = "checkpoints"
+	checksumsDir   = "checksums"
 )
 
 const manifestVersion = 2
