@@ -63,12 +63,14 @@ func TestStopWaitsUntilTheDevicesAreFree(t *testing.T) {
 	newHome(t)
 	r := newRun(t)
 	w, ticket := open(t, r), enqueue(t, r.ID(), "a", true)
-	go func() {
+	var worker sync.WaitGroup
+	defer worker.Wait()
+	worker.Go(func() {
 		<-w.StopRequested()
 		assert.NoError(t, w.Finish(Stopped, nil))
 		time.Sleep(10 * pollInterval) // as a worker frees its memory
 		ticket.Leave()
-	}()
+	})
 	require.NoError(t, r.Stop(t.Context()))
 	next := enqueue(t, "next", "a", true)
 	defer next.Leave()
