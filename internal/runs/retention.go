@@ -1,9 +1,11 @@
 package runs
 
 import (
+	"cmp"
 	"database/sql"
 	"encoding/json"
 	"fmt"
+	"os"
 	"slices"
 )
 
@@ -35,7 +37,7 @@ func (w *Writer) prune(step int) error {
 	}
 	for i, old := range saved {
 		if t.KeepAdapters > 0 && i < len(saved)-t.KeepAdapters && !slices.Contains(spared, old) {
-			if err := discard(r.stepDir(adaptersDir, old)); err != nil {
+			if err := cmp.Or(os.RemoveAll(r.stepDir(checksumsDir, old)), discard(r.stepDir(adaptersDir, old))); err != nil {
 				return err
 			}
 			w.Logf("deleted the adapter of step %d (train.keep_adapters = %d)", old, t.KeepAdapters)
