@@ -441,7 +441,7 @@ func TestTwoThousandStepsLeakNothing(t *testing.T) {
 	}
 	assert.LessOrEqual(t, late.goroutines, early.goroutines)
 	assert.LessOrEqual(t, late.descriptors, early.descriptors)
-	assert.LessOrEqual(t, late.files, early.files+3) // the best adapter may be older than those kept
+	assert.LessOrEqual(t, late.files, early.files+4) // the best step may be older than those kept: its folder, two files and checksums
 	assert.LessOrEqual(t, late.children, early.children)
 	assert.Positive(t, early.children)
 	assert.Empty(t, descendants(os.Getpid()))
