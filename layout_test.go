@@ -10,11 +10,11 @@ import (
 )
 
 func TestAFolderImportsOnlyThoseAboveIt(t *testing.T) {
-	order := []string{"lib", "kernels", "lora", "model", "engine", "data", "rollout", "runs", "rl", "export", "datagen", "bench", "api", "examples", "env", "cli", "release"}
+	order := []string{"kernels", "lora", "model", "engine", "data", "rollout", "runs", "rl", "export", "datagen", "bench", "api", "examples", "env", "cli", "release"}
 	out, err := exec.Command("go", "list", "-f", `{{.ImportPath}} {{join .Deps " "}}`, "./...").Output()
 	require.NoError(t, err)
 	folder := func(path string) string {
-		if path == "hone/internal/lib/openai" { // it is built on the messages of model/chat
+		if path == "hone/internal/openai" { // it is built on the messages of model/chat
 			return "model"
 		}
 		rest, ours := strings.CutPrefix(path, "hone/")

@@ -9,9 +9,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"hone/internal/lib/fixture"
-	"hone/internal/lib/safetensors"
-	"hone/internal/model/tokenizer"
+	"hone/internal/safetensors"
+	"hone/internal/testkit/fixture"
+	"hone/model/tokenizer"
 )
 
 func (u user) copyIn(from, name string) string {

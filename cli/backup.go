@@ -7,9 +7,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"hone/internal/lib/slurm"
-	"hone/internal/lib/usage"
 	"hone/internal/runs"
+	"hone/internal/slurm"
+	"hone/internal/usage"
 )
 
 func (a *app) backupCommand() *cobra.Command {

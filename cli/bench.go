@@ -8,8 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"hone/internal/bench"
-	"hone/internal/lib/usage"
+	"hone/bench"
+	"hone/internal/usage"
 )
 
 type benchReport struct {

@@ -19,12 +19,12 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
-	"hone/internal/api/relay"
-	"hone/internal/lib/openai"
-	"hone/internal/lib/textfile"
-	"hone/internal/lib/usage"
-	"hone/internal/model/chat"
-	"hone/internal/rl"
+	"hone/api/relay"
+	"hone/internal/openai"
+	"hone/internal/textfile"
+	"hone/internal/usage"
+	"hone/model/chat"
+	"hone/rl"
 )
 
 type chatFlags struct {

@@ -21,7 +21,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"hone/internal/lib/fixture"
+	"hone/internal/testkit/fixture"
 )
 
 type chatParams = openai.ChatCompletionNewParams

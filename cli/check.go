@@ -13,7 +13,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"hone/internal/lib/usage"
+	"hone/internal/usage"
 )
 
 type checkReport struct {

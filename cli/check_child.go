@@ -18,10 +18,10 @@ import (
 	"syscall"
 	"time"
 
-	"hone/internal/kernels"
-	"hone/internal/lib/tether"
-	"hone/internal/lib/usage"
-	"hone/internal/rl"
+	"hone/internal/tether"
+	"hone/internal/usage"
+	"hone/kernels"
+	"hone/rl"
 )
 
 // The checks run in a child process, which is replaced after each failure: a

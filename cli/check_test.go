@@ -8,8 +8,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"hone/internal/lib/emulator"
-	"hone/internal/lib/fixture"
+	"hone/internal/testkit/emulator"
+	"hone/internal/testkit/fixture"
 )
 
 type checkJSON struct {
@@ -38,7 +38,7 @@ func TestAFaultyKernelFailsItsChecksAloneAndStopsARun(t *testing.T) {
 	require.Contains(t, sound.Checks[0].Detail, "emulator")
 
 	sources := t.TempDir()
-	require.NoError(t, os.CopyFS(sources, os.DirFS(filepath.Join(fixture.Root(), "internal", "kernels", "internal", "cuda", "src"))))
+	require.NoError(t, os.CopyFS(sources, os.DirFS(filepath.Join(fixture.Root(), "kernels", "cuda", "src"))))
 	norm, err := os.ReadFile(filepath.Join(sources, "norm.cu"))
 	require.NoError(t, err)
 	faulty := strings.Replace(string(norm), "block_sum(squares) / width", "block_sum(squares) / (2 * width)", 1)

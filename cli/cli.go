@@ -14,7 +14,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"hone/internal/lib/usage"
+	"hone/internal/usage"
 )
 
 // Exit codes.

@@ -16,8 +16,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"hone/internal/lib/usage"
-	"hone/internal/lib/web"
+	"hone/internal/usage"
+	"hone/internal/web"
 )
 
 // reconnectPatience is how long a client waits for a server that it has lost.

@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/term"
 
-	"hone/internal/lib/secret"
+	"hone/internal/secret"
 )
 
 // A console is stderr: notes that stay and, on a terminal, one live line below them.

@@ -8,9 +8,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"hone/internal/atomicfile"
 	"hone/internal/data"
-	"hone/internal/lib/atomicfile"
-	"hone/internal/lib/usage"
+	"hone/internal/usage"
 )
 
 func (a *app) dataCommand() *cobra.Command {

@@ -11,9 +11,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"hone/internal/data/corpus"
-	"hone/internal/lib/atomicfile"
-	"hone/internal/lib/usage"
+	"hone/internal/atomicfile"
+	"hone/internal/corpus"
+	"hone/internal/usage"
 )
 
 type indexReport struct {

@@ -8,8 +8,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"hone/internal/data/corpus"
-	"hone/internal/lib/fixture"
+	"hone/internal/corpus"
+	"hone/internal/testkit/fixture"
 )
 
 func TestConvertWritesAllOrNothing(t *testing.T) {

@@ -10,9 +10,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"hone/internal/data"
-	"hone/internal/lib/hub"
-	"hone/internal/lib/usage"
-	"hone/internal/model/chat"
+	"hone/internal/hub"
+	"hone/internal/usage"
+	"hone/model/chat"
 )
 
 // A tokenView is a file of rows, of any layout, as one model sees it.

@@ -5,7 +5,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
-	"hone/internal/lib/fixture"
+	"hone/internal/testkit/fixture"
 )
 
 func TestShowReadsEachKindOfRow(t *testing.T) {

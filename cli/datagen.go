@@ -14,8 +14,8 @@ import (
 	"hone/internal/datagen"
 	"hone/internal/datagen/questions"
 	"hone/internal/datagen/traces"
-	"hone/internal/lib/usage"
 	"hone/internal/runs"
+	"hone/internal/usage"
 )
 
 func registerOutput(cmd *cobra.Command, dir *string, force *bool) {

@@ -14,9 +14,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"hone/internal/lib/secret"
-	"hone/internal/lib/usage"
 	"hone/internal/runs"
+	"hone/internal/secret"
+	"hone/internal/usage"
 )
 
 // --detach runs the same command again as a worker in a session of its own. The

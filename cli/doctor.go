@@ -13,12 +13,12 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/sys/unix"
 
-	"hone/internal/kernels"
-	"hone/internal/lib/disk"
-	"hone/internal/lib/hub"
-	"hone/internal/lib/python"
-	"hone/internal/lib/sandbox"
+	"hone/internal/disk"
+	"hone/internal/hub"
+	"hone/internal/python"
 	"hone/internal/runs"
+	"hone/internal/sandbox"
+	"hone/kernels"
 )
 
 // A finding that failed stops every run. A warning slows runs, or stops only those that need the thing.

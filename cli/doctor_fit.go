@@ -9,13 +9,13 @@ import (
 	"sort"
 	"strconv"
 
-	"hone/internal/engine"
-	"hone/internal/kernels"
-	"hone/internal/lib/usage"
-	"hone/internal/lora"
-	"hone/internal/model/randmodel"
-	"hone/internal/model/weights"
+	"hone/engine"
 	"hone/internal/runs"
+	"hone/internal/usage"
+	"hone/kernels"
+	"hone/lora"
+	"hone/model/randmodel"
+	"hone/model/weights"
 )
 
 const (

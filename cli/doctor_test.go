@@ -10,8 +10,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"hone/internal/lib/emulator"
-	"hone/internal/lib/fixture"
+	"hone/internal/testkit/emulator"
+	"hone/internal/testkit/fixture"
 )
 
 type doctorJSON struct {

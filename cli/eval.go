@@ -16,11 +16,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"hone/internal/lib/atomicfile"
-	"hone/internal/lib/usage"
-	"hone/internal/rl"
-	"hone/internal/rl/evals"
+	"hone/internal/atomicfile"
 	"hone/internal/runs"
+	"hone/internal/usage"
+	"hone/rl"
+	"hone/rl/evals"
 )
 
 // evalFlags are those of `hone eval`. The options decide what is played, and the rest what is shown.

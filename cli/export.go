@@ -4,7 +4,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"hone/internal/export"
-	"hone/internal/lib/usage"
+	"hone/internal/usage"
 )
 
 func (a *app) exportCommand() *cobra.Command {

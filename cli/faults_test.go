@@ -15,8 +15,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"hone/internal/lib/emulator"
-	"hone/internal/lib/fixture"
+	"hone/internal/testkit/emulator"
+	"hone/internal/testkit/fixture"
 )
 
 func (u user) recordOf(ref string) []any { return u.record(ask[runJSON](u, 0, "runs", "status", ref)) }

@@ -5,8 +5,8 @@ import (
 	"strings"
 	"time"
 
-	"hone/internal/rl"
 	"hone/internal/runs"
+	"hone/rl"
 )
 
 // watch shows a run's progress as `hone train` does, and returns the run once it has ended.

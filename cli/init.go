@@ -13,8 +13,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"hone/examples"
-	"hone/internal/lib/atomicfile"
-	"hone/internal/lib/usage"
+	"hone/internal/atomicfile"
+	"hone/internal/usage"
 )
 
 var templates = []string{"math", "rag", "tools", "sft"}

@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"hone/internal/lib/fixture"
+	"hone/internal/testkit/fixture"
 )
 
 type validationJSON struct {

@@ -22,8 +22,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
-	"hone/internal/lib/fixture"
-	"hone/internal/lib/sandbox/sandboxtest"
+	"hone/internal/testkit/fixture"
+	"hone/internal/testkit/sandboxtest"
 )
 
 // alone runs the test again in a process of its own, and reports true there.

@@ -11,7 +11,7 @@ import (
 	"unicode"
 	"unicode/utf8"
 
-	"hone/internal/lib/secret"
+	"hone/internal/secret"
 )
 
 // print writes a result to stdout: value as one line of JSON, or else what describe writes.

@@ -8,7 +8,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
-	"hone/internal/rl"
+	"hone/rl"
 )
 
 func TestEscape(t *testing.T) {

@@ -6,8 +6,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"hone/internal/rl"
 	"hone/internal/runs"
+	"hone/rl"
 )
 
 // playgroundCommand is the process in which the server runs an environment: "prompts" lists its rows, and "episode" plays

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"time"
 
-	"hone/internal/rl"
+	"hone/rl"
 )
 
 // A meter shows training's progress: as a live line on a terminal, and elsewhere

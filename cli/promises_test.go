@@ -8,9 +8,9 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"hone/internal/api"
-	"hone/internal/lib/promise"
+	"hone/api"
 	"hone/internal/runs"
+	"hone/internal/testkit/promise"
 )
 
 func TestPromisesAreKept(t *testing.T) {

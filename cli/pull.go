@@ -8,9 +8,9 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
-	"hone/internal/lib/hub"
-	"hone/internal/model/chat"
-	"hone/internal/model/weights"
+	"hone/internal/hub"
+	"hone/model/chat"
+	"hone/model/weights"
 )
 
 func (a *app) pullCommand() *cobra.Command {

@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"hone/internal/lib/fixture"
+	"hone/internal/testkit/fixture"
 )
 
 // trainTiny trains a config for two steps on the tiny model, and returns the run with its rollouts and stderr.

@@ -5,9 +5,9 @@ import (
 	"errors"
 	"slices"
 
-	"hone/internal/kernels"
-	"hone/internal/rl"
 	"hone/internal/runs"
+	"hone/kernels"
+	"hone/rl"
 )
 
 // queueFlag makes a worker leave its parent as soon as it has its place, even if the device is free. The server uses it.

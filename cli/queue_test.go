@@ -9,9 +9,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"hone/internal/kernels"
-	"hone/internal/lib/emulator"
-	"hone/internal/lib/fixture"
+	"hone/internal/testkit/emulator"
+	"hone/internal/testkit/fixture"
+	"hone/kernels"
 )
 
 func TestTheQueueHandsOutGPUs(t *testing.T) {

@@ -15,12 +15,12 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"hone/internal/lib/archive"
-	"hone/internal/lib/atomicfile"
-	"hone/internal/lib/usage"
-	"hone/internal/rl"
-	"hone/internal/rl/evals"
+	"hone/internal/archive"
+	"hone/internal/atomicfile"
 	"hone/internal/runs"
+	"hone/internal/usage"
+	"hone/rl"
+	"hone/rl/evals"
 )
 
 // posted is a config and the upload that holds its files.

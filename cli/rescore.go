@@ -9,8 +9,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"hone/internal/rl"
 	"hone/internal/runs"
+	"hone/rl"
 )
 
 func (a *app) rescoreCommand() *cobra.Command {

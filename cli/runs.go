@@ -12,9 +12,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"hone/internal/lib/atomicfile"
-	"hone/internal/lib/usage"
+	"hone/internal/atomicfile"
 	"hone/internal/runs"
+	"hone/internal/usage"
 )
 
 func (a *app) runsCommand() *cobra.Command {

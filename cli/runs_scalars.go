@@ -10,8 +10,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"hone/internal/lib/usage"
 	"hone/internal/runs"
+	"hone/internal/usage"
 )
 
 func (a *app) scalarsCommand() *cobra.Command {

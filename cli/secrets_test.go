@@ -15,8 +15,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"hone/internal/lib/fixture"
 	"hone/internal/runs"
+	"hone/internal/testkit/fixture"
 )
 
 // Every secret of these tests has this in it, and no other text has.

@@ -17,11 +17,11 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/net/netutil"
 
-	"hone/internal/api"
-	"hone/internal/lib/secret"
-	"hone/internal/lib/textfile"
-	"hone/internal/lib/usage"
+	"hone/api"
 	"hone/internal/runs"
+	"hone/internal/secret"
+	"hone/internal/textfile"
+	"hone/internal/usage"
 )
 
 const (

@@ -23,8 +23,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"hone/internal/lib/fixture"
 	"hone/internal/runs"
+	"hone/internal/testkit/fixture"
 )
 
 const (

@@ -8,8 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"hone/internal/lib/usage"
 	"hone/internal/runs"
+	"hone/internal/usage"
 )
 
 // taskFlag marks a process that a batch script has started through srun.

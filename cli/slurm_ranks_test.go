@@ -12,9 +12,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"hone/internal/lib/emulator"
-	"hone/internal/lib/fixture"
-	"hone/internal/lib/safetensors"
+	"hone/internal/safetensors"
+	"hone/internal/testkit/emulator"
+	"hone/internal/testkit/fixture"
 )
 
 // The GPUs are the emulator's, and NCCL is its stand-in.

@@ -13,11 +13,11 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"hone/internal/kernels"
-	"hone/internal/lib/slurm"
-	"hone/internal/lib/usage"
-	"hone/internal/rl"
 	"hone/internal/runs"
+	"hone/internal/slurm"
+	"hone/internal/usage"
+	"hone/kernels"
+	"hone/rl"
 )
 
 // An attempt is one start of a Slurm job, as rank 0 sees it.

@@ -6,7 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"hone/internal/lib/usage"
+	"hone/internal/usage"
 )
 
 func (a *app) stopCommand() *cobra.Command {

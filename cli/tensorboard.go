@@ -13,9 +13,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"hone/internal/lib/tfevents"
-	"hone/internal/lib/usage"
 	"hone/internal/runs"
+	"hone/internal/tracking/tfevents"
+	"hone/internal/usage"
 )
 
 const boardPrefix, boardSuffix = "events.out.tfevents.", ".hone"

@@ -18,8 +18,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"hone/internal/lib/fixture"
 	"hone/internal/runs"
+	"hone/internal/testkit/fixture"
 )
 
 // tensorboard starts the real one on the folder "logs", with its Rust loader or its Python one, and returns its address.

@@ -7,9 +7,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"hone/internal/lib/usage"
-	"hone/internal/rl"
 	"hone/internal/runs"
+	"hone/internal/usage"
+	"hone/rl"
 )
 
 // launchFlags are those that train and resume share.

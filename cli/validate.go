@@ -10,13 +10,13 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"hone/internal/lib/openai"
-	"hone/internal/lib/usage"
-	"hone/internal/lib/web"
-	"hone/internal/model/chat"
-	"hone/internal/rl"
-	"hone/internal/rollout"
+	"hone/internal/openai"
 	"hone/internal/runs"
+	"hone/internal/usage"
+	"hone/internal/web"
+	"hone/model/chat"
+	"hone/rl"
+	"hone/rollout"
 )
 
 func (a *app) validateCommand() *cobra.Command {

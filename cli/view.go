@@ -9,9 +9,9 @@ import (
 	"net/url"
 	"time"
 
-	"hone/internal/lib/archive"
-	"hone/internal/lib/usage"
+	"hone/internal/archive"
 	"hone/internal/runs"
+	"hone/internal/usage"
 )
 
 // A view is a run on this machine or on a server.

@@ -9,8 +9,8 @@ import (
 	"context"
 	"encoding/json"
 
-	"hone/internal/lib/failure"
-	"hone/internal/model/chat"
+	"hone/internal/failure"
+	"hone/model/chat"
 )
 
 // Environment is what a program adds to a config. Each field works without the others.

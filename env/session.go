@@ -6,9 +6,9 @@ import (
 	"errors"
 	"slices"
 
-	"hone/internal/model/chat"
-	"hone/internal/rollout"
-	"hone/internal/rollout/reward"
+	"hone/model/chat"
+	"hone/rollout"
+	"hone/rollout/reward"
 )
 
 // ErrLimit ends an episode that ran out of tokens, turns or tool calls. The episode is still scored and trained.

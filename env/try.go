@@ -4,11 +4,11 @@ import (
 	"context"
 	"errors"
 
-	"hone/internal/model/chat"
-	"hone/internal/rl"
-	"hone/internal/rollout"
-	"hone/internal/rollout/reward"
 	"hone/internal/runs"
+	"hone/model/chat"
+	"hone/rl"
+	"hone/rollout"
+	"hone/rollout/reward"
 )
 
 // Result is a scored episode.

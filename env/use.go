@@ -6,9 +6,9 @@ import (
 	"fmt"
 
 	"hone/internal/data"
-	"hone/internal/rollout"
-	"hone/internal/rollout/reward"
-	"hone/internal/rollout/tool"
+	"hone/rollout"
+	"hone/rollout/reward"
+	"hone/rollout/tool"
 )
 
 // Use sets the program's environment. Call it before cli.Main.

@@ -10,8 +10,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"hone/internal/data"
-	"hone/internal/model/chat"
-	"hone/internal/rollout/reward"
+	"hone/model/chat"
+	"hone/rollout/reward"
 )
 
 func TestAShortWrongAnswerNeverBeatsARightOne(t *testing.T) {

@@ -15,11 +15,11 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"hone/internal/data"
-	"hone/internal/lib/sandbox/sandboxtest"
-	"hone/internal/model/chat"
-	"hone/internal/rl"
-	"hone/internal/rollout"
 	"hone/internal/runs"
+	"hone/internal/testkit/sandboxtest"
+	"hone/model/chat"
+	"hone/rl"
+	"hone/rollout"
 )
 
 // requireRightBeatsShort plays every example of a config three ways: a right call and a wordy report of its result,

@@ -23,8 +23,8 @@ import (
 	"golang.org/x/tools/go/gcexportdata"
 	"golang.org/x/tools/go/packages"
 
-	"hone/internal/lib/fixture"
-	"hone/internal/lib/promise"
+	"hone/internal/testkit/fixture"
+	"hone/internal/testkit/promise"
 )
 
 func TestPromisesAreKept(t *testing.T) {

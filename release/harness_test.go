@@ -14,7 +14,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"hone/internal/lib/fixture"
+	"hone/internal/testkit/fixture"
 )
 
 // isolatedVariable tells a test that it runs with no network, and where the release is.
@@ -57,7 +57,7 @@ func install(t *testing.T) {
 	fixture.Slow(t)
 	building.Do(func() {
 		// -trimpath would compile every dependency a second time.
-		run(t, source(t), "env", "GOFLAGS=-trimpath=false", "release/build", filepath.Join(shelf, "dist"), runtime.GOARCH)
+		run(t, source(t), "env", "GOFLAGS=-trimpath=false", "tools/release/build", filepath.Join(shelf, "dist"), runtime.GOARCH)
 		run(t, shelf, "sh", "-c", "mkdir release && tar -xzf dist/*.tar.gz -C release --strip-components=1")
 		require.NoError(t, os.CopyFS(filepath.Join(shelf, "model"), os.DirFS(fixture.Path("qwen3_5", "model"))))
 	})

@@ -13,8 +13,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"hone/internal/lib/emulator"
-	"hone/internal/lib/fixture"
+	"hone/internal/testkit/emulator"
+	"hone/internal/testkit/fixture"
 )
 
 var packing sync.Once
@@ -26,7 +26,7 @@ func newVisitor(t *testing.T) visitor {
 	fixture.Slow(t)
 	needs(t, "python3")
 	kit := filepath.Join(shelf, "kit")
-	packing.Do(func() { run(t, source(t), "env", "GOFLAGS=-trimpath=false", "release/gpu-kit", kit) })
+	packing.Do(func() { run(t, source(t), "env", "GOFLAGS=-trimpath=false", "tools/release/gpu-kit", kit) })
 	u := newUser(t)
 	run(t, u.dir, "python3", "-m", "venv", "--without-pip", "python")
 	path := []string{filepath.Join(u.dir, "python", "bin"), filepath.Join(source(t), "release", "testdata", "mocks"), "/usr/bin", "/bin"}

@@ -9,8 +9,8 @@ import (
 
 	"hone/cli"
 	"hone/env"
-	"hone/internal/lib/fixture"
 	"hone/internal/runs"
+	"hone/internal/testkit/fixture"
 )
 
 func TestTheGamePaysForFindingTheNumberSoon(t *testing.T) {

@@ -13,10 +13,10 @@ import (
 
 	"github.com/pelletier/go-toml/v2"
 
+	"hone/internal/corpus"
 	"hone/internal/data"
-	"hone/internal/data/corpus"
-	"hone/internal/model/chat"
-	"hone/internal/rollout/tool"
+	"hone/model/chat"
+	"hone/rollout/tool"
 )
 
 func main() {

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"hone/internal/data/corpus"
+	"hone/internal/corpus"
 )
 
 // squad is a file in the layout of SQuAD 1.1.

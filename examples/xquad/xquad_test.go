@@ -12,12 +12,12 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"hone/internal/corpus"
 	"hone/internal/data"
-	"hone/internal/data/corpus"
-	"hone/internal/lib/fixture"
-	"hone/internal/model/chat"
-	"hone/internal/rollout/reward"
 	"hone/internal/runs"
+	"hone/internal/testkit/fixture"
+	"hone/model/chat"
+	"hone/rollout/reward"
 )
 
 // prepared runs the program on a copy of the config, and returns the copy's folder.

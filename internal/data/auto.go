@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"strings"
 
-	"hone/internal/model/chat"
+	"hone/model/chat"
 )
 
 var (

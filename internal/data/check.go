@@ -3,7 +3,7 @@ package data
 import (
 	"slices"
 
-	"hone/internal/model/chat"
+	"hone/model/chat"
 )
 
 // AsSFT reads the row as ReadSFT would. Its error is an *Error without a path.

@@ -6,7 +6,7 @@ import (
 	"unicode"
 	"unicode/utf8"
 
-	"hone/internal/model/chat"
+	"hone/model/chat"
 )
 
 // These columns stand beside a prompt and its answer, and are part of the example.

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"hone/internal/model/chat"
+	"hone/model/chat"
 )
 
 // ConvertSFT writes a file of any layout that "auto" reads as benchmax-sft-v1, and counts its rows.

@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"hone/internal/model/chat"
+	"hone/model/chat"
 )
 
 // Example is one prompt for RL, with what its rewards need.

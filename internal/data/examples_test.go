@@ -7,7 +7,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"hone/internal/lib/usage"
+	"hone/internal/usage"
 )
 
 func TestEveryLayoutGivesTheSameExamples(t *testing.T) {

@@ -12,7 +12,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"hone/internal/lib/usage"
+	"hone/internal/usage"
 )
 
 func addSamples(f *testing.F, add func(sample []byte)) {

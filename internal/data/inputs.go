@@ -4,7 +4,7 @@ import (
 	"slices"
 	"strconv"
 
-	"hone/internal/model/chat"
+	"hone/model/chat"
 )
 
 // Input is a row to score or to continue. Exactly one of IDs, Text and Conversation is set.

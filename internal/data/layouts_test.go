@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"hone/internal/model/chat"
+	"hone/model/chat"
 )
 
 // spoken is transcript with each call as name{arguments}.

@@ -14,8 +14,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"hone/internal/lib/fixture"
-	"hone/internal/lib/textfile"
+	"hone/internal/testkit/fixture"
+	"hone/internal/textfile"
 )
 
 // endless repeats a text for ever, and counts the bytes that were asked for.

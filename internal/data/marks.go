@@ -5,7 +5,7 @@ import (
 	"strconv"
 	"strings"
 
-	"hone/internal/model/chat"
+	"hone/model/chat"
 )
 
 var (

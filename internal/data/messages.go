@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"hone/internal/model/chat"
+	"hone/model/chat"
 )
 
 const maxMessages = 1024

@@ -4,7 +4,7 @@ import (
 	"bytes"
 	"slices"
 
-	"hone/internal/model/chat"
+	"hone/model/chat"
 )
 
 // dropPadding removes the nulls that a file has from passing through Arrow, which gives each

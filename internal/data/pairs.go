@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"hone/internal/model/chat"
+	"hone/model/chat"
 )
 
 // Pair is two continuations of one prompt, of which the first is preferred.

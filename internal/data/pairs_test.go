@@ -7,7 +7,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"hone/internal/model/chat"
+	"hone/model/chat"
 )
 
 func pairsOf(t *testing.T, name, text string) ([]Pair, error) {

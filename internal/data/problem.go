@@ -9,8 +9,8 @@ import (
 	"strconv"
 	"strings"
 
-	"hone/internal/lib/suggest"
-	"hone/internal/lib/usage"
+	"hone/internal/suggest"
+	"hone/internal/usage"
 )
 
 // Problem is one fault in a file. Line counts physical lines from 1, and is 0

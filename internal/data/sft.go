@@ -6,8 +6,8 @@ import (
 	"slices"
 	"strings"
 
-	"hone/internal/lib/usage"
-	"hone/internal/model/chat"
+	"hone/internal/usage"
+	"hone/model/chat"
 )
 
 // Limits of benchmax-sft-v1, on canonical JSON.

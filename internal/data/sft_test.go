@@ -11,9 +11,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"hone/internal/lib/fixture"
-	"hone/internal/lib/usage"
-	"hone/internal/model/chat"
+	"hone/internal/testkit/fixture"
+	"hone/internal/usage"
+	"hone/model/chat"
 )
 
 var auto = SFTOptions{Format: "auto"}

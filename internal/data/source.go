@@ -9,7 +9,7 @@ import (
 	"io/fs"
 	"os"
 
-	"hone/internal/lib/textfile"
+	"hone/internal/textfile"
 )
 
 const (

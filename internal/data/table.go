@@ -8,7 +8,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"hone/internal/lib/textfile"
+	"hone/internal/textfile"
 )
 
 const (

@@ -5,7 +5,7 @@ import (
 	"regexp"
 	"strings"
 
-	"hone/internal/lib/usage"
+	"hone/internal/usage"
 )
 
 // template is a user message with gaps for columns.

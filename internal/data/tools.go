@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"slices"
 
-	"hone/internal/model/chat"
+	"hone/model/chat"
 )
 
 const maxTools = 128

@@ -4,7 +4,7 @@ import (
 	"regexp"
 	"strings"
 
-	"hone/internal/model/chat"
+	"hone/model/chat"
 )
 
 var speaker = regexp.MustCompile(`(?:^\s*|\n\n)(Human|Assistant):`)

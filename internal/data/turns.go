@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"hone/internal/model/chat"
+	"hone/model/chat"
 )
 
 // allCalls is the id of a result that may answer every call before it, as ShareGPT's observation does.

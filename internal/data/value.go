@@ -12,7 +12,7 @@ import (
 	"unicode/utf16"
 	"unicode/utf8"
 
-	"hone/internal/lib/textfile"
+	"hone/internal/textfile"
 )
 
 type kind int

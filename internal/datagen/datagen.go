@@ -1,7 +1,7 @@
 // Package datagen makes data sets. Its folders make them from traces and from corpora.
 package datagen
 
-import "hone/internal/datagen/internal/pipeline"
+import "hone/internal/datagen/pipeline"
 
 type (
 	// Options are the settings that every pipeline has.

@@ -12,12 +12,12 @@ import (
 	"slices"
 
 	"hone/internal/data"
-	"hone/internal/datagen/internal/pipeline"
-	"hone/internal/lib/openai"
-	"hone/internal/lib/usage"
-	"hone/internal/model/chat"
-	"hone/internal/rl/evals"
-	"hone/internal/rollout"
+	"hone/internal/datagen/pipeline"
+	"hone/internal/openai"
+	"hone/internal/usage"
+	"hone/model/chat"
+	"hone/rl/evals"
+	"hone/rollout"
 )
 
 // RolloutOptions say which of a run's or an eval's rollouts become rows.

@@ -10,10 +10,10 @@ import (
 	"strings"
 
 	"hone/internal/data"
-	"hone/internal/lib/usage"
-	"hone/internal/model/chat"
-	"hone/internal/rl/evals"
 	"hone/internal/runs"
+	"hone/internal/usage"
+	"hone/model/chat"
+	"hone/rl/evals"
 )
 
 // candidate is a rollout whose transcript may not have been read yet.

@@ -11,10 +11,10 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"hone/internal/data"
-	"hone/internal/lora"
-	"hone/internal/model/chat"
-	"hone/internal/rl/evals"
 	"hone/internal/runs"
+	"hone/lora"
+	"hone/model/chat"
+	"hone/rl/evals"
 )
 
 // storedEval has two models on two prompts. Each prompt holds an assistant turn of its own.

@@ -12,8 +12,8 @@ import (
 	"github.com/tidwall/gjson"
 
 	"hone/internal/data"
-	"hone/internal/datagen/internal/pipeline"
-	"hone/internal/lib/usage"
+	"hone/internal/datagen/pipeline"
+	"hone/internal/usage"
 )
 
 // SplitOptions say how to check, deduplicate and split a file.

@@ -25,7 +25,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 
 	"hone/internal/data"
-	"hone/internal/lib/usage"
+	"hone/internal/usage"
 )
 
 func splitOptions(t testing.TB) SplitOptions {

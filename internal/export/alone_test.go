@@ -7,7 +7,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"hone/internal/rl"
+	"hone/rl"
 )
 
 func TestTheExportedFilesAloneGiveTheRunsPromptAndReply(t *testing.T) {

@@ -12,10 +12,10 @@ import (
 	"strings"
 	"text/template"
 
-	"hone/internal/lib/secret"
-	"hone/internal/lora"
-	"hone/internal/rl/evals"
 	"hone/internal/runs"
+	"hone/internal/secret"
+	"hone/lora"
+	"hone/rl/evals"
 )
 
 //go:embed card.md.tmpl

@@ -7,7 +7,7 @@ import (
 	"strconv"
 	"strings"
 
-	"hone/internal/model/chat"
+	"hone/model/chat"
 )
 
 const wordCharacters = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-"

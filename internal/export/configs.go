@@ -11,7 +11,7 @@ import (
 	"slices"
 	"strings"
 
-	"hone/internal/lib/jsonfile"
+	"hone/internal/jsonfile"
 )
 
 const (

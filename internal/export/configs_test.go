@@ -10,10 +10,10 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"hone/internal/lib/fixture"
-	"hone/internal/lib/safetensors"
-	"hone/internal/model/chat"
-	"hone/internal/model/weights"
+	"hone/internal/safetensors"
+	"hone/internal/testkit/fixture"
+	"hone/model/chat"
+	"hone/model/weights"
 )
 
 func copyOfAdapter(t *testing.T, family string) string {

@@ -9,13 +9,13 @@ import (
 	"path/filepath"
 	"strings"
 
-	"hone/internal/lib/atomicfile"
-	"hone/internal/lib/hub"
-	"hone/internal/lib/usage"
-	"hone/internal/lora"
-	"hone/internal/model/chat"
-	"hone/internal/model/weights"
+	"hone/internal/atomicfile"
+	"hone/internal/hub"
 	"hone/internal/runs"
+	"hone/internal/usage"
+	"hone/lora"
+	"hone/model/chat"
+	"hone/model/weights"
 )
 
 const (

@@ -19,15 +19,15 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"hone/internal/lib/fixture"
-	"hone/internal/lib/safetensors"
-	"hone/internal/lib/usage"
-	"hone/internal/lora"
-	"hone/internal/model/chat"
-	"hone/internal/model/weights"
-	"hone/internal/rl"
-	"hone/internal/rl/evals"
 	"hone/internal/runs"
+	"hone/internal/safetensors"
+	"hone/internal/testkit/fixture"
+	"hone/internal/usage"
+	"hone/lora"
+	"hone/model/chat"
+	"hone/model/weights"
+	"hone/rl"
+	"hone/rl/evals"
 )
 
 const (

@@ -10,10 +10,10 @@ import (
 	"path/filepath"
 	"slices"
 
-	"hone/internal/lib/atomicfile"
-	"hone/internal/lib/bigfile"
-	"hone/internal/lib/jsonfile"
-	"hone/internal/lib/usage"
+	"hone/internal/atomicfile"
+	"hone/internal/bigfile"
+	"hone/internal/jsonfile"
+	"hone/internal/usage"
 )
 
 // An export lists its files with their hashes, so that a later one can replace those and nothing else.

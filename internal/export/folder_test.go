@@ -7,7 +7,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"hone/internal/lib/usage"
+	"hone/internal/usage"
 )
 
 func TestForceReplacesOnlyWhatAnExportWrote(t *testing.T) {

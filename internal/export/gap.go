@@ -4,11 +4,11 @@ import (
 	"context"
 	"math"
 
-	"hone/internal/engine"
-	"hone/internal/kernels"
-	"hone/internal/lora"
-	"hone/internal/model/chat"
-	"hone/internal/model/weights"
+	"hone/engine"
+	"hone/kernels"
+	"hone/lora"
+	"hone/model/chat"
+	"hone/model/weights"
 )
 
 // tolerableShare is how far from the adapter a faithful copy may lie, as a share of the adapter's effect.

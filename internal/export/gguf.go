@@ -6,10 +6,10 @@ import (
 	"slices"
 	"strings"
 
-	"hone/internal/lib/gguf"
-	"hone/internal/lib/safetensors"
-	"hone/internal/lora"
-	"hone/internal/model/weights"
+	"hone/internal/export/gguf"
+	"hone/internal/safetensors"
+	"hone/lora"
+	"hone/model/weights"
 )
 
 // ggufNames are llama.cpp's names for a layer's projections.

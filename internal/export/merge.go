@@ -12,10 +12,10 @@ import (
 	"runtime"
 	"sync"
 
-	"hone/internal/lib/hub"
-	"hone/internal/lib/safetensors"
-	"hone/internal/lib/usage"
-	"hone/internal/model/weights"
+	"hone/internal/hub"
+	"hone/internal/safetensors"
+	"hone/internal/usage"
+	"hone/model/weights"
 )
 
 // otherWeights are copies of the base model in other formats. A server that picked one would serve the base model.

@@ -3,8 +3,8 @@ package export
 import (
 	"math"
 
-	"hone/internal/lib/random"
-	"hone/internal/lib/safetensors"
+	"hone/internal/random"
+	"hone/internal/safetensors"
 )
 
 // leastKept is the share of a matrix's update that must survive rounding to the nearest value.

@@ -7,8 +7,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"hone/internal/lib/safetensors"
-	"hone/internal/model/weights"
+	"hone/internal/safetensors"
+	"hone/model/weights"
 )
 
 func TestRoundingKeepsASmallUpdate(t *testing.T) {

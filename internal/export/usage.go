@@ -6,9 +6,9 @@ import (
 	"slices"
 
 	"hone/internal/data"
-	"hone/internal/lib/secret"
-	"hone/internal/model/chat"
 	"hone/internal/runs"
+	"hone/internal/secret"
+	"hone/model/chat"
 )
 
 const (

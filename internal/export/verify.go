@@ -11,10 +11,10 @@ import (
 	"strconv"
 	"strings"
 
-	"hone/internal/lib/openai"
-	"hone/internal/lib/usage"
-	"hone/internal/lib/web"
-	"hone/internal/model/chat"
+	"hone/internal/openai"
+	"hone/internal/usage"
+	"hone/internal/web"
+	"hone/model/chat"
 )
 
 const (

@@ -12,7 +12,7 @@ import (
 	"strconv"
 	"strings"
 
-	"hone/internal/lib/usage"
+	"hone/internal/usage"
 )
 
 // ResolveAdapter returns the PEFT folder that ref names: a folder, or a run as

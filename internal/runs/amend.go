@@ -9,9 +9,9 @@ import (
 
 	"github.com/pelletier/go-toml/v2"
 
-	"hone/internal/lib/secret"
-	"hone/internal/rollout/reward"
-	"hone/internal/rollout/tool"
+	"hone/internal/secret"
+	"hone/rollout/reward"
+	"hone/rollout/tool"
 )
 
 // amendable lists the keys that a resume may change: how long and where a run goes on, never what it learns from.

@@ -12,9 +12,9 @@ import (
 	"slices"
 	"strings"
 
-	"hone/internal/lib/atomicfile"
-	"hone/internal/lib/secret"
-	"hone/internal/lib/usage"
+	"hone/internal/atomicfile"
+	"hone/internal/secret"
+	"hone/internal/usage"
 )
 
 // A Copy describes a backup.

@@ -12,8 +12,8 @@ import (
 	"path/filepath"
 	"slices"
 
-	"hone/internal/lib/bigfile"
-	"hone/internal/lib/secret"
+	"hone/internal/bigfile"
+	"hone/internal/secret"
 )
 
 // Needs is what a run in a backup needs before it can resume.

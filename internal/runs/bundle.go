@@ -14,9 +14,9 @@ import (
 	"strconv"
 	"strings"
 
-	"hone/internal/data/corpus"
-	"hone/internal/lib/secret"
-	"hone/internal/lib/usage"
+	"hone/internal/corpus"
+	"hone/internal/secret"
+	"hone/internal/usage"
 )
 
 // A bundle mirrors the config's folder, and stands in for it as the working folder of the

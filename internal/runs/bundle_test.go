@@ -15,8 +15,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"hone/internal/lib/fixture"
-	"hone/internal/lib/usage"
+	"hone/internal/testkit/fixture"
+	"hone/internal/usage"
 )
 
 const pythonReward = "[[reward]]\nkind = 'python'\nfunction = 'rewards.py:score'\n"

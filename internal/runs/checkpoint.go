@@ -12,10 +12,10 @@ import (
 	"slices"
 	"strings"
 
-	"hone/internal/lib/atomicfile"
-	"hone/internal/lib/bigfile"
-	"hone/internal/lib/safetensors"
-	"hone/internal/lora"
+	"hone/internal/atomicfile"
+	"hone/internal/bigfile"
+	"hone/internal/safetensors"
+	"hone/lora"
 )
 
 // A saved step is two folders. adapters/STEP is a plain PEFT folder.

@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"hone/internal/lora"
+	"hone/lora"
 )
 
 var modules = []lora.Module{{Name: "layers.0.mlp.up_proj", In: 6, Out: 4}}

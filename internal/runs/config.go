@@ -5,10 +5,10 @@
 package runs
 
 import (
+	"hone/internal/corpus"
 	"hone/internal/data"
-	"hone/internal/data/corpus"
-	"hone/internal/rollout/reward"
-	"hone/internal/rollout/tool"
+	"hone/rollout/reward"
+	"hone/rollout/tool"
 )
 
 // Config describes a run. LoadConfig fills in the defaults and makes every path absolute.

@@ -10,7 +10,7 @@ import (
 	"strconv"
 	"strings"
 
-	"hone/internal/lib/suggest"
+	"hone/internal/suggest"
 )
 
 // The TOML library can fill a struct too, but it stops at the first wrong type,

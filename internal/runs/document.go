@@ -11,8 +11,8 @@ import (
 	"github.com/pelletier/go-toml/v2"
 	"github.com/pelletier/go-toml/v2/unstable"
 
-	"hone/internal/lib/tomlfile"
-	"hone/internal/lib/usage"
+	"hone/internal/tomlfile"
+	"hone/internal/usage"
 )
 
 // A document is a config before it has types: the values of a TOML file with

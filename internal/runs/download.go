@@ -5,8 +5,8 @@ import (
 	"os"
 	"path/filepath"
 
-	"hone/internal/lib/archive"
-	"hone/internal/lora"
+	"hone/internal/archive"
+	"hone/lora"
 )
 
 // A Download is a saved step as it leaves the run. Its config is written anew, since the stored

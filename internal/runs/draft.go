@@ -12,7 +12,7 @@ import (
 
 	"github.com/gofrs/flock"
 
-	"hone/internal/lib/disk"
+	"hone/internal/disk"
 )
 
 // draftMark is in the folder of a draft, and is locked while its launch lives.

@@ -6,10 +6,10 @@ import (
 	"strconv"
 	"strings"
 
-	"hone/internal/data/corpus"
-	"hone/internal/rollout"
-	"hone/internal/rollout/reward"
-	"hone/internal/rollout/tool"
+	"hone/internal/corpus"
+	"hone/rollout"
+	"hone/rollout/reward"
+	"hone/rollout/tool"
 )
 
 // ownsExamples reports whether the environment may bring its own examples and rewards.

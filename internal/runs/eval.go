@@ -11,9 +11,9 @@ import (
 	"strconv"
 	"strings"
 
-	"hone/internal/lib/usage"
-	"hone/internal/lib/web"
-	"hone/internal/rollout"
+	"hone/internal/usage"
+	"hone/internal/web"
+	"hone/rollout"
 )
 
 // EvalModel is an [[eval.model]] table: an adapter, a model on a server, or with neither the base model.

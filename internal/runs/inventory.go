@@ -13,7 +13,7 @@ import (
 	"strings"
 	"sync"
 
-	"hone/internal/lib/bigfile"
+	"hone/internal/bigfile"
 
 	"golang.org/x/sync/errgroup"
 )

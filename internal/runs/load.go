@@ -10,11 +10,11 @@ import (
 	"slices"
 	"strings"
 
-	"hone/internal/lib/secret"
-	"hone/internal/lib/suggest"
-	"hone/internal/lib/tomlfile"
-	"hone/internal/lib/usage"
-	"hone/internal/rollout"
+	"hone/internal/secret"
+	"hone/internal/suggest"
+	"hone/internal/tomlfile"
+	"hone/internal/usage"
+	"hone/rollout"
 )
 
 // LoadConfig reads a TOML config and lays each KEY=VALUE of sets over it. Paths

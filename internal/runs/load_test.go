@@ -11,9 +11,9 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/text/encoding/unicode"
 
-	"hone/internal/lib/fixture"
-	"hone/internal/lib/usage"
-	"hone/internal/rollout/reward"
+	"hone/internal/testkit/fixture"
+	"hone/internal/usage"
+	"hone/rollout/reward"
 )
 
 const (

@@ -8,8 +8,8 @@ import (
 
 	"github.com/gofrs/flock"
 
-	"hone/internal/lib/disk"
-	"hone/internal/lib/usage"
+	"hone/internal/disk"
+	"hone/internal/usage"
 )
 
 // A worker holds its run's lock alone, and the system frees it however the worker ends.

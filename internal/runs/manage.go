@@ -7,7 +7,7 @@ import (
 
 	"github.com/gofrs/flock"
 
-	"hone/internal/lib/usage"
+	"hone/internal/usage"
 )
 
 // reservationFile is locked from when a resume begins to load the model until it holds the run.

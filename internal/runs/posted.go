@@ -9,9 +9,9 @@ import (
 	"strconv"
 	"strings"
 
-	"hone/internal/lib/atomicfile"
-	"hone/internal/lib/usage"
-	"hone/internal/lora"
+	"hone/internal/atomicfile"
+	"hone/internal/usage"
+	"hone/lora"
 )
 
 // A config that comes over the network is the tables of its TOML, and may name only files under certain roots.

@@ -8,7 +8,7 @@ import (
 	"sync"
 	"time"
 
-	"hone/internal/lib/usage"
+	"hone/internal/usage"
 )
 
 // On a shared file system, a run's lock may not reach another machine, nor does the memory that run.db's readers share,

@@ -17,7 +17,7 @@ import (
 
 	"github.com/gofrs/flock"
 
-	"hone/internal/lib/disk"
+	"hone/internal/disk"
 )
 
 // A machine's queue is a folder of numbered tickets, each locked by its process. No process runs the queue, so the

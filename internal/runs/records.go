@@ -6,8 +6,8 @@ import (
 	"math"
 	"time"
 
-	"hone/internal/lib/usage"
-	"hone/internal/model/chat"
+	"hone/internal/usage"
+	"hone/model/chat"
 )
 
 // Point is a scalar's value at one step. A value that was not finite is NaN, and null in JSON.

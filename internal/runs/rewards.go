@@ -7,8 +7,8 @@ import (
 	"strconv"
 	"strings"
 
-	"hone/internal/lib/textfile"
-	"hone/internal/lib/usage"
+	"hone/internal/textfile"
+	"hone/internal/usage"
 )
 
 // nameRewards names each reward that has no name after its kind.

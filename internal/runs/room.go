@@ -11,7 +11,7 @@ import (
 	"modernc.org/sqlite"
 	sqlite3 "modernc.org/sqlite/lib"
 
-	"hone/internal/lib/disk"
+	"hone/internal/disk"
 )
 
 // A worker sets aside room for one more checkpoint. When the disk fills, it gives that

@@ -15,9 +15,9 @@ import (
 
 	"github.com/gofrs/flock"
 
-	"hone/internal/lib/atomicfile"
-	"hone/internal/lib/suggest"
-	"hone/internal/lib/usage"
+	"hone/internal/atomicfile"
+	"hone/internal/suggest"
+	"hone/internal/usage"
 )
 
 // The names inside a run's folder.

@@ -15,8 +15,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"hone/internal/lib/usage"
-	"hone/internal/model/chat"
+	"hone/internal/usage"
+	"hone/model/chat"
 )
 
 func init() { lockPatience = 200 * time.Millisecond }

@@ -4,8 +4,8 @@ import (
 	"maps"
 	"reflect"
 
-	"hone/internal/rollout/reward"
-	"hone/internal/rollout/tool"
+	"hone/rollout/reward"
+	"hone/rollout/tool"
 )
 
 type object = map[string]any

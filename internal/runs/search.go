@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"hone/internal/lib/usage"
+	"hone/internal/usage"
 )
 
 // RolloutFilter picks rollouts. An empty field picks all. A bound on the reward, or an order by it, leaves out failed ones.

@@ -9,10 +9,10 @@ import (
 	"slices"
 	"sync"
 
-	"hone/internal/data/corpus"
-	"hone/internal/lib/atomicfile"
-	"hone/internal/lib/secret"
-	"hone/internal/lib/usage"
+	"hone/internal/atomicfile"
+	"hone/internal/corpus"
+	"hone/internal/secret"
+	"hone/internal/usage"
 )
 
 // What this process has read of configs and their files, it hides in all that it shows.

@@ -9,9 +9,9 @@ import (
 
 	"github.com/gofrs/flock"
 
-	"hone/internal/lib/atomicfile"
-	"hone/internal/lib/slurm"
-	"hone/internal/lib/usage"
+	"hone/internal/atomicfile"
+	"hone/internal/slurm"
+	"hone/internal/usage"
 )
 
 // A lock on one host may mean nothing on another, and may outlive a host that has died. So for a run that has been

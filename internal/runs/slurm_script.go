@@ -12,8 +12,8 @@ import (
 	"strings"
 	"unicode"
 
-	"hone/internal/lib/slurm"
-	"hone/internal/lib/usage"
+	"hone/internal/slurm"
+	"hone/internal/usage"
 )
 
 // SlurmConfig is the [slurm] table. It counts only for a run that is submitted.

@@ -10,8 +10,8 @@ import (
 	"sync"
 	"time"
 
-	"hone/internal/lib/secret"
-	"hone/internal/lib/slurm"
+	"hone/internal/secret"
+	"hone/internal/slurm"
 )
 
 const (

@@ -12,8 +12,8 @@ import (
 	"sync"
 	"time"
 
-	"hone/internal/lib/atomicfile"
-	"hone/internal/lib/slurm"
+	"hone/internal/atomicfile"
+	"hone/internal/slurm"
 )
 
 // SQLite is not safe with a writer and readers on several hosts: its write-ahead log needs their shared memory, and its

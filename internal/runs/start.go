@@ -6,8 +6,8 @@ import (
 	"path/filepath"
 	"strings"
 
-	"hone/internal/lib/atomicfile"
-	"hone/internal/lib/safetensors"
+	"hone/internal/atomicfile"
+	"hone/internal/safetensors"
 )
 
 // startAdapter returns the PEFT folder of step 0. A run that began from an adapter has its copy there. Any other

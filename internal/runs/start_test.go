@@ -8,7 +8,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"hone/internal/lora"
+	"hone/lora"
 )
 
 // worsening returns a run whose saved steps, 2 and 4, both do worse than its start.

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strconv"
 
-	"hone/internal/lib/jsonfile"
+	"hone/internal/jsonfile"
 )
 
 // Thinks reports whether an adapter or, without one, a merged model is known to have been trained with thinking on.

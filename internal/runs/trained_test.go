@@ -10,7 +10,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"hone/internal/lib/fixture"
+	"hone/internal/testkit/fixture"
 )
 
 // storedRun is a run whose step 1 is the hybrid fixture's adapter, which lists its modules as earlier releases did.

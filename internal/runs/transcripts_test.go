@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"hone/internal/model/chat"
+	"hone/model/chat"
 )
 
 // siblings share a long prompt that does not compress by itself, and one has a reply longer than a pack.

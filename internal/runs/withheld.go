@@ -12,10 +12,10 @@ import (
 	"strconv"
 	"strings"
 
-	"hone/internal/lib/bigfile"
-	"hone/internal/lib/secret"
-	"hone/internal/lib/slurm"
-	"hone/internal/lib/usage"
+	"hone/internal/bigfile"
+	"hone/internal/secret"
+	"hone/internal/slurm"
+	"hone/internal/usage"
 )
 
 const (

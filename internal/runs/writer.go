@@ -14,7 +14,7 @@ import (
 
 	"github.com/gofrs/flock"
 
-	"hone/internal/lib/secret"
+	"hone/internal/secret"
 )
 
 // Writer is a worker's hold on a run. Finish must end it.

@@ -13,11 +13,11 @@ import (
 	"github.com/tidwall/gjson"
 
 	"hone/internal/datagen"
-	"hone/internal/datagen/internal/pipeline"
-	"hone/internal/lib/random"
-	"hone/internal/lib/usage"
-	"hone/internal/model/chat"
-	"hone/internal/rl"
+	"hone/internal/datagen/pipeline"
+	"hone/internal/random"
+	"hone/internal/usage"
+	"hone/model/chat"
+	"hone/rl"
 )
 
 // ClassifyOptions say how to label questions.

@@ -7,9 +7,9 @@ import (
 	"slices"
 	"strings"
 
-	"hone/internal/data/corpus"
-	"hone/internal/datagen/internal/pipeline"
-	"hone/internal/model/chat"
+	"hone/internal/corpus"
+	"hone/internal/datagen/pipeline"
+	"hone/model/chat"
 )
 
 // markDuplicates compares questions across both sides, so that none in eval is like one in train.

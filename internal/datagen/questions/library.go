@@ -12,9 +12,9 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"hone/internal/data/corpus"
-	"hone/internal/datagen/internal/pipeline"
-	"hone/internal/lib/usage"
+	"hone/internal/corpus"
+	"hone/internal/datagen/pipeline"
+	"hone/internal/usage"
 )
 
 // documentOf names a chunk's document. Where its store has no sources, an id such as "manual#3" still does.

@@ -10,13 +10,13 @@ import (
 	"math"
 	"slices"
 
-	"hone/internal/data/corpus"
+	"hone/internal/corpus"
 	"hone/internal/datagen"
-	"hone/internal/datagen/internal/pipeline"
-	"hone/internal/lib/random"
-	"hone/internal/lib/usage"
-	"hone/internal/rl"
+	"hone/internal/datagen/pipeline"
+	"hone/internal/random"
 	"hone/internal/runs"
+	"hone/internal/usage"
+	"hone/rl"
 )
 
 // The reasoning depths. The last is only ever a label.

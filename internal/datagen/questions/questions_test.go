@@ -19,11 +19,11 @@ import (
 	"github.com/stretchr/testify/require"
 	"github.com/tidwall/gjson"
 
+	"hone/internal/corpus"
 	"hone/internal/data"
-	"hone/internal/data/corpus"
 	"hone/internal/datagen"
-	"hone/internal/lib/fixture"
 	"hone/internal/runs"
+	"hone/internal/testkit/fixture"
 )
 
 // An endpoint is a scripted model. It fails once its credit is spent.

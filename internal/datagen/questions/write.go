@@ -8,8 +8,8 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"hone/internal/data/corpus"
-	"hone/internal/model/chat"
+	"hone/internal/corpus"
+	"hone/model/chat"
 )
 
 const writerRules = `You write questions to test a search assistant. %s

@@ -9,7 +9,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"hone/internal/lib/usage"
+	"hone/internal/usage"
 )
 
 func braintrustSpans(event gjson.Result, _ string) []span {

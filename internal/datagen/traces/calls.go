@@ -13,9 +13,9 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"hone/internal/datagen/internal/pipeline"
-	"hone/internal/lib/usage"
-	"hone/internal/model/chat"
+	"hone/internal/datagen/pipeline"
+	"hone/internal/usage"
+	"hone/model/chat"
 )
 
 // A record is what stays in memory of a span.

@@ -14,9 +14,9 @@ import (
 	"github.com/tidwall/gjson"
 
 	"hone/internal/data"
-	"hone/internal/datagen/internal/pipeline"
-	"hone/internal/lib/usage"
-	"hone/internal/model/chat"
+	"hone/internal/datagen/pipeline"
+	"hone/internal/usage"
+	"hone/model/chat"
 )
 
 // FuzzCall checks that a call which is read ends in a reply, answers every earlier tool call in order, and stays JSON under redaction.

@@ -7,9 +7,9 @@ import (
 	"regexp"
 	"strconv"
 
-	"hone/internal/datagen/internal/pipeline"
-	"hone/internal/model/chat"
-	"hone/internal/rl"
+	"hone/internal/datagen/pipeline"
+	"hone/model/chat"
+	"hone/rl"
 )
 
 const pivotRubric = "How much does the outcome of the conversation depend on this turn? Give 1 if acting " +

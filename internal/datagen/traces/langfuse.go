@@ -13,7 +13,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"hone/internal/lib/web"
+	"hone/internal/web"
 )
 
 // langfuseSpans reads an observation, a score, or a trace with either inside it.

@@ -10,7 +10,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"hone/internal/lib/usage"
+	"hone/internal/usage"
 )
 
 func langsmithSpans(run gjson.Result, _ string) []span {

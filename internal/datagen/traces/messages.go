@@ -10,8 +10,8 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"hone/internal/datagen/internal/pipeline"
-	"hone/internal/model/chat"
+	"hone/internal/datagen/pipeline"
+	"hone/model/chat"
 )
 
 // The services store whatever a client logged, so all three share these readers. They know the shapes

@@ -8,8 +8,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"github.com/tidwall/gjson"
 
-	"hone/internal/datagen/internal/pipeline"
-	"hone/internal/model/chat"
+	"hone/internal/datagen/pipeline"
+	"hone/model/chat"
 )
 
 // brief spells a conversation on one line.

@@ -14,9 +14,9 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"hone/internal/datagen/internal/pipeline"
-	"hone/internal/lib/secret"
-	"hone/internal/model/chat"
+	"hone/internal/datagen/pipeline"
+	"hone/internal/secret"
+	"hone/model/chat"
 )
 
 // A detector finds one kind of value: the pattern's last group that matched, or all of it.

@@ -10,8 +10,8 @@ import (
 	"github.com/tidwall/gjson"
 
 	"hone/internal/data"
-	"hone/internal/datagen/internal/pipeline"
-	"hone/internal/model/chat"
+	"hone/internal/datagen/pipeline"
+	"hone/model/chat"
 )
 
 // row has the columns of all three layouts.

@@ -17,7 +17,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"github.com/tidwall/gjson"
 
-	"hone/internal/lib/usage"
+	"hone/internal/usage"
 )
 
 // A mock serves the files in testdata by the paging rules of each service's SDK. It is not the service.

@@ -18,9 +18,9 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"hone/internal/datagen/internal/pipeline"
-	"hone/internal/lib/usage"
-	"hone/internal/lib/web"
+	"hone/internal/datagen/pipeline"
+	"hone/internal/usage"
+	"hone/internal/web"
 )
 
 // A span is one record of any service.

@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"hone/internal/datagen"
-	"hone/internal/datagen/internal/pipeline"
-	"hone/internal/lib/usage"
+	"hone/internal/datagen/pipeline"
+	"hone/internal/usage"
 )
 
 // Options say what to read, what to keep and what to write.

@@ -22,7 +22,7 @@ import (
 
 	"hone/internal/data"
 	"hone/internal/datagen"
-	"hone/internal/lib/usage"
+	"hone/internal/usage"
 )
 
 func options(t *testing.T, from, as string) Options {

@@ -9,8 +9,8 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"hone/internal/datagen/internal/pipeline"
-	"hone/internal/model/chat"
+	"hone/internal/datagen/pipeline"
+	"hone/model/chat"
 )
 
 // A turn is an assistant's message that is still to be learned from.

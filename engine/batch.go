@@ -1,0 +1,181 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"hone/kernels"
+	"hone/model"
+	"hone/model/chat"
+)
+
+// Batch is a set of sequences to score or to train on. Their common prefixes run once.
+type Batch struct {
+	Sequences   []chat.Sequence
+	Temperature float32 // divides the logits; 0 means 1
+}
+
+// Scores has one value for each trained token of a sequence, in order.
+type Scores struct {
+	LogProbs, Entropies []float32
+}
+
+// Objective returns the loss's derivative in each log-probability of one
+// sequence. It is called once for each sequence that has a trained token.
+type Objective func(sequence int, s Scores) []float32
+
+// batchSpace is the arena's layout while a batch runs.
+type batchSpace struct {
+	workspace        *model.Workspace
+	cache, cacheGrad *model.Cache
+	// The head's operands.
+	rows, targets, results, scales, headGrad kernels.Buffer
+}
+
+// Score returns the log-probabilities of the batch's trained tokens.
+func (e *Engine) Score(ctx context.Context, b Batch, policy Policy) ([]Scores, error) {
+	return e.runBatch(ctx, b, e.adapters[policy], nil)
+}
+
+// Backward scores the batch under the live adapter, and replaces the gradient
+// with that of the objective. Update then applies it.
+func (e *Engine) Backward(ctx context.Context, b Batch, objective Objective) ([]Scores, error) {
+	if !e.options.Train {
+		return nil, errors.New("engine: Backward needs Options.Train")
+	}
+	e.device.Zero(e.grad)
+	return e.runBatch(ctx, b, e.adapters[Live], objective)
+}
+
+// batchRun is a batch under way.
+type batchRun struct {
+	*Engine
+	Batch
+	adapter   *model.Adapter
+	objective Objective
+	scores    []Scores
+	slopes    [][]float32 // what the objective returned
+	// before[s][p] counts the targets that sequence s predicts before position p.
+	before [][]int32
+}
+
+func (e *Engine) runBatch(ctx context.Context, b Batch, adapter *model.Adapter, objective Objective) ([]Scores, error) {
+	if b.Temperature == 0 {
+		b.Temperature = 1
+	}
+	r := batchRun{Engine: e, Batch: b, adapter: adapter, objective: objective, slopes: make([][]float32, len(b.Sequences))}
+	for _, s := range b.Sequences {
+		if err := e.checkIDs(s.IDs, 0); err != nil {
+			return nil, err
+		}
+		if len(s.Trained) != len(s.IDs) {
+			return nil, fmt.Errorf("engine: a sequence has %d ids but a mask of %d", len(s.IDs), len(s.Trained))
+		}
+		before := make([]int32, len(s.IDs))
+		for p := 1; p < len(s.IDs); p++ {
+			before[p] = before[p-1]
+			if s.Trained[p] {
+				before[p]++
+			}
+		}
+		targets := before[len(before)-1]
+		r.before = append(r.before, before)
+		r.scores = append(r.scores, Scores{make([]float32, targets), make([]float32, targets)})
+	}
+	e.turn++
+	for _, p := range e.passes(b.Sequences, objective != nil) {
+		e.chat.share(ctx)
+		if err := ctx.Err(); err != nil {
+			return nil, err
+		}
+		if err := r.runPass(p); err != nil {
+			return nil, err
+		}
+	}
+	// The last backward may still be running. Update waits for it, and meets its errors.
+	return r.scores, nil
+}
+
+// target is a row of a pass that predicts a trained token.
+type target struct{ sequence, index int }
+
+func (r *batchRun) runPass(p *pass) error {
+	space := &r.batchSpace
+	p.Training = true
+	run := model.Run{
+		Pass: &p.Pass, Workspace: space.workspace, Cache: space.cache, Adapter: r.adapter, CacheGrad: space.cacheGrad, Grad: r.grad,
+	}
+	if r.objective != nil {
+		space.cacheGrad.Zero(p.start, p.end)
+	}
+	hidden := r.model.Forward(run)
+	targets, head, err := r.runHead(p, hidden)
+	if err != nil || !p.backward {
+		return err
+	}
+	if len(targets) == 0 {
+		r.device.Zero(r.model.OutputGrad(run))
+	} else {
+		// A sequence's last piece reaches backward first, when its other pieces have all been scored.
+		scales := make([]float32, len(targets))
+		for i, t := range targets {
+			if r.slopes[t.sequence] == nil {
+				r.slopes[t.sequence] = r.objective(t.sequence, r.scores[t.sequence])
+			}
+			scales[i] = r.slopes[t.sequence][t.index]
+		}
+		r.device.HeadBackward(kernels.HeadBackward{
+			DX: r.model.OutputGrad(run), Grad: head.Grad, Rows: head.Rows, Scale: upload(r.device, space.scales, scales),
+		})
+	}
+	r.model.Backward(run)
+	return nil
+}
+
+// runHead scores the targets of a pass. This is the pass's one wait for the device.
+func (r *batchRun) runHead(p *pass, hidden kernels.Buffer) ([]target, kernels.Head, error) {
+	var targets []target
+	var rows, ids []int32
+	for i, n := range p.nodes {
+		if n.sequence < 0 {
+			continue
+		}
+		s := r.Sequences[n.sequence]
+		for j := range n.ids() {
+			if position := n.position + j; s.Trained[position+1] {
+				targets = append(targets, target{n.sequence, int(r.before[n.sequence][position])})
+				rows, ids = append(rows, int32(p.Segments[i].Start+j)), append(ids, s.IDs[position+1])
+			}
+		}
+	}
+	m, space := len(targets), &r.batchSpace
+	if m == 0 {
+		return nil, kernels.Head{}, nil
+	}
+	head := kernels.Head{
+		LogProb: space.results.Slice(0, m), Entropy: space.results.Slice(m, m), X: hidden,
+		Rows: upload(r.device, space.rows, rows), Targets: upload(r.device, space.targets, ids),
+		W: r.model.Head(), Temperature: r.Temperature,
+	}
+	if p.backward {
+		head.Grad = space.headGrad.Slice(0, m*head.W.Cols)
+	}
+	r.device.Head(head)
+	results := make([]float32, 2*m)
+	if err := r.device.Download(kernels.AsBytes(results), space.results.Slice(0, 2*m)); err != nil {
+		return nil, head, err
+	}
+	for i, t := range targets {
+		s := r.scores[t.sequence]
+		s.LogProbs[t.index], s.Entropies[t.index] = results[i], results[m+i]
+	}
+	return targets, head, nil
+}
+
+// upload copies values to the front of a buffer, and returns that part.
+func upload[T int32 | float32](device *kernels.Device, buffer kernels.Buffer, values []T) kernels.Buffer {
+	front := buffer.Slice(0, len(values))
+	device.Upload(front, kernels.AsBytes(values))
+	return front
+}

@@ -1,0 +1,87 @@
+package engine
+
+import (
+	"hone/kernels"
+	"hone/model"
+)
+
+const (
+	// chatAdapters is the number of adapters that replies can be under at once, beside none.
+	chatAdapters = 2
+	// chatPassTokens bounds a pass of chat's prompts, and so its activations.
+	chatPassTokens = 256
+	minChatTokens  = 256
+	// Chat may crowd out kept layers and lanes only while it takes at most one part in chatShare of the budget.
+	chatShare = 16
+)
+
+// chatSpace is the layout of chat's reserve. Nothing else touches it, and chat touches nothing else.
+type chatSpace struct {
+	sampleSpace
+	adapters [chatAdapters]kernels.Buffer
+	staging  kernels.Buffer
+}
+
+// chatPlan describes the reserve as a plan that only samples.
+func (p Plan) chatPlan() Plan {
+	lanes := min(max(p.ChatTokens/2048, 2), 64)
+	return Plan{PassTokens: min(p.PassTokens, chatPassTokens), Lanes: lanes, pages: pagesFor(p.ChatTokens) + lanes}
+}
+
+func (e *Engine) chatRank() int { return max(e.shape.Rank, e.options.ChatRank) }
+
+// chatContext returns the tokens in the longest conversation.
+func (e *Engine) chatContext(p Plan) int { return min(p.ChatTokens, e.config.Positions) }
+
+// withChat adds as much of the reserve as fits to a finished plan. It keeps the size of a pass, and so every bit.
+func (e *Engine) withChat(p Plan) Plan {
+	for tokens := e.options.ChatTokens; tokens > 0; tokens /= 2 {
+		with := p
+		with.ChatTokens = tokens
+		if with = e.measure(with); with.Bytes() <= e.budget {
+			return with
+		}
+		if with.Bytes()-p.Bytes() <= e.budget/chatShare {
+			if shrunk, fits := e.grow(e.least(with), e.appetite(), e.budget); fits {
+				return shrunk
+			}
+		}
+		if tokens <= minChatTokens {
+			break
+		}
+	}
+	return p
+}
+
+func (e *Engine) layChat(a *kernels.Arena, p Plan) (s chatSpace) {
+	if p.ChatTokens == 0 {
+		return s
+	}
+	rank := e.chatRank()
+	s.sampleSpace = e.laySampling(a, p.chatPlan(), rank)
+	if rank == 0 {
+		return s
+	}
+	bytes := kernels.Measure(func(a *kernels.Arena) { e.model.NewAdapter(a, rank, 1) })
+	for i := range s.adapters {
+		s.adapters[i] = a.Take(kernels.Byte, bytes)
+	}
+	s.staging = a.Take(kernels.F32, e.model.StagingLen(rank))
+	return s
+}
+
+// widenForChat raises the limits to cover chat's passes.
+func (e *Engine) widenForChat(l kernels.Limits, p Plan) kernels.Limits {
+	if p.ChatTokens == 0 {
+		return l
+	}
+	lanes, context := p.chatPlan().Lanes, e.chatContext(p)
+	l.Tokens, l.Segments, l.SampleRows = max(l.Tokens, lanes), max(l.Segments, lanes), max(l.SampleRows, lanes)
+	l.Spans, l.Context, l.Rank = max(l.Spans, lanes*(pagesFor(context)+1)), max(l.Context, context), e.chatRank()
+	return l
+}
+
+// newChatDecoder returns a decoder whose policies are the reserve's adapters, and then the base model.
+func (e *Engine) newChatDecoder() *decoder {
+	return e.decoderIn(&e.chatSpace.sampleSpace, e.plan.chatPlan(), make([]*model.Adapter, chatAdapters+1))
+}

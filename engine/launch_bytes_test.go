@@ -1,0 +1,110 @@
+package engine
+
+import (
+	"fmt"
+
+	"hone/internal/testkit/emulator"
+	"hone/kernels"
+)
+
+const (
+	bf16Bytes, f32Bytes = 2, 4
+	sampleChunk         = 256
+)
+
+// movedBytes returns the global memory that a launch of a decode step in bf16 reads, plus what it
+// writes. A byte that several of its blocks read counts once; nothing stays cached from one launch
+// to the next. The tables of the pass are left out. A kernel with no formula is an error.
+func movedBytes(l emulator.Launch) (int, error) {
+	rows := l.Grid[0]
+	integer := func(words int) int { return int(argument[int32](l, words)) }
+	switch family := kernelFamily(l.Kernel); family {
+	case "embed":
+		return rows * integer(3) * (bf16Bytes + f32Bytes), nil
+	case "add_norm":
+		return normBytes(rows, integer(5), argument[pointer](l, 3) != 0), nil
+	case "linear_low":
+		m, width, k := integer(3), integer(4), integer(5)
+		return ((m+width)*k + m*width) * bf16Bytes, nil
+	case "matmul_decode":
+		p := argument[product](l, 0)
+		lowColumns, result := integer(words[product]()+2), bf16Bytes
+		if p.cIsF32 != 0 {
+			result = f32Bytes
+		}
+		return p.operandBytes() + lowColumns*int(p.base.k)*bf16Bytes + l.Grid[1]*int(p.m)*(int(p.n)+lowColumns)*result, nil
+	case "matmul_swiglu":
+		p := argument[product](l, 0)
+		return p.operandBytes() + int(p.m*p.n/2)*bf16Bytes, nil
+	case "linear_finish_add_norm":
+		u := argument[unfinished](l, 0)
+		m, n := int(u.m), int(u.n)
+		bytes := m*(n+int(u.width))*int(u.splits)*f32Bytes + (m*int(u.width)+n*roundUp(u.rank, 8))*bf16Bytes
+		return bytes + normBytes(m, n, false) + m*n*f32Bytes, nil // the last is the new sum
+	case "conv":
+		const taps = 4
+		s := argument[deltaShape](l, 9)
+		each := s.channels()*(2*bf16Bytes+2*(taps-1)*f32Bytes) + s.gates()*(bf16Bytes+f32Bytes)
+		return rows*each + (taps*s.channels()+s.gates())*f32Bytes, nil
+	case "delta_step":
+		s := argument[deltaShape](l, 5)
+		return s.segments(l) * ((2*s.values()*int(s.keyDim)+s.gates())*f32Bytes + (s.channels()+s.values())*bf16Bytes), nil
+	case "gated_norm":
+		s := argument[deltaShape](l, 6)
+		return integer(5)*3*s.values()*bf16Bytes + int(s.valueDim)*f32Bytes, nil
+	case "rope_store":
+		r := argument[ropeLayout](l, 4)
+		return rows*2*int((r.heads+2*r.kvHeads)*r.dim)*bf16Bytes + int(2*r.dim+r.pairs)*f32Bytes, nil
+	case "attention":
+		op, tiles := argument[attentionOperands](l, 0), words[attentionOperands]()+1
+		bytes, spans := 0, map[[2]int32]bool{}
+		for _, tile := range table[tileOfRun](l, tiles, 0, rows) {
+			bytes += int(op.heads) * splitBytes(tile, l.Grid[2], int(op.dim))
+			for _, span := range table[rowRun](l, tiles+1, tile.first, tile.count) {
+				if key := [2]int32{span.row, span.len}; !spans[key] {
+					spans[key] = true
+					bytes += int(2*span.len*op.kvHeads*op.dim) * bf16Bytes
+				}
+			}
+		}
+		return bytes, nil
+	case "attention_merge":
+		bytes := 0
+		for _, tile := range table[tileOfRun](l, 3, 0, rows) {
+			bytes += l.Grid[1] * splitBytes(tile, integer(4), integer(5))
+		}
+		return bytes, nil
+	case "gate":
+		return 3 * integer(3) * integer(4) * bf16Bytes, nil
+	case "sample_chunks":
+		return l.Grid[1] * (integer(4) + 2*ceilDiv(integer(4), sampleChunk) + kernels.DrawLen) * f32Bytes, nil
+	case "sample": // with neither top-k nor top-p, it reads one chunk of logits
+		return rows * (3*ceilDiv(integer(6), sampleChunk) + sampleChunk + kernels.DrawLen + 2) * f32Bytes, nil
+	}
+	return 0, fmt.Errorf("kernel %s has no formula for its bytes", l.Kernel)
+}
+
+// operandBytes counts both factors of both terms. A row of Low holds all its parts.
+func (p product) operandBytes() int {
+	m, n := int(p.m), int(p.n)
+	return ((m+n)*int(p.base.k) + m*int(p.low.a.stride) + n*int(p.low.k)) * bf16Bytes
+}
+
+// normBytes counts the new sum twice, as the norm reads it back.
+func normBytes(rows, width int, adds bool) int {
+	each := f32Bytes + bf16Bytes
+	if adds {
+		each += bf16Bytes + 2*f32Bytes
+	}
+	return width * (rows*each + f32Bytes)
+}
+
+// splitBytes counts one head's query or result, and the result and log-sum of each split that has keys.
+func splitBytes(tile tileOfRun, splits, dim int) int {
+	used := ceilDiv(int(tile.count), max(2, ceilDiv(int(tile.count), splits)))
+	return dim*bf16Bytes + used*(dim+1)*f32Bytes
+}
+
+func (s deltaShape) values() int   { return int(s.valueHeads * s.valueDim) }
+func (s deltaShape) channels() int { return int(2*s.keyHeads*s.keyDim) + s.values() }
+func (s deltaShape) gates() int    { return int(2 * s.valueHeads) }

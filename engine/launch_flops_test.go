@@ -1,0 +1,138 @@
+package engine
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+
+	"hone/internal/testkit/emulator"
+)
+
+// issuedFLOPs returns what a launch of a training pass in bf16 asks of the tensor cores, with all
+// its padding, masked tiles, split factors and recomputation. A kernel with no formula is an error.
+func issuedFLOPs(l emulator.Launch) (int, error) {
+	switch family := kernelFamily(l.Kernel); family {
+	case "matmul_forward", "matmul_backward", "matmul_gradient":
+		return productFLOPs(l)
+	case "attention", "attention_dq", "attention_dkv":
+		return attentionFLOPs(l, family)
+	case "delta_solve", "delta_scan", "delta_scan_backward", "delta_gradients":
+		return 2 * side * side * side * deltaSquares(l, family), nil
+	case "embed", "add_norm", "add_norm_backward", "swiglu", "swiglu_backward", "gate", "gate_backward",
+		"rope_store", "rope_store_backward", "conv", "conv_backward", "gated_norm", "gated_norm_backward",
+		"add_to_parents", "matmul_sum", "head_gather", "head_softmax", "head_gradient", "head_backward",
+		"sum_squares", "sum_squares_total", "adamw", "lora_place":
+		return 0, nil
+	}
+	return 0, fmt.Errorf("kernel %s has no formula for its FLOPs", l.Kernel)
+}
+
+// side is that of the smallest square that a warp multiplies.
+const side = 16
+
+func productFLOPs(l emulator.Launch) (int, error) {
+	var rows, cols, depth int32
+	if _, err := fmt.Sscanf(l.Kernel[len(kernelFamily(l.Kernel)):], "_%dx%dx%d", &rows, &cols, &depth); err != nil {
+		return 0, fmt.Errorf("kernel %s does not name its tile: %w", l.Kernel, err)
+	}
+	p := argument[product](l, 0)
+	// In a tile of 64 rows, the warps that lie outside the result rest.
+	rowUnit, colUnit := rows, cols
+	if rows == 64 {
+		rowUnit, colUnit = rows/2, cols/2
+	}
+	k := 0
+	for split := range int32(l.Grid[1]) {
+		k += roundUp(min(p.splitK, p.base.k-split*p.splitK), depth) + side // the pipeline starts with zeros
+	}
+	flops := 0
+	for col := int32(0); col < p.n; col += cols {
+		end, lowK := min(col+cols, p.n), 0
+		if p.low.k > 0 {
+			lowK = roundUp(p.low.k, depth) + side
+		}
+		for _, partEnd := range p.partEnds {
+			if col < partEnd && partEnd < end {
+				lowK += roundUp(p.low.k, depth)
+			}
+		}
+		flops += 2 * roundUp(p.m, rowUnit) * roundUp(end-col, colUnit) * (k + lowK)
+	}
+	return flops, nil
+}
+
+func attentionFLOPs(l emulator.Launch, family string) (int, error) {
+	const blockRows, spanKeys, gradientWords = 64, 64, 5
+	dim, err := strconv.Atoi(strings.TrimPrefix(l.Kernel, family+"_"))
+	// The forward takes the splits' buffer after its operands, and the backward its gradients before them.
+	operands, tiles := 0, words[attentionOperands]()+1
+	if family != "attention" {
+		operands, tiles = gradientWords, gradientWords+words[attentionOperands]()
+	}
+	op := argument[attentionOperands](l, operands)
+	group, scores := op.heads/op.kvHeads, 0 // scores are counted once for each product that they enter
+	count := l.Grid[0]
+	if family == "attention_dkv" {
+		count = blocks(l) / int(op.kvHeads)
+	}
+	for _, tile := range table[tileOfRun](l, tiles, 0, count) {
+		for _, other := range table[rowRun](l, tiles+1, tile.first, tile.count) {
+			if family == "attention_dkv" {
+				scores += 4 * roundUp(tile.len, side) * roundUp(other.len*group, side)
+				continue
+			}
+			for first := int32(0); first < tile.len*group; first += blockRows {
+				rows := min(blockRows, tile.len*group-first)
+				seen := max(0, min(other.len, tile.position+(first+rows-1)/group-other.position+1))
+				if family == "attention" {
+					scores += 2 * roundUp(rows, side) * roundUp(seen, spanKeys)
+				} else {
+					scores += 3 * roundUp(rows, side) * roundUp(seen, spanKeys/2)
+				}
+			}
+		}
+	}
+	return 2 * scores * dim * int(op.kvHeads), err
+}
+
+// deltaSquares counts products of two squares. A factor that is split into a
+// bf16 value and its remainder makes two of them, and two such factors three.
+func deltaSquares(l emulator.Launch, family string) int {
+	const chunk = 64
+	at := map[string]int{"delta_solve": 0, "delta_scan": 3, "delta_scan_backward": 5, "delta_gradients": 5}[family]
+	s, list := argument[deltaLayer](l, at), at+words[deltaLayer]()
+	var chunks []int32
+	if family == "delta_solve" || family == "delta_gradients" {
+		for _, p := range table[piece](l, list, 0, l.Grid[0]) {
+			chunks = append(chunks, p.len)
+		}
+	} else {
+		for _, segment := range table[segmentEntry](l, list, 0, s.segments(l)) {
+			for left := segment.len; left > 0; left -= chunk {
+				chunks = append(chunks, min(left, chunk))
+			}
+		}
+	}
+	keys, values, squares := ceilDiv(s.keyDim, side), ceilDiv(s.valueDim, side), 0
+	columns := roundUp(s.valueDim, deltaSlice) / side
+	for _, tokens := range chunks {
+		rows := ceilDiv(tokens, side)
+		triangle := rows * (rows + 1) / 2
+		// In the forward scan, the warps past a short chunk's end still work.
+		below := triangle + (chunk/side-rows)*rows
+		read, write := chunk/side*keys, rows*keys // of the state
+		switch {
+		case family == "delta_solve":
+			squares += 2 * triangle * keys
+		case family == "delta_gradients":
+			squares += 2*triangle*values + roundUp(s.keyDim, deltaSlice)/side*(3*rows*values+4*triangle)
+		case family == "delta_scan_backward":
+			squares += columns * (2*(read+2*write) + (2+3)*triangle)
+		case argument[pointer](l, 0) == 0: // the backward's replay
+			squares += columns * (2*(2*read+write) + (3+3)*below)
+		default:
+			squares += columns * (2*read + write + (3+1)*below)
+		}
+	}
+	return squares * int(s.valueHeads)
+}

@@ -1,0 +1,87 @@
+package engine
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"math"
+
+	"hone/kernels"
+	"hone/lora"
+)
+
+// ErrNonFinite means that the gradient held NaN or infinity, and that nothing was changed.
+var ErrNonFinite = errors.New("the gradient is not finite")
+
+// AdamW holds the settings of one update.
+type AdamW struct {
+	Rate, WeightDecay float64
+	Beta1, Beta2, Eps float64
+	// MaxNorm bounds the gradient's global norm. 0 turns clipping off.
+	MaxNorm float64
+}
+
+// Update applies the last Backward's gradient to the live adapter, and returns
+// that gradient's norm before clipping.
+func (e *Engine) Update(o AdamW) (float64, error) {
+	e.device.SumSquares(kernels.SumSquares{Out: e.squares, X: e.grad})
+	squares := make([]float32, 1)
+	if err := e.device.Download(kernels.AsBytes(squares), e.squares); err != nil {
+		return 0, err
+	}
+	norm := math.Sqrt(float64(squares[0]))
+	if math.IsNaN(norm) || math.IsInf(norm, 0) {
+		return norm, ErrNonFinite
+	}
+	scale := 1.0
+	if o.MaxNorm > 0 {
+		scale = min(1, o.MaxNorm/(norm+1e-6))
+	}
+	e.turn++
+	e.updates++
+	e.device.AdamW(kernels.AdamW{
+		Param: e.master, M: e.m, V: e.v, Grad: e.grad, Step: e.updates, GradScale: scale,
+		Rate: o.Rate, WeightDecay: o.WeightDecay, Beta1: o.Beta1, Beta2: o.Beta2, Eps: o.Eps,
+	})
+	e.adapters[Live].Refresh(e.master)
+	return norm, e.device.Sync()
+}
+
+// State is all that training changes.
+type State struct {
+	Adapter *lora.Adapter
+	M, V    []float32 // Adam's moments
+	Updates int
+}
+
+// AdapterSize returns the number of values that training changes.
+func (e *Engine) AdapterSize() int { return e.master.Len }
+
+// State copies the training state to the host.
+func (e *Engine) State() (State, error) {
+	adapter := e.shape
+	s := State{Adapter: &adapter, Updates: e.updates}
+	var errs [3]error
+	adapter.Values, errs[0] = e.download(e.master)
+	s.M, errs[1] = e.download(e.m)
+	s.V, errs[2] = e.download(e.v)
+	return s, cmp.Or(errs[:]...) // a device that has failed repeats itself
+}
+
+// Restore replaces the training state.
+func (e *Engine) Restore(s State) error {
+	if n := e.master.Len; len(s.Adapter.Values) != n || len(s.M) != n || len(s.V) != n {
+		return fmt.Errorf("engine: the state holds %d adapter values, not %d", len(s.Adapter.Values), n)
+	}
+	e.turn++
+	e.updates = s.Updates
+	upload(e.device, e.m, s.M)
+	upload(e.device, e.v, s.V)
+	e.adapters[Live].Refresh(upload(e.device, e.master, s.Adapter.Values))
+	return e.device.Sync()
+}
+
+func (e *Engine) download(b kernels.Buffer) ([]float32, error) {
+	values := make([]float32, b.Len)
+	return values, e.device.Download(kernels.AsBytes(values), b)
+}

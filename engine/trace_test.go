@@ -1,0 +1,195 @@
+package engine
+
+import (
+	"context"
+	"encoding/binary"
+	"encoding/json"
+	"maps"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"hone/internal/testkit/emulator"
+	"hone/kernels"
+	"hone/lora"
+	"hone/model"
+	"hone/model/chat"
+	"hone/model/weights"
+)
+
+// These tests run the host code at the shapes of Qwen3.5-4B, on an emulator that only counts.
+
+const (
+	tracedLayers = 32
+	tracedRank   = 32
+	gibibyte     = 1 << 30
+)
+
+// openZeros opens a checkpoint whose weights are one hole in a sparse file. Its config is the 4B's, with some changes.
+func openZeros(t *testing.T, changes map[string]any) *weights.Checkpoint {
+	dir := t.TempDir()
+	settings := map[string]any{
+		"model_type": "qwen3_5_text", "vocab_size": 248_320, "hidden_size": 2560, "intermediate_size": 9216, "tie_word_embeddings": true,
+		"num_hidden_layers": tracedLayers, "max_position_embeddings": 262_144, "rms_norm_eps": 1e-6, "hidden_act": "silu",
+		"layer_types":         slices.Repeat([]string{"linear_attention", "linear_attention", "linear_attention", "full_attention"}, tracedLayers/4),
+		"num_attention_heads": 16, "num_key_value_heads": 4, "head_dim": 256, "attn_output_gate": true,
+		"linear_num_key_heads": 16, "linear_num_value_heads": 32, "linear_key_head_dim": 128, "linear_value_head_dim": 128,
+		"linear_conv_kernel_dim": 4,
+		"rope_parameters":        map[string]any{"rope_type": "default", "rope_theta": 1e7, "partial_rotary_factor": 0.25},
+	}
+	maps.Copy(settings, changes)
+	text, err := json.Marshal(settings)
+	require.NoError(t, err)
+	require.NoError(t, os.WriteFile(filepath.Join(dir, "config.json"), text, 0o644))
+	config, err := weights.ReadConfig(dir)
+	require.NoError(t, err)
+
+	tensors, end := map[string]any{}, 0
+	for name, shape := range config.Shapes() {
+		size := kernels.BF16.Size()
+		for _, side := range shape {
+			size *= side
+		}
+		tensors[name] = map[string]any{"dtype": "BF16", "shape": shape, "data_offsets": []int{end, end + size}}
+		end += size
+	}
+	text, err = json.Marshal(tensors)
+	require.NoError(t, err)
+	path, header := filepath.Join(dir, "model.safetensors"), append(binary.LittleEndian.AppendUint64(nil, uint64(len(text))), text...)
+	require.NoError(t, os.WriteFile(path, header, 0o644))
+	require.NoError(t, os.Truncate(path, int64(len(header)+end)))
+
+	checkpoint, err := weights.Open(dir)
+	require.NoError(t, err)
+	t.Cleanup(func() { require.NoError(t, checkpoint.Close()) })
+	return checkpoint
+}
+
+// tracer is a large GPU with execution off.
+type tracer struct {
+	device     *kernels.Device
+	checkpoint *weights.Checkpoint
+}
+
+func newTracer(t *testing.T) tracer {
+	emulator.Use(t)
+	return newTracerWith(t, kernels.Open)
+}
+
+func newTracerWith(t *testing.T, open func(name, precision string) (*kernels.Device, error)) tracer {
+	emulator.SetMemory(t, 80<<10)
+	device, err := open("cuda", "bf16")
+	require.NoError(t, err)
+	emulator.Trace(t)
+	t.Cleanup(func() { require.NoError(t, device.Close()) })
+	checkpoint := openZeros(t, nil)
+	require.Equal(t, 64_929_792, lora.Size(checkpoint.Modules(), tracedRank))
+	return tracer{device, checkpoint}
+}
+
+// start does what New does for training, except that it reads no weights. It holds
+// the plan to the memory that the driver was asked for.
+func (tr tracer) start(t *testing.T, o Options) *Engine {
+	o.Train = true
+	e := &Engine{
+		device: tr.device, model: model.New(tr.device, tr.checkpoint), config: tr.checkpoint.Config, options: o, minSaving: 16,
+		shape: lora.Adapter{Modules: tr.checkpoint.Modules(), Rank: tracedRank, Alpha: tracedRank},
+	}
+	t.Cleanup(e.Close)
+	free := func() int {
+		bytes, err := tr.device.Available()
+		require.NoError(t, err)
+		return bytes
+	}
+	require.NoError(t, tr.device.Reserve(e.model.Limits()))
+	before := free() + tr.device.ScratchBytes(e.model.Limits())
+
+	var err error
+	e.budget, err = e.findBudget()
+	require.NoError(t, err)
+	require.NoError(t, e.Replan(o.PassTokens))
+	cancelled, cancel := context.WithCancel(t.Context())
+	cancel()
+	require.ErrorIs(t, e.load(cancelled, nil), context.Canceled)
+	require.Equal(t, e.plan.Bytes(), before-free())
+	t.Logf("%.2f GiB: %+v", float64(e.plan.Bytes())/gibibyte, e.plan)
+	return e
+}
+
+// checkStep trains on unshared rows, and allows one wait for each pass.
+func checkStep(t *testing.T, e *Engine, rows, tokens int) (passes int) {
+	r := rand.New(rand.NewPCG(13, 14))
+	var sequences []chat.Sequence
+	for range rows {
+		sequences = append(sequences, reply(randomIDs(r, 1), randomIDs(r, tokens-1)))
+	}
+	emulator.TakeCounts(t)
+	meanLoss(t, e, sequences)
+	counts, passes := emulator.TakeCounts(t), len(e.passes(sequences, true))
+	t.Logf("%d passes: %+v", passes, counts)
+	require.LessOrEqual(t, counts.Waits, passes)
+	_, err := e.Update(AdamW{Rate: 1e-4, Beta1: 0.9, Beta2: 0.99, Eps: 1e-8})
+	require.NoError(t, err)
+	return passes
+}
+
+// startDecoding admits groups of eight samples, and takes their first step.
+func startDecoding(t *testing.T, e *Engine, samples, promptTokens, maxTokens int) *sampler {
+	s, r := e.newSampler(Live), rand.New(rand.NewPCG(15, 16))
+	for ; samples > 0; samples -= 8 {
+		_, err := s.add(Request{Prompt: randomIDs(r, promptTokens), Seeds: make([]uint64, min(samples, 8)), MaxTokens: maxTokens, Temperature: 1})
+		require.NoError(t, err)
+	}
+	_, err := s.step(t.Context())
+	require.NoError(t, err)
+	return s
+}
+
+func TestCountsAtTheShapesOfThe4B(t *testing.T) {
+	tr := newTracer(t)
+
+	t.Run("a decode step", func(t *testing.T) {
+		e := tr.start(t, Options{Context: 1024, NewTokens: 512, Lanes: 128})
+		for _, sequences := range []int{1, 128} {
+			s := startDecoding(t, e, sequences, 480, 512)
+			require.Len(t, s.running, sequences)
+			for step := 1; step < pageRows+4; step++ {
+				emulator.TakeCounts(t)
+				_, err := s.step(t.Context())
+				require.NoError(t, err)
+				counts := emulator.TakeCounts(t)
+				require.Equal(t, 1, counts.Waits)
+				const outsideLayers = 4 // the embedding, the first norm, the logits and the draw
+				require.LessOrEqual(t, counts.Kernels, 12*tracedLayers+outsideLayers)
+				if step >= 3 {
+					require.Equal(t, counts.Kernels, counts.Replayed, "step %d", step)
+					require.Zero(t, counts.Captures, "step %d", step)
+				}
+			}
+		}
+	})
+	t.Run("eight rows of 2,048 tokens", func(t *testing.T) {
+		e := tr.start(t, Options{Context: 2048, BatchTokens: 8 * 2048, BatchSequences: 8, MemoryLimit: 80e9 * 0.95})
+		require.Equal(t, tracedLayers, e.plan.KeptLayers)
+		require.Equal(t, 1, checkStep(t, e, 8, 2048))
+	})
+	t.Run("one row of 2,048 tokens in 11 GiB", func(t *testing.T) {
+		e := tr.start(t, Options{Context: 2048, BatchTokens: 2048, BatchSequences: 1, MemoryLimit: 11 * gibibyte})
+		require.Equal(t, 1, checkStep(t, e, 1, 2048))
+	})
+	t.Run("48 episodes of 4,096 tokens in 22 GiB", func(t *testing.T) {
+		const prompt, context = 256, 4096
+		e := tr.start(t, Options{Context: context, NewTokens: context - prompt, BatchTokens: 128 * context, Lanes: 128, MemoryLimit: 22 * gibibyte})
+		running := len(startDecoding(t, e, 128, prompt, context-prompt).running)
+		t.Logf("%d decode at once", running)
+		require.GreaterOrEqual(t, running, 48)
+		checkStep(t, e, 2, context)
+	})
+	t.Run("one row of 131,072 tokens in 36 GB", func(t *testing.T) {
+		checkStep(t, tr.start(t, Options{Context: 1 << 17, BatchTokens: 1 << 17, BatchSequences: 1, MemoryLimit: 36e9}), 1, 1<<17)
+	})
+}

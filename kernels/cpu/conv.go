@@ -1,0 +1,204 @@
+package cpu
+
+import (
+	"math"
+	"slices"
+
+	"hone/kernels/ops"
+)
+
+const (
+	historyRows = ops.ConvWidth - 1
+	l2Eps       = 1e-6
+)
+
+// slot returns one slot of a pool, or nil for NoSlot.
+func slot(pool ops.Buffer, index, size int) []float32 {
+	if index == ops.NoSlot {
+		return nil
+	}
+	return floats(pool)[index*size:][:size]
+}
+
+// eachHead visits each head of each segment, parents first.
+func (b *backend) eachHead(heads, floatsPerToken int, run func(w *worker, s *ops.Segment, head int)) {
+	for _, level := range b.levels {
+		n, width := len(level)*heads, floatsPerToken*level[0].Len
+		if b.pass.Decode { // a thread should take a run of heads, since each prefetches the next one's state
+			width = min(width, ceilDiv(floatsPerTask*4*len(b.workers), n))
+		}
+		b.eachRow(n, width, func(w *worker, i int) { run(w, &level[i/heads], i%heads) })
+	}
+}
+
+// eachHeadBackward visits them children first. Siblings add to the same
+// gradient, so the first one's task does them all, in order.
+func (b *backend) eachHeadBackward(heads int, run func(w *worker, s *ops.Segment, head int)) {
+	for _, level := range slices.Backward(b.levels) {
+		b.each(len(level)*heads, func(w *worker, task int) {
+			first := task / heads
+			sibling := func(s ops.Segment) bool { return s.From != ops.NoSlot && s.From == level[first].From }
+			if slices.ContainsFunc(level[:first], sibling) {
+				return
+			}
+			for i := first; i < len(level); i++ {
+				if i == first || sibling(level[i]) {
+					w.release(0)
+					run(w, &level[i], task%heads)
+				}
+			}
+		})
+	}
+}
+
+// convHead is the channels of one query, key or value head.
+type convHead struct {
+	from, to int
+	scale    float32 // after the l2 norm; zero for a value head, which has none
+	value    int     // which value head it is
+}
+
+func convHeadOf(s ops.DeltaShape, head int) convHead {
+	if value := head - 2*s.KeyHeads; value >= 0 {
+		from := 2*s.KeyWidth() + value*s.ValueDim
+		return convHead{from, from + s.ValueDim, 0, value}
+	}
+	h := convHead{head * s.KeyDim, (head + 1) * s.KeyDim, 1, -1}
+	if head < s.KeyHeads {
+		h.scale = 1 / sqrt(float32(s.KeyDim))
+	}
+	return h
+}
+
+// window is one head's columns of a segment's rows, preceded by its history.
+type window struct{ history, rows matrix }
+
+func (w window) row(t int) []float32 {
+	if t < 0 {
+		return w.history.row(historyRows + t)
+	}
+	return w.rows.row(t)
+}
+
+func (h convHead) of(b ops.Buffer, width int, s *ops.Segment) matrix {
+	return tile{s.Start, s.Start + s.Len, h.from, h.to}.of(matrixOf(b, width))
+}
+
+// history returns the head's columns of a slot; for NoSlot, scratch zeros.
+func (h convHead) history(w *worker, pool ops.Buffer, index int, s ops.DeltaShape) matrix {
+	if index == ops.NoSlot {
+		zeros := w.matrix(historyRows, h.to-h.from)
+		clear(zeros.data)
+		return zeros
+	}
+	return newMatrix(slot(pool, index, s.HistoryLen()), s.Channels()).colRange(h.from, h.to)
+}
+
+func (w *worker) convolve(dst []float32, in *window, taps matrix, t int) {
+	w.mul(dst, taps.row(0), in.row(t-historyRows), 1)
+	for j := 1; j < ops.ConvWidth; j++ {
+		w.mulAdd(dst, taps.row(j), in.row(t-historyRows+j))
+	}
+}
+
+func softplus(x float32) float32 {
+	return max(x, 0) + float32(math.Log1p(math.Exp(-math.Abs(float64(x)))))
+}
+
+func (b *backend) Conv(op ops.Conv) {
+	s := op.Shape
+	proj, gates := matrixOf(op.Proj, s.ProjWidth()), matrixOf(op.Gates, 2*s.ValueHeads)
+	decay, bias := floats(op.Weights.Decay), floats(op.Weights.DtBias)
+	b.eachHead(2*s.KeyHeads+s.ValueHeads, 4*s.ValueDim, func(w *worker, segment *ops.Segment, head int) {
+		h := convHeadOf(s, head)
+		in := window{h.history(w, op.History, segment.From, s), h.of(op.Proj, s.ProjWidth(), segment)}
+		out, taps := h.of(op.QKV, s.Channels(), segment), matrixOf(op.Weights.Taps, s.Channels()).colRange(h.from, h.to)
+		for t := range out.rows {
+			in.rows.prefetchRow(t + rowsAhead)
+			out.prefetchRow(t + rowsAhead)
+			y := out.row(t)
+			w.convolve(y, &in, taps, t)
+			w.siluGate(y, y, ones)
+			if h.value < 0 {
+				w.scale(y, y, h.scale*w.inverseNorm(y, 1, l2Eps))
+				continue
+			}
+			ab, g := proj.row(segment.Start + t)[s.Channels()+s.ValueWidth():], gates.row(segment.Start+t)
+			g[h.value] = decay[h.value] * softplus(ab[h.value]+bias[h.value])
+			g[s.ValueHeads+h.value] = sigmoid(ab[s.ValueHeads+h.value])
+		}
+		next := h.history(w, op.History, segment.To, s)
+		for j := range historyRows { // oldest first, which is safe in place
+			copy(next.row(j), in.row(segment.Len-historyRows+j))
+		}
+	})
+}
+
+func (b *backend) ConvBackward(op ops.ConvBackward) {
+	s := op.Shape
+	proj, dProj, dGates := matrixOf(op.Proj, s.ProjWidth()), matrixOf(op.DProj, s.ProjWidth()), matrixOf(op.DGates, 2*s.ValueHeads)
+	decay, bias := floats(op.Weights.Decay), floats(op.Weights.DtBias)
+	b.eachHeadBackward(2*s.KeyHeads+s.ValueHeads, func(w *worker, segment *ops.Segment, head int) {
+		h := convHeadOf(s, head)
+		in := window{h.history(w, op.History, segment.From, s), h.of(op.Proj, s.ProjWidth(), segment)}
+		dIn := window{h.history(w, op.DHistory, segment.From, s), h.of(op.DProj, s.ProjWidth(), segment)}
+		dOut, taps := h.of(op.DQKV, s.Channels(), segment), matrixOf(op.Weights.Taps, s.Channels()).colRange(h.from, h.to)
+		sum, y, grad := w.take(taps.cols), w.take(taps.cols), w.take(taps.cols)
+		for t := range dOut.rows {
+			in.rows.prefetchRow(t + rowsAhead)
+			dIn.rows.prefetchRow(t + rowsAhead)
+			dOut.prefetchRow(t + rowsAhead)
+			w.convolve(sum, &in, taps, t)
+			copy(grad, dOut.row(t))
+			if h.value < 0 {
+				w.siluGate(y, sum, ones)
+				w.inverseNormBackward(grad, y, 1, l2Eps, h.scale)
+			} else {
+				row, a := segment.Start+t, s.Channels()+s.ValueWidth()+h.value
+				beta := sigmoid(proj.row(row)[a+s.ValueHeads])
+				dProj.row(row)[a] = dGates.row(row)[h.value] * decay[h.value] * sigmoid(proj.row(row)[a]+bias[h.value])
+				dProj.row(row)[a+s.ValueHeads] = dGates.row(row)[s.ValueHeads+h.value] * beta * (1 - beta)
+			}
+			w.siluGateBackward(grad, y, grad, sum, ones)
+			clear(dIn.row(t))
+			for j := range ops.ConvWidth {
+				w.mulAdd(dIn.row(t-historyRows+j), taps.row(j), grad)
+			}
+		}
+		dNext := h.history(w, op.DHistory, segment.To, s)
+		for j := range historyRows {
+			row := dIn.row(segment.Len - historyRows + j)
+			w.mix(row, row, dNext.row(j), 1, 1)
+		}
+	})
+}
+
+// outputGates returns the z columns of a projection.
+func outputGates(proj ops.Buffer, s ops.DeltaShape) matrix {
+	return matrixOf(proj, s.ProjWidth()).colRange(s.Channels(), s.Channels()+s.ValueWidth())
+}
+
+func (b *backend) GatedNorm(op ops.GatedNorm) {
+	s, weight := op.Shape, floats(op.Weight)
+	y, x, z := matrixOf(op.Y, s.ValueWidth()), matrixOf(op.X, s.ValueWidth()), outputGates(op.Proj, s)
+	b.eachRow(x.rows, x.cols, func(w *worker, i int) {
+		for h := range s.ValueHeads {
+			w.rmsNorm(y.part(i, h, s.ValueDim), x.part(i, h, s.ValueDim), weight, op.Eps)
+		}
+		w.siluGate(y.row(i), z.row(i), y.row(i))
+	})
+}
+
+func (b *backend) GatedNormBackward(op ops.GatedNormBackward) {
+	s, d, weight := op.Shape, op.Shape.ValueDim, floats(op.Weight)
+	dx, dy, x := matrixOf(op.DX, s.ValueWidth()), matrixOf(op.DY, s.ValueWidth()), matrixOf(op.X, s.ValueWidth())
+	z, dz := outputGates(op.Proj, s), outputGates(op.DProj, s)
+	b.eachRow(x.rows, x.cols, func(w *worker, i int) {
+		normed := w.take(d)
+		for h := range s.ValueHeads {
+			w.rmsNorm(normed, x.part(i, h, d), weight, op.Eps)
+			w.siluGateBackward(dz.part(i, h, d), normed, dy.part(i, h, d), z.part(i, h, d), normed)
+			w.rmsNormBackward(dx.part(i, h, d), normed, x.part(i, h, d), weight, op.Eps)
+		}
+	})
+}

@@ -1,0 +1,215 @@
+package cpu
+
+import (
+	"unsafe"
+
+	"hone/kernels/ops"
+)
+
+// matrix is a row-major view of float32 values. Its data covers all its rows,
+// which is what makes it safe to hand to assembly.
+type matrix struct {
+	data               []float32
+	rows, cols, stride int
+}
+
+func newMatrix(data []float32, cols int) matrix { return matrix{data, len(data) / cols, cols, cols} }
+
+func matrixOf(b ops.Buffer, cols int) matrix { return newMatrix(floats(b), cols) }
+
+func (m matrix) row(i int) []float32 { return m.data[i*m.stride:][:m.cols:m.cols] }
+
+// part returns piece j of row i, where pieces have the given width.
+func (m matrix) part(i, j, width int) []float32 { return m.row(i)[j*width:][:width] }
+
+func (m matrix) rowRange(from, to int) matrix {
+	if from < 0 || to > m.rows {
+		panic("rows outside a matrix")
+	}
+	return matrix{m.data[min(from*m.stride, len(m.data)):], to - from, m.cols, m.stride}
+}
+
+func (m matrix) colRange(from, to int) matrix {
+	if to > m.cols {
+		panic("columns outside a matrix")
+	}
+	return matrix{m.data[from:], m.rows, to - from, m.stride}
+}
+
+func (m matrix) at(row, col int) unsafe.Pointer { return unsafe.Pointer(&m.data[row*m.stride+col]) }
+
+// prefetch starts to bring m into the cache.
+func (m matrix) prefetch() {
+	if m.rows > 0 {
+		prefetch(&m.data[0], m.rows, 4*m.stride, 4*m.cols)
+	}
+}
+
+// rowsAhead is how early to ask for rows that lie too far apart for the processor to see them coming.
+const rowsAhead = 4
+
+// prefetchRow does nothing beyond the last row.
+func (m matrix) prefetchRow(i int) {
+	if i < m.rows {
+		prefetch(&m.data[i*m.stride], 1, 0, 4*m.cols)
+	}
+}
+
+// product computes c = beta c + a b.
+func (w *worker) product(c, a, b matrix, beta float32) {
+	if a.rows != c.rows || a.cols != b.rows || b.cols != c.cols {
+		panic("matrices of different sizes")
+	}
+	w.strips(c, a.data, a.stride, 1, b, beta)
+}
+
+// stream is product for a b that comes from memory. Where one strip uses it up,
+// it takes a few rows at a time, which the processor can follow.
+func (w *worker) stream(c, a, b matrix, beta float32) {
+	band := b.rows
+	if c.rows <= w.stripRows && b.cols > widestTile*w.panel {
+		band = 8
+	}
+	for k := 0; k < b.rows; k, beta = k+band, 1 {
+		end := min(k+band, b.rows)
+		w.product(c, a.colRange(k, end), b.rowRange(k, end), beta)
+	}
+}
+
+// productT computes c = beta c + a' b. Both are read across their rows, so it
+// takes only as many rows at a time as stay in the cache.
+func (w *worker) productT(c, a, b matrix, beta float32) {
+	const block = 64
+	if a.cols != c.rows || a.rows != b.rows || b.cols != c.cols {
+		panic("matrices of different sizes")
+	}
+	for k := 0; k < b.rows; k, beta = k+block, 1 {
+		w.strips(c, a.data[k*a.stride:], 1, a.stride, b.rowRange(k, min(k+block, b.rows)), beta)
+	}
+}
+
+// addGradient computes c += a' b over many rows. It copies each block first, since the rows
+// of activations tend to lie a power of two apart, where they evict each other from the cache.
+func (w *worker) addGradient(c, a, b matrix) {
+	const deep, wide = 64, 256
+	defer w.release(w.used)
+	roomA, roomB := w.take(deep*(wide+lineFloats)), w.take(deep*(wide+lineFloats))
+	for top := 0; top < c.rows; top += wide {
+		for left := 0; left < c.cols; left += wide {
+			t := tile{top, min(top+wide, c.rows), left, min(left+wide, c.cols)}
+			for k := 0; k < a.rows; k += deep {
+				end := min(k+deep, a.rows)
+				w.productT(t.of(c), spread(roomA, tile{k, end, t.top, t.bottom}.of(a)), spread(roomB, tile{k, end, t.left, t.right}.of(b)), 1)
+			}
+		}
+	}
+}
+
+// oddStride is an odd number of cache lines, which spreads a column over the cache's sets.
+func oddStride(cols int) int { return (ceilDiv(cols, lineFloats) | 1) * lineFloats }
+
+// spread copies m to rows that are an odd number of cache lines apart, unless its own are close together.
+func spread(room []float32, m matrix) matrix {
+	if m.stride <= 8*lineFloats {
+		return m
+	}
+	copied := matrix{room, m.rows, m.cols, oddStride(m.cols)}
+	for i := range m.rows {
+		m.prefetchRow(i + rowsAhead)
+		copy(copied.row(i), m.row(i))
+	}
+	return copied
+}
+
+func (w *worker) strips(c matrix, a []float32, aRow, aCol int, b matrix, beta float32) {
+	s := &w.strip
+	*s = strip{
+		b: b.at(0, 0), cols: c.cols, depth: b.rows, beta: beta,
+		aRow: 4 * aRow, aCol: 4 * aCol, bRow: 4 * b.stride, bPanel: 4 * w.panel, cRow: 4 * c.stride,
+	}
+	s.ahead, s.aheadStep = uintptr(s.b)+uintptr(4*widestTile*w.panel), s.bRow
+	if b.stride <= 8*lineFloats { // a narrow B is read downwards
+		s.ahead = uintptr(s.b) + uintptr(16*s.bRow)
+	}
+	for row := 0; row < c.rows; row += s.rows {
+		s.a, s.c, s.rows = unsafe.Pointer(&a[row*aRow]), c.at(row, 0), w.nextStrip(c.rows-row)
+		w.dense(s)
+	}
+}
+
+// nextStrip returns how many of the remaining rows to take. The last two strips
+// share theirs evenly, since a thin one has too few sums to hide their latency.
+func (p *primitives) nextStrip(remaining int) int {
+	if remaining > p.stripRows && remaining < 2*p.stripRows {
+		return remaining / 2
+	}
+	return min(remaining, p.stripRows)
+}
+
+// transposeTo sets the top left of dst to src'.
+func (p *primitives) transposeTo(dst, src matrix) {
+	dst = dst.rowRange(0, src.cols).colRange(0, src.rows)
+	done := 0
+	if src.rows >= 8 && src.cols >= 4 {
+		done = src.cols &^ 3
+		for i := 0; i < src.rows; i += 8 {
+			row := min(i, src.rows-8) // the last band may overlap the one before
+			p.transpose(&dst.data[row], &src.data[row*src.stride], dst.stride, src.stride, done)
+		}
+	}
+	for j := done; j < src.cols; j++ {
+		for i := range dst.row(j) {
+			dst.data[j*dst.stride+i] = src.data[i*src.stride+j]
+		}
+	}
+}
+
+// tile is a rectangle of a product's result.
+type tile struct{ top, bottom, left, right int }
+
+func (t tile) rowsOf(m matrix) matrix { return m.rowRange(t.top, t.bottom) }
+func (t tile) of(m matrix) matrix     { return t.rowsOf(m).colRange(t.left, t.right) }
+
+// columns cuts a product of few rows into tiles of their full height.
+type columns struct{ rows, cols, wide, count int }
+
+// columns makes tiles long enough to stream from memory, and so short that no
+// thread waits long for the last one.
+func (p *pool) columns(rows, cols, columnBytes int) columns {
+	const tileBytes = 256 << 10
+	if rows*cols*columnBytes == 0 {
+		return columns{}
+	}
+	wide := roundUp(min(ceilDiv(tileBytes, columnBytes), ceilDiv(cols, len(p.workers))), widestTile*p.panel)
+	return columns{rows, cols, wide, ceilDiv(cols, wide)}
+}
+
+func (c columns) tile(i int) tile { return tile{0, c.rows, i * c.wide, min((i+1)*c.wide, c.cols)} }
+
+// eachTile shares out a product of the given size, cutting its columns between panels.
+func (p *pool) eachTile(rows, cols, depth int, run func(w *worker, t tile)) {
+	const (
+		tallest   = 512     // rows, so that a tile of the result stays in the cache
+		perThread = 4       // tasks
+		leastWork = 1 << 17 // multiply-adds that are worth a task
+	)
+	// Many rows need enough columns to pay for fetching them.
+	panels, narrowest := ceilDiv(cols, p.panel), 1
+	if rows > fewRows {
+		narrowest = 64 / p.panel
+	}
+	tasks := min(perThread*len(p.workers), ceilDiv(max(rows, p.stripRows)*cols*depth, leastWork))
+	down := ceilDiv(rows, tallest)
+	across := max(1, min(ceilDiv(tasks, max(down, 1)), panels/narrowest))
+	strips := ceilDiv(rows, p.stripRows)
+	down = min(max(down, tasks/across), strips)
+	cut := share
+	if down*across >= perThread*len(p.workers) {
+		cut = taper
+	}
+	p.each(down*across, func(w *worker, i int) {
+		top, bottom := share(strips, down, i%down)
+		left, right := cut(panels, across, i/down)
+		run(w, tile{top * p.stripRows, min(bottom*p.stripRows, rows), left * p.panel, min(right*p.panel, cols)})
+	})
+}

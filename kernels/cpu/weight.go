@@ -1,0 +1,207 @@
+package cpu
+
+import (
+	"fmt"
+	"unsafe"
+
+	"hone/kernels/ops"
+)
+
+const (
+	blockBytes = 192 << 10 // of a weight, in use at once: it stays in the second-level cache
+	blockDepth = 1024      // the most steps of the depth in a block
+	fewRows    = 64        // up to here, a product is bound by fetching the weight
+	lookAhead  = 2048      // bytes between use and prefetch, when a weight is read only once
+
+	productScratch = blockBytes / 4
+)
+
+// weight is a frozen matrix W, cut into panels of a few rows. A panel is stored
+// column by column, which is the order in which a strip of X W' reads it:
+// [cols][panel] in float32, and [cols/2][panel][2] in bfloat16. Both sides are
+// padded with zeros to whole panels, so W is also a grid of contiguous squares,
+// and X W needs only to transpose those.
+type weight struct {
+	data       []byte
+	rows, cols int
+	size       int // of an element
+	panel      int
+	panelBytes int
+}
+
+func (p *primitives) layout(w ops.Weight) weight {
+	size := w.Type.Size()
+	return weight{ops.Host[byte](w.Data), w.Rows, w.Cols, size, p.panel, roundUp(w.Cols, p.panel) * p.panel * size}
+}
+
+func (m weight) bytes() int { return ceilDiv(m.rows, m.panel) * m.panelBytes }
+
+// square returns the offset of the square that starts at this row and column.
+func (m weight) square(row, col int) int { return row/m.panel*m.panelBytes + col*m.panel*m.size }
+
+// rowRange needs from to be the start of a panel.
+func (m weight) rowRange(from, to int) weight {
+	m.data, m.rows = m.data[m.square(from, 0):], to-from
+	m.data = m.data[:m.bytes():len(m.data)]
+	return m
+}
+
+// words returns the 32-bit words that hold a row, as a column: one value or one pair in each.
+func (m weight) words(row int) (words []uint32, stride int) {
+	if row < 0 || row >= m.rows {
+		panic(fmt.Sprintf("row %d of a weight with %d rows", row, m.rows))
+	}
+	panel := m.data[m.square(row, 0):][:m.panelBytes]
+	return cast[uint32](panel)[row%m.panel:], m.panel
+}
+
+func (m weight) readRow(dst []float32, row int) {
+	words, stride := m.words(row)
+	bits := cast[uint32](dst[:m.cols])
+	for j := range bits {
+		if m.size == 4 {
+			bits[j] = words[j*stride]
+		} else {
+			bits[j] = words[j/2*stride] >> (j & 1 * 16) << 16
+		}
+	}
+}
+
+func cast[To, From any](s []From) []To {
+	var from From
+	var to To
+	return unsafe.Slice((*To)(unsafe.Pointer(unsafe.SliceData(s))), uintptr(len(s))*unsafe.Sizeof(from)/unsafe.Sizeof(to))
+}
+
+func (b *backend) WeightBytes(w ops.Weight) int { return b.layout(w).bytes() }
+
+func (b *backend) LoadWeight(w ops.Weight, firstRow int, rows []byte) {
+	m := b.layout(w)
+	rowBytes := m.cols * m.size
+	end := firstRow + len(rows)/rowBytes
+	if len(rows)%rowBytes != 0 || end > m.rows {
+		b.fail(fmt.Errorf("cpu: %d bytes from row %d are not whole rows of a %d x %d weight", len(rows), firstRow, m.rows, m.cols))
+	}
+	base := firstRow / m.panel
+	b.eachRow(ceilDiv(end, m.panel)-base, m.panelBytes/4, func(w *worker, i int) {
+		top := (base + i) * m.panel
+		panel := m.rowRange(top, top+1).data
+		if top >= firstRow {
+			clear(panel)
+		}
+		// The source may be unaligned, so it is copied before its words are transposed.
+		from, to := max(top, firstRow), min(top+m.panel, end)
+		const piece = 1024 // words
+		staged := w.matrix(to-from, piece)
+		for at := 0; at < rowBytes; at += 4 * piece {
+			n := min(4*piece, rowBytes-at)
+			for r := range staged.rows {
+				staged.row(r)[(n-1)/4] = 0 // an odd column is paired with zero
+				copy(cast[byte](staged.row(r)), rows[(from+r-firstRow)*rowBytes+at:][:n])
+			}
+			words := newMatrix(cast[float32](panel[at*m.panel:]), m.panel)
+			w.transposeTo(words.colRange(from-top, to-top), staged.colRange(0, ceilDiv(n, 4)))
+		}
+	})
+}
+
+// blocking returns the depth and the width of the blocks that a product is cut into.
+func (m weight) blocking(rows, cols, depth int) (blockDeep, blockWide int) {
+	blockDeep = roundUp(ceilDiv(depth, ceilDiv(depth, blockDepth)), m.panel)
+	panels := ceilDiv(cols, m.panel)
+	fitting := blockBytes / (blockDeep * m.panel * m.size)
+	if rows <= fewRows {
+		fitting = min(fitting, 2)
+	}
+	return blockDeep, ceilDiv(panels, ceilDiv(panels, fitting)) * m.panel
+}
+
+// forward computes y = x W'.
+func (w *worker) forward(y matrix, x factor, m weight) {
+	if w.amx != nil && m.size == 2 {
+		w.forwardAMX(y, x.matrix, m)
+		return
+	}
+	deep, wide := m.blocking(y.rows, m.rows, m.cols)
+	if y.rows <= w.stripRows {
+		deep, wide = m.cols, m.rows // nothing is used twice, so the weight is best read straight through
+	}
+	for col := 0; col < m.rows; col += wide {
+		for k, beta := 0, float32(0); k < m.cols; k, beta = k+deep, 1 {
+			next := m.square(col, k+deep)
+			if k+deep >= m.cols {
+				next = m.square(col+wide, 0)
+			}
+			w.multiply(y.colRange(col, min(col+wide, m.rows)), x.depthRange(k, min(k+deep, m.cols)),
+				block{m.data[m.square(col, k):], m.size, m.panelBytes, next - m.square(col, k)}, beta)
+		}
+	}
+}
+
+// backward computes dx = beta dx + dy W[:, left:], where left is the start of a panel.
+func (w *worker) backward(dx matrix, dy factor, m weight, left int, beta float32) {
+	if w.amx != nil && m.size == 2 {
+		w.backwardAMX(dx, dy.matrix, m, left, beta)
+		return
+	}
+	defer w.release(w.used)
+	deep, wide := m.blocking(fewRows+1, dx.cols, m.rows)
+	flipped := block{cast[byte](w.take(blockBytes / 4)), m.size, deep * m.panel * m.size, 0}
+	for col := 0; col < dx.cols; col += wide {
+		end := min(col+wide, dx.cols)
+		for k, beta := 0, beta; k < m.rows; k, beta = k+deep, 1 {
+			rows := m.rowRange(k, min(k+deep, m.rows))
+			w.flipBlock(flipped, rows, left+col, left+end)
+			w.multiply(dx.colRange(col, end), dy.depthRange(k, k+rows.rows), flipped, beta)
+		}
+	}
+}
+
+// block is the panels that one sweep over the rows of a product uses.
+type block struct {
+	data       []byte
+	size       int // of an element
+	panelBytes int
+	next       int // bytes to the block that follows, to be prefetched
+}
+
+// flipBlock makes panels of some columns of m.
+func (w *worker) flipBlock(dst block, m weight, left, right int) {
+	squareBytes := m.square(0, m.panel)
+	for row := 0; row < m.rows; row += m.panel {
+		for col := left; col < right; col += m.panel {
+			from := m.data[m.square(row, col):][:squareBytes]
+			to := dst.data[(col-left)/m.panel*dst.panelBytes+m.square(0, row):][:squareBytes]
+			if m.size == 4 {
+				w.transposeTo(newMatrix(cast[float32](to), m.panel), newMatrix(cast[float32](from), m.panel))
+			} else {
+				w.flip(&to[0], &from[0], &m.data[m.square(min(row+2*m.panel, m.rows-1), col)])
+			}
+		}
+	}
+}
+
+// multiply computes c = beta c + a b, strip by strip. Each strip prefetches its share of the next block.
+func (w *worker) multiply(c matrix, x factor, b block, beta float32) {
+	s, kernel, a := &w.strip, w.packed, x.matrix
+	*s = strip{
+		b: unsafe.Pointer(&b.data[0]), cols: c.cols, depth: a.cols, beta: beta,
+		aRow: 4 * a.stride, aCol: 8, bRow: 4 * w.panel, bPanel: b.panelBytes, cRow: 4 * c.stride,
+	}
+	switch {
+	case b.size == 4:
+		kernel, s.aCol = w.dense, 4
+	case x.isRounded():
+		a = x.pairs
+		s.depth, s.aRow, s.aCol = 2*a.cols, 4*a.stride, 4
+	}
+	s.ahead, s.aheadStep = uintptr(s.b)+uintptr(b.next), ceilDiv(s.bRow, ceilDiv(c.rows, w.stripRows))
+	if c.rows <= w.stripRows {
+		s.ahead = uintptr(s.b) + uintptr(lookAhead/ceilDiv(widestTile, max(c.rows, 1))) // shared among the panels in use
+	}
+	for row := 0; row < c.rows; row += s.rows {
+		s.a, s.c, s.rows = a.at(row, 0), c.at(row, 0), w.nextStrip(c.rows-row)
+		kernel(s)
+		s.ahead += uintptr(s.aheadStep * s.depth / 2)
+	}
+}

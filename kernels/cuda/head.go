@@ -1,0 +1,57 @@
+package cuda
+
+import "hone/kernels/ops"
+
+// logitRows is the most rows whose logits exist at once. Each such chunk reads
+// the whole weight, so fewer would leave the tensor cores waiting for memory.
+const logitRows = 256
+
+type headScratch struct {
+	x, logits ops.Buffer
+	rest      ops.Buffer // 1 - p[target]
+	partials  ops.Buffer
+}
+
+func takeHeadScratch(a *arena, l ops.Limits, act ops.Type, rows, hidden, vocab int) headScratch {
+	rows = min(rows, logitRows)
+	return headScratch{a.take(act, rows*hidden), a.take(ops.F32, rows*vocab), a.take(ops.F32, rows), takePartials(a, l)}
+}
+
+var _ = declareScratch(func(a *arena, l ops.Limits, act ops.Type) {
+	takeHeadScratch(a, l, act, l.Tokens, l.Hidden, l.Vocab)
+})
+
+// overVocab shapes the launch of a kernel that has one block for each row of logits.
+func overVocab(name string, rows, vocab int) kernel {
+	return kernel{name: name, grid: grid{rows}, threads: min(roundUp(ceilDiv(vocab, 32), warpSize), 1024)}
+}
+
+func (b *backend) Head(op ops.Head) {
+	vocab, hidden, w := op.W.Rows, op.W.Cols, b.weight(op.W)
+	s := takeHeadScratch(b.scratch(), b.reserved.limits, b.act, op.Rows.Len, hidden, vocab)
+	if !op.Grad.Present() {
+		s.rest = ops.Buffer{}
+	}
+	// The softmax leaves each row's probabilities where its logits began.
+	probabilities := operand{s.logits.View(0, b.act, s.logits.Bytes()/b.act.Size()), vocab * ops.F32.Size() / b.act.Size()}
+
+	for first := 0; first < op.Rows.Len; first += logitRows {
+		m := min(logitRows, op.Rows.Len-first)
+		targets := op.Targets.Slice(first, m)
+		b.launch(b.perRow("head_gather", m, hidden), s.x, op.X, op.Rows.Slice(first, m), hidden)
+		logits := product{c: s.logits, m: m, n: vocab, base: term{operand{s.x, hidden}, w, hidden}}
+		b.multiplyLarge(large{n: vocab, k: hidden, head: true}, logits, s.partials)
+		b.launch(overVocab(b.typed("head_softmax"), m, vocab),
+			op.LogProb.Slice(first, m), op.Entropy.Slice(first, m), s.rest, s.logits, targets, vocab, op.Temperature)
+		if op.Grad.Present() {
+			others := product{c: op.Grad.Slice(first*hidden, m*hidden), m: m, n: hidden, base: term{probabilities, w, vocab}}
+			b.multiplyLarge(large{n: hidden, k: vocab, head: true, backward: true}, backwardTiling.split(others, logitRows), s.partials)
+			b.launch(b.perRow("head_gradient", m, hidden), others.c, w.data, targets, s.rest, hidden, op.Temperature)
+		}
+	}
+}
+
+func (b *backend) HeadBackward(op ops.HeadBackward) {
+	hidden := op.Grad.Len / op.Rows.Len
+	b.launch(b.perRow("head_backward", op.DX.Len/hidden, hidden), op.DX, op.Grad, op.Rows, op.Scale, op.Rows.Len, hidden)
+}

@@ -1,0 +1,126 @@
+package cuda
+
+import (
+	"slices"
+
+	"hone/kernels/ops"
+)
+
+// In a Decode pass a Linear is two launches, in one of two ways that the weight's shape decides.
+//
+//   - Whole, if its tiles fill the GPU: the first launch gives Low, and the second X W' + Low B'.
+//   - Split along k: the first multiplies X by both W and A, and the second adds the splits up and applies B.
+//
+// The second waits for the next operation, since it can do the work of a SwiGLU of its result too, or
+// if split of an AddNorm. The result itself is then never stored.
+
+// The constants of linear.cu.
+const (
+	lowRows       = 16
+	lowCols       = 8
+	finishRows    = 8
+	finishThreads = 128
+)
+
+// unfinished is Unfinished of linear_finish.cuh.
+type unfinished struct {
+	y, low, ySplits, lowSplits, b ops.Buffer
+	splits, m, n, rank, width     int
+	parts                         partEnds
+	scale                         float32
+}
+
+var _ = declareScratch(func(a *arena, l ops.Limits, _ ops.Type) {
+	widest := max(l.Widest, l.Hidden)
+	splits := max(1, min(widest/minSplitK, maxSplits))
+	// A product is split only as far as its tiles leave the GPU idle.
+	a.take(ops.F32, l.SampleRows*min(splits*widest, max(widest, decodeTiling.busy*decodeTiling.side)))
+	a.take(ops.F32, l.SampleRows*splits*ops.MaxParts*l.Rank)
+})
+
+func (b *backend) decodeLinear(op ops.Linear) {
+	b.finishLinear()
+	in, out := op.W.Cols, op.W.Rows
+	m, x := op.X.Len/in, operand{op.X, in}
+	y := decodeTiling.split(product{c: op.Y, bias: op.Bias, m: m, n: out, base: term{x, b.weight(op.W), in}}, 1)
+	var lora adapter
+	if op.LoRA.Data.Present() {
+		lora = b.adapter(op.LoRA)
+	}
+	if y.splits() == 1 && (lora.width == 0 || b.act == ops.BF16 && in%adapterPiece == 0 && alignedTo(16, op.X)) {
+		if lora.width > 0 {
+			b.launchLow(op.Low, op.X, lora.a.data, in)
+			y.low, y.parts, y.scale = term{operand{op.Low, lora.width}, lora.b, lora.rank}, lora.parts, op.LoRA.Scale
+		}
+		b.whole = &y
+		return
+	}
+	scratch := b.scratch()
+	y.c = scratch.take(ops.F32, y.splits()*m*out)
+	low := scratch.take(ops.F32, y.splits()*m*lora.width)
+	b.launchDecode(y, low, lora)
+	b.unfinished = &unfinished{
+		y: op.Y, low: op.Low, ySplits: y.c, lowSplits: low, b: lora.bInPieces,
+		splits: y.splits(), m: m, n: out, rank: lora.rank, width: lora.width, parts: lora.parts, scale: op.LoRA.Scale,
+	}
+}
+
+func (b *backend) launchLow(low, x, a ops.Buffer, in int) {
+	m, width := x.Len/in, a.Len/in
+	b.launch(kernel{name: "linear_low", grid: grid{ceilDiv(m, lowRows), ceilDiv(width, lowCols)}}, low, x, a, m, width, in)
+}
+
+// finishKernel shapes a launch with a thread for each of that many columns.
+func (b *backend) finishKernel(name string, u *unfinished, columns int) kernel {
+	return kernel{name: b.typed(name), grid: grid{ceilDiv(u.m, finishRows), ceilDiv(columns, finishThreads)}, shared: u.shared(finishRows)}
+}
+
+func (u *unfinished) shared(rows int) int {
+	return rows * u.width / max(u.rank, 1) * roundUp(u.rank, adapterPiece) * ops.F32.Size()
+}
+
+// finishLinear launches the second half of the last Linear, if that is still due.
+func (b *backend) finishLinear() {
+	if p := b.whole; p != nil {
+		b.whole = nil
+		b.launchDecode(*p, ops.Buffer{}, adapter{})
+	}
+	if u := b.unfinished; u != nil {
+		b.unfinished = nil
+		b.launch(b.finishKernel("linear_finish", u, u.n), *u)
+	}
+}
+
+// finishIntoSwiGLU launches the second half of the last Linear and a SwiGLU of its result as one, if it can.
+func (b *backend) finishIntoSwiGLU(op ops.SwiGLU) bool {
+	if u := b.takeUnfinished(op.GateUp, 2*op.Width, op.Y); u != nil {
+		b.launch(b.finishKernel("linear_finish_swiglu", u, op.Width), *u, op.Y)
+		return true
+	}
+	p := b.whole
+	if p == nil || b.act != ops.BF16 || p.c != op.GateUp || p.n != 2*op.Width ||
+		overlapsAny(op.Y, p.base.a.data, p.base.b.data, p.low.a.data, p.low.b.data, p.bias) {
+		return false
+	}
+	b.whole, p.c, p.cStride = nil, op.Y, op.Width
+	tile := b.decodeTileFor(p.m)
+	b.launch(tile.kernel("matmul_swiglu", tile.count(p.m, p.n), 1), p.settled())
+	return true
+}
+
+// takeUnfinished hands a split Linear over to an operation that reads its result as rows of that
+// width. It returns nil if there is none, or if the operation's other operands would get in its way.
+func (b *backend) takeUnfinished(result ops.Buffer, width int, others ...ops.Buffer) *unfinished {
+	u := b.unfinished
+	if u == nil || u.y != result || u.n != width || overlapsAny(u.low, others...) || overlapsAny(u.b, others...) {
+		return nil
+	}
+	b.unfinished = nil
+	return u
+}
+
+func overlapsAny(x ops.Buffer, others ...ops.Buffer) bool {
+	return slices.ContainsFunc(others, func(y ops.Buffer) bool {
+		return address(x) < address(y)+uint64(y.Bytes()) && address(y) < address(x)+uint64(x.Bytes())
+	})
+}

@@ -1,0 +1,89 @@
+package cuda
+
+import (
+	"encoding/binary"
+
+	"hone/kernels/ops"
+)
+
+// WeightBytes counts a weight that is row-major, in the type of activations.
+func (b *backend) WeightBytes(w ops.Weight) int { return w.Rows * w.Cols * b.act.Size() }
+
+func (b *backend) weight(w ops.Weight) operand {
+	return operand{w.Data.View(0, b.act, w.Rows*w.Cols), w.Cols}
+}
+
+func (b *backend) LoadWeight(w ops.Weight, firstRow int, rows []byte) {
+	switch {
+	case w.Type == ops.BF16 && b.act == ops.F32:
+		rows = widenBF16(rows)
+	case w.Type != b.act:
+		b.failf("a weight of type %v cannot be used at %v precision", w.Type, b.act)
+		return
+	}
+	b.Upload(b.weight(w).data.Slice(firstRow*w.Cols, (w.Rows-firstRow)*w.Cols), rows)
+}
+
+func widenBF16(narrow []byte) []byte {
+	wide := make([]byte, 0, 2*len(narrow))
+	for i := 0; i+1 < len(narrow); i += 2 {
+		wide = binary.LittleEndian.AppendUint32(wide, uint32(binary.LittleEndian.Uint16(narrow[i:]))<<16)
+	}
+	return wide
+}
+
+// adapterPiece is PIECE of linear_finish.cuh.
+const adapterPiece = 8
+
+// adapter is the working copy of a LoRA, in the type of activations.
+type adapter struct {
+	a           operand    // [width, In]
+	b           operand    // [out, rank]
+	bInPieces   ops.Buffer // B again, as decode reads it; see Unfinished in linear_finish.cuh
+	rank, width int        // width is parts x rank
+	parts       partEnds
+}
+
+func (b *backend) layOutAdapter(memory *arena, l ops.LoRA) adapter {
+	width, out := len(l.Parts)*l.Rank, 0
+	for _, rows := range l.Parts {
+		out += rows
+	}
+	return adapter{
+		a:         operand{memory.take(b.act, width*l.In), l.In},
+		b:         operand{memory.take(b.act, out*l.Rank), l.Rank},
+		bInPieces: memory.take(b.act, out*roundUp(l.Rank, adapterPiece)),
+		rank:      l.Rank, width: width, parts: endsOf(l.Parts),
+	}
+}
+
+func (b *backend) adapter(l ops.LoRA) adapter {
+	return b.layOutAdapter(&arena{memory: l.Data, owner: b}, l)
+}
+
+func (b *backend) LoRABytes(l ops.LoRA) int {
+	var measure arena
+	b.layOutAdapter(&measure, l)
+	return measure.used
+}
+
+func (b *backend) LoadLoRA(l ops.LoRA, masterA, masterB ops.Buffer) {
+	to := b.adapter(l)
+	place := func(out operand, inPieces, in ops.Buffer) {
+		const threads = 256
+		blocks := ceilDiv(max(out.data.Len, inPieces.Len), threads)
+		b.launch(kernel{name: b.typed("lora_place"), grid: grid{blocks}, threads: threads}, out.data, inPieces, in, out.data.Len/out.stride, out.stride)
+	}
+	place(to.a, ops.Buffer{}, masterA)
+	place(to.b, to.bInPieces, masterB)
+}
+
+// perRow shapes the launch of a copying kernel that has one block for each row.
+func (b *backend) perRow(name string, rows, width int) kernel {
+	return kernel{name: b.typed(name), grid: grid{rows}, threads: min(roundUp(ceilDiv(width, 4), warpSize), 256)}
+}
+
+func (b *backend) Embed(op ops.Embed) {
+	width := op.Table.Cols
+	b.launch(b.perRow("embed", min(op.Out.Len/width, b.pass.ids.Len), width), op.Out, b.weight(op.Table).data, b.pass.ids, width)
+}

@@ -1,0 +1,78 @@
+package model
+
+import (
+	"math"
+
+	"hone/kernels"
+)
+
+// deltaNet is Qwen3.5's Gated DeltaNet: a short convolution, the gated delta rule, and a gated norm.
+type deltaNet struct {
+	shape                     kernels.DeltaShape
+	taps, decay, dtBias, norm *kernels.Buffer
+}
+
+func (m *Model) newDeltaNet(prefix string) *deltaNet {
+	l, channels, width := &m.loader, m.delta.Channels(), m.config.ConvWidth
+	return &deltaNet{
+		shape: m.delta,
+		// The file has a row for each channel. A narrower convolution gets leading zero taps.
+		taps: l.vector(kernels.ConvWidth*channels, func() ([]float32, error) {
+			stored, err := l.checkpoint.Floats(prefix + "conv1d.weight")
+			taps := make([]float32, kernels.ConvWidth*channels)
+			for i, tap := range stored {
+				taps[(kernels.ConvWidth-width+i%width)*channels+i/width] = tap
+			}
+			return taps, err
+		}),
+		decay:  l.mapped(prefix+"A_log", func(x float32) float32 { return -float32(math.Exp(float64(x))) }),
+		dtBias: l.plain(prefix + "dt_bias"),
+		norm:   l.plain(prefix + "norm.weight"), // the one norm that is never zero-centred
+	}
+}
+
+func (n *deltaNet) widths() (inner, stats int) { return n.shape.Channels(), 2 * n.shape.ValueHeads }
+
+func (n *deltaNet) newStore(arena *kernels.Arena, size CacheSize, _ kernels.Type) store {
+	return store{
+		state:   arena.Take(kernels.F32, size.Slots*n.shape.StateLen()),
+		history: arena.Take(kernels.F32, size.Slots*n.shape.HistoryLen()),
+	}
+}
+
+func (n *deltaNet) convWeights() kernels.ConvWeights {
+	return kernels.ConvWeights{Taps: *n.taps, Decay: *n.decay, DtBias: *n.dtBias}
+}
+
+func (n *deltaNet) forward(f *frame, s *saved, cache store) {
+	qkv, gates := f.rows(s.inner, n.shape.Channels()), f.rows(s.stats, 2*n.shape.ValueHeads)
+	f.Conv(kernels.Conv{
+		QKV: qkv, Gates: gates, History: cache.history, Proj: f.rows(s.proj, n.shape.ProjWidth()), Weights: n.convWeights(), Shape: n.shape,
+	})
+	f.DeltaNet(kernels.DeltaNet{Out: f.rows(s.mixed, n.shape.ValueWidth()), State: cache.state, QKV: qkv, Gates: gates, Shape: n.shape})
+}
+
+func (n *deltaNet) gate(f *frame, s *saved) kernels.Buffer {
+	gated := f.rows(f.Workspace.hidden, n.shape.ValueWidth())
+	f.GatedNorm(kernels.GatedNorm{
+		Y: gated, X: f.rows(s.mixed, n.shape.ValueWidth()), Proj: f.rows(s.proj, n.shape.ProjWidth()), Weight: *n.norm, Eps: f.eps, Shape: n.shape,
+	})
+	return gated
+}
+
+func (n *deltaNet) backward(f *frame, s *saved, cache, cacheGrad store, dProj, dGated kernels.Buffer) {
+	channels, scalars := n.shape.Channels(), 2*n.shape.ValueHeads
+	proj := f.rows(s.proj, n.shape.ProjWidth())
+	dQKV, dGates := f.rows(f.Workspace.dInner, channels), f.rows(f.Workspace.dStats, scalars)
+	f.GatedNormBackward(kernels.GatedNormBackward{
+		DX: dGated, DProj: dProj, DY: dGated, X: f.rows(s.mixed, n.shape.ValueWidth()), Proj: proj, Weight: *n.norm, Eps: f.eps, Shape: n.shape,
+	})
+	f.DeltaNetBackward(kernels.DeltaNetBackward{
+		DQKV: dQKV, DGates: dGates, DState: cacheGrad.state, DOut: dGated,
+		State: cache.state, QKV: f.rows(s.inner, channels), Gates: f.rows(s.stats, scalars), Shape: n.shape,
+	})
+	f.ConvBackward(kernels.ConvBackward{
+		DProj: dProj, DHistory: cacheGrad.history, DQKV: dQKV, DGates: dGates,
+		History: cache.history, Proj: proj, Weights: n.convWeights(), Shape: n.shape,
+	})
+}

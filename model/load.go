@@ -1,0 +1,140 @@
+package model
+
+import (
+	"context"
+	"hash/crc32"
+
+	"hone/kernels"
+	"hone/model/weights"
+)
+
+// loader lists the model's tensors, so that their size is known before any is
+// read. It hands out pointers, which Place and Load later fill in.
+type loader struct {
+	device     *kernels.Device
+	checkpoint *weights.Checkpoint
+	tensors    []tensor
+	checksum   uint32 // of the matrices loaded so far
+}
+
+type tensor struct {
+	buffer *kernels.Buffer
+	kind   kernels.Type
+	len    int
+	load   func() error
+}
+
+// Place lays the weights out.
+func (m *Model) Place(arena *kernels.Arena) {
+	for _, t := range m.loader.tensors {
+		*t.buffer = arena.Take(t.kind, t.len)
+	}
+}
+
+// Load reads the checkpoint into the memory that Place chose.
+func (m *Model) Load(ctx context.Context) error {
+	for _, t := range m.loader.tensors {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		if err := t.load(); err != nil {
+			return err
+		}
+	}
+	return m.device.Sync()
+}
+
+// Checksum identifies the loaded matrices, at the device's precision. It shows an accident, not a forgery.
+func (m *Model) Checksum() uint32 { return m.loader.checksum }
+
+func (l *loader) sum(data []byte) { l.checksum = crc32.Update(l.checksum, crc32.IEEETable, data) }
+
+// matrix stacks the weights of the named modules. It is float32 only where
+// bfloat16 would lose bits that f32 precision promises to keep.
+func (l *loader) matrix(modules ...string) *kernels.Weight {
+	w := &kernels.Weight{Type: kernels.BF16}
+	for _, module := range modules {
+		shape := l.checkpoint.Shape(module + ".weight")
+		w.Rows, w.Cols = w.Rows+shape[0], shape[1]
+		if l.device.Precision() == kernels.F32 && !l.checkpoint.IsBF16(module+".weight") {
+			w.Type = kernels.F32
+		}
+	}
+	l.tensors = append(l.tensors, tensor{&w.Data, kernels.Byte, l.device.WeightBytes(*w), func() error {
+		top := 0
+		for _, module := range modules {
+			err := l.checkpoint.Rows(module+".weight", w.Type == kernels.BF16, func(firstRow int, rows []byte) error {
+				l.sum(rows)
+				l.device.LoadWeight(*w, top+firstRow, rows)
+				return nil
+			})
+			if err != nil {
+				return err
+			}
+			top += l.checkpoint.Shape(module + ".weight")[0]
+		}
+		return nil
+	}})
+	return w
+}
+
+// vector is n float32 values that read supplies.
+func (l *loader) vector(n int, read func() ([]float32, error)) *kernels.Buffer {
+	buffer := new(kernels.Buffer)
+	l.tensors = append(l.tensors, tensor{buffer, kernels.F32, n, func() error {
+		values, err := read()
+		if err == nil {
+			l.device.Upload(*buffer, kernels.AsBytes(values))
+		}
+		return err
+	}})
+	return buffer
+}
+
+func (l *loader) mapped(name string, f func(float32) float32) *kernels.Buffer {
+	return l.vector(l.checkpoint.Shape(name)[0], func() ([]float32, error) {
+		values, err := l.checkpoint.Floats(name)
+		for i, x := range values {
+			values[i] = f(x)
+		}
+		return values, err
+	})
+}
+
+func (l *loader) plain(name string) *kernels.Buffer {
+	return l.mapped(name, func(x float32) float32 { return x })
+}
+
+// norm is the factor that a norm multiplies by.
+func (l *loader) norm(module string) *kernels.Buffer {
+	if l.checkpoint.Config.ZeroCentredNorm {
+		return l.mapped(module+".weight", func(x float32) float32 { return 1 + x })
+	}
+	return l.plain(module + ".weight")
+}
+
+// bias stacks the biases of the named modules. It stays absent if none has one.
+func (l *loader) bias(modules []string, rows []int) *kernels.Buffer {
+	total, present := 0, false
+	for i, module := range modules {
+		total += rows[i]
+		present = present || l.checkpoint.Has(module+".bias")
+	}
+	if !present {
+		return new(kernels.Buffer)
+	}
+	return l.vector(total, func() ([]float32, error) {
+		bias, top := make([]float32, total), 0
+		for i, module := range modules {
+			if l.checkpoint.Has(module + ".bias") {
+				values, err := l.checkpoint.Floats(module + ".bias")
+				if err != nil {
+					return nil, err
+				}
+				copy(bias[top:], values)
+			}
+			top += rows[i]
+		}
+		return bias, nil
+	})
+}

@@ -1,0 +1,13 @@
+package weights
+
+import "hone/internal/safetensors"
+
+// Outline returns a checkpoint with the shapes of the config's model in bfloat16, and no values.
+// Memory can be planned for it, but it must not be read.
+func (c Config) Outline() *Checkpoint {
+	outline := &Checkpoint{Config: c, tensors: map[string]safetensors.Tensor{}}
+	for name, shape := range c.Shapes() {
+		outline.tensors[name] = safetensors.Tensor{Info: safetensors.Info{Name: name, DType: safetensors.BF16, Shape: shape}}
+	}
+	return outline
+}

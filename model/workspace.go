@@ -1,0 +1,75 @@
+package model
+
+import "hone/kernels"
+
+// WorkspaceSize says what a Workspace must hold.
+type WorkspaceSize struct {
+	Tokens int
+	Rank   int // of the widest adapter
+	// KeptLayers is the number of layers, counted from the top, whose
+	// activations last until backward. The others are recomputed. With 0 there
+	// is no backward.
+	KeptLayers int
+}
+
+// Workspace holds the activations of one pass. Each buffer is sized for the
+// largest pass and the widest layer.
+type Workspace struct {
+	layers []layerSpace
+	final  kernels.Buffer // the residual stream after the last layer
+
+	// These live only from one operation to the next.
+	normed, output, hidden                           kernels.Buffer
+	dStream, dOutput, dNarrow, dWide, dInner, dStats kernels.Buffer
+}
+
+type layerSpace struct {
+	input, downLow kernels.Buffer // always last until backward
+	*saved
+	overwritten bool // a higher layer uses the same saved
+}
+
+// saved is what backward needs from a layer's forward. Norms, gates and SwiGLU
+// cost less to repeat than to keep.
+type saved struct {
+	proj, inner, stats, mixed kernels.Buffer // the mixer's input, two of its own, and its result
+	middle, gateUp            kernels.Buffer // the stream after the mixer; the MLP's first projection
+	inLow, outLow, gateUpLow  kernels.Buffer
+}
+
+// NewWorkspace lays out a workspace.
+func (m *Model) NewWorkspace(arena *kernels.Arena, size WorkspaceSize) *Workspace {
+	d, mlp := m.config.Hidden, m.config.MLP
+	var proj, parts, inner, stats, mixed int
+	for _, l := range m.layers {
+		layerInner, layerStats := l.mixer.widths()
+		inner, stats = max(inner, layerInner), max(stats, layerStats)
+		proj, parts, mixed = max(proj, l.in.weight.Rows), max(parts, len(l.in.parts)), max(mixed, l.out.weight.Cols)
+	}
+	act := func(width int) kernels.Buffer { return arena.Take(m.device.Info().Act, size.Tokens*width) }
+	f32 := func(width int) kernels.Buffer { return arena.Take(kernels.F32, size.Tokens*width) }
+
+	w := &Workspace{final: f32(d), normed: act(d), output: act(d), hidden: act(max(mlp, mixed))}
+	if size.KeptLayers > 0 {
+		w.dStream, w.dOutput = f32(d), act(d)
+		w.dNarrow, w.dWide = act(max(mlp, mixed)), act(max(2*mlp, proj))
+		w.dInner, w.dStats = act(inner), f32(stats)
+	}
+	// The lowest kept layer shares its activations with all below it, as it is the last of them to run.
+	lowestKept := len(m.layers) - max(size.KeptLayers, 1)
+	var l layerSpace
+	for i := range m.layers {
+		if i == 0 || size.KeptLayers > 0 {
+			l.input, l.downLow = f32(d), act(size.Rank)
+		}
+		if i == 0 || i > lowestKept {
+			l.saved = &saved{
+				proj: act(proj), inner: act(inner), stats: f32(stats), mixed: act(mixed), middle: f32(d), gateUp: act(2 * mlp),
+				inLow: act(parts * size.Rank), outLow: act(size.Rank), gateUpLow: act(2 * size.Rank),
+			}
+		}
+		l.overwritten = i < lowestKept
+		w.layers = append(w.layers, l)
+	}
+	return w
+}

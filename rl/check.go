@@ -1,0 +1,155 @@
+package rl
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"os"
+
+	"hone/engine"
+	"hone/internal/random"
+	"hone/internal/runs"
+	"hone/kernels"
+	"hone/lora"
+	"hone/model/chat"
+	"hone/model/randmodel"
+	"hone/rollout"
+)
+
+// NewCheckSuite returns the checks of a device's kernels, followed by a few
+// training steps on a tiny model. Unless one GPU of several is named, they end with a sum and a few steps
+// on all of them. They need no file or network.
+func NewCheckSuite(ctx context.Context, device string, quick bool) (*kernels.Suite, error) {
+	suite, err := kernels.NewSuite(device, quick)
+	if err != nil {
+		return nil, err
+	}
+	for _, precision := range []string{"f32", "bf16"} {
+		suite.Checks = append(suite.Checks, kernels.Check{Name: precision + " training", Run: func() (string, error) {
+			suite.Close()
+			return checkTraining(ctx, []string{suite.Device}, precision)
+		}})
+	}
+	if device == suite.Device || suite.Device == "cpu" {
+		return suite, nil
+	}
+	gpus, err := kernels.Visible()
+	if err != nil {
+		suite.Close()
+		return nil, err
+	}
+	if len(gpus) > 1 {
+		suite.Checks = append(suite.Checks, kernels.LinkCheck(ctx, gpus, quick), kernels.Check{
+			Name: fmt.Sprintf("training on %d GPUs", len(gpus)),
+			Run:  func() (string, error) { return checkTraining(ctx, gpus, "f32") },
+		})
+	}
+	return suite, nil
+}
+
+// checkModel has both kinds of layer, with the heads of Qwen3.5-4B.
+const checkModel = `{
+	"model_type": "qwen3_5_text", "vocab_size": 500, "hidden_size": 64, "intermediate_size": 96, "tie_word_embeddings": true,
+	"num_hidden_layers": 2, "layer_types": ["linear_attention", "full_attention"],
+	"num_attention_heads": 2, "num_key_value_heads": 1, "head_dim": 256,
+	"linear_num_key_heads": 1, "linear_num_value_heads": 2, "linear_key_head_dim": 128, "linear_value_head_dim": 128,
+	"linear_conv_kernel_dim": 4, "rms_norm_eps": 1e-6, "max_position_embeddings": 256,
+	"rope_parameters": {"rope_type": "default", "rope_theta": 10000000, "partial_rotary_factor": 0.25}
+}`
+
+// rehearsal is what a few steps on the check's model gave.
+type rehearsal struct {
+	losses   []float64
+	mismatch float64 // between sampler and trainer, after the last step
+}
+
+// checkTraining trains on the devices, and compares each step's loss with the CPU's in float32.
+func checkTraining(ctx context.Context, devices []string, precision string) (string, error) {
+	dir, err := os.MkdirTemp("", "hone-check-")
+	if err != nil {
+		return "", err
+	}
+	defer func() { _ = os.RemoveAll(dir) }()
+	if err := randmodel.Write(dir, []byte(checkModel), 1); err != nil {
+		return "", err
+	}
+	// The reference also cuts the batch differently, so that the CPU is not compared with itself.
+	want, err := rehearse(ctx, runs.Config{Model: dir, Device: "cpu", Precision: "f32"}, len(devices), 256)
+	if err != nil {
+		return "", err
+	}
+	got, err := rehearse(ctx, runs.Config{Model: dir, Devices: devices, Precision: precision}, len(devices), 48)
+	if err != nil {
+		return "", err
+	}
+	gap, bound := 0.0, map[string]float64{"f32": 1e-3, "bf16": 5e-2}[precision]
+	for i, loss := range got.losses {
+		gap = max(gap, math.Abs(loss-want.losses[i]))
+	}
+	first, last := got.losses[0], got.losses[len(got.losses)-1]
+	detail := fmt.Sprintf("loss %.3f to %.3f in %d steps, within %.1e of the CPU's; sampler and trainer differ by %.1e",
+		first, last, len(got.losses), gap, got.mismatch)
+	if last < first && gap <= bound && got.mismatch <= bound {
+		return detail, nil
+	}
+	return "", fmt.Errorf("%s; the loss must fall, and both gaps stay within %.0e", detail, bound)
+}
+
+func rehearse(ctx context.Context, c runs.Config, groups, passTokens int) (r rehearsal, err error) {
+	j := newJob(c, Options{})
+	defer j.Close()
+	if err := j.team.open(ctx, c, Options{}); err != nil {
+		return r, err
+	}
+	if err := j.readModel(ctx, c.Model, ""); err != nil {
+		return r, err
+	}
+	j.adapter = lora.New(j.checkpoint.Modules(), 8, 16, 1)
+	if err := j.team.equip(j.base, nil); err != nil {
+		return r, err
+	}
+	if err := j.team.start(ctx, engine.Options{Train: true, Context: 128, Lanes: 2, PassTokens: passTokens}); err != nil {
+		return r, err
+	}
+	tokens := func(n int, seed uint64) []int32 {
+		ids := make([]int32, n)
+		for i := range ids {
+			ids[i] = int32(random.Hash(seed, uint64(i)) % uint64(j.checkpoint.Config.Vocab))
+		}
+		return ids
+	}
+	prompt := tokens(70, 0)
+	var rows [][]chat.Sequence
+	for i := range uint64(groups) {
+		rows = append(rows, []chat.Sequence{chat.Continuation(prompt, tokens(5, 2*i+1)), chat.Continuation(prompt, tokens(19, 2*i+2))})
+	}
+	batch := j.team.splitRows(rows)
+	for range 4 {
+		scores, _, err := j.team.backward(ctx, batch, meanObjective(batch.Sequences))
+		if err != nil {
+			return r, err
+		}
+		var totals tokenTotals
+		totals.add(scores)
+		r.losses = append(r.losses, totals.scalars()["loss"])
+		if _, err := j.team.update(engine.AdamW{Rate: 2e-3, Beta1: 0.9, Beta2: 0.999, Eps: 1e-6, MaxNorm: 1}, func() {}); err != nil {
+			return r, err
+		}
+	}
+
+	// The last device samples and the first scores, so their adapters must agree too.
+	var sampled lesson
+	request := engine.Request{Prompt: prompt, Seeds: []uint64{1, 2}, MaxTokens: 8, Temperature: 1}
+	err = j.team.workers[len(j.team.workers)-1].engine.Generate(ctx, engine.Live, []engine.Request{request}, func(s engine.Sample) error {
+		sampled.add(rollout.Trace{Sequence: chat.Continuation(prompt, s.IDs), LogProbs: s.LogProbs}, 0)
+		return nil
+	})
+	if err != nil {
+		return r, err
+	}
+	scores, err := j.team.workers[0].engine.Score(ctx, sampled.batch, engine.Live)
+	scalars := map[string]float64{}
+	sampled.measure(scores, 0, scalars)
+	r.mismatch = scalars["mismatch"]
+	return r, err
+}

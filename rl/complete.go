@@ -1,0 +1,60 @@
+package rl
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"hone/engine"
+	"hone/model/chat"
+)
+
+// Completion asks for one reply, with thinking off.
+type Completion struct {
+	Messages    []chat.Message
+	MaxTokens   int
+	Temperature float32 // 0 is greedy
+	Seed        uint64
+}
+
+// Complete returns the text of a reply. It is safe for concurrent use.
+type Complete func(context.Context, Completion) (string, error)
+
+// ErrTooLong is Complete's error for a prompt that leaves no room for the reply.
+var ErrTooLong = errors.New("the prompt is too long for the model")
+
+// WithCompletions loads a model, and lets work ask it for replies, lanes of them at a time.
+func WithCompletions(ctx context.Context, o ModelOptions, lanes int, work func(context.Context, Complete) error) error {
+	const maxContext, maxReply = 8192, 512
+	b, err := openBase(ctx, o)
+	if err != nil {
+		return err
+	}
+	defer b.close()
+	format, err := b.loadFormat()
+	if err != nil {
+		return err
+	}
+	room := min(maxContext, b.checkpoint.Config.Positions)
+	if err := b.start(ctx, engine.Options{Context: room, NewTokens: min(maxReply, room-1), Lanes: lanes}); err != nil {
+		return err
+	}
+	return b.engine.Serve(ctx, func(ctx context.Context, sampler *engine.Sampler) error {
+		return work(ctx, func(ctx context.Context, c Completion) (string, error) {
+			prompt, err := format.Prompt(chat.Conversation{Messages: c.Messages}, false)
+			if err != nil {
+				return "", err
+			}
+			budget := min(c.MaxTokens, maxReply)
+			if len(prompt)+budget > room {
+				return "", fmt.Errorf("%w: %d tokens and %d for the reply, of %d", ErrTooLong, len(prompt), budget, room)
+			}
+			thread := sampler.Open(engine.Live)
+			defer thread.Close()
+			sample, err := thread.Sample(ctx, engine.Turn{
+				Context: prompt, Seed: c.Seed, MaxTokens: budget, Stop: format.StopIDs(), Temperature: c.Temperature,
+			})
+			return format.Tokenizer().Decode(sample.Content()), err
+		})
+	})
+}

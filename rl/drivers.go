@@ -1,0 +1,77 @@
+package rl
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"hone/internal/corpus"
+	"hone/internal/usage"
+	"hone/rollout"
+	"hone/rollout/benchmax"
+	"hone/rollout/harbor"
+	"hone/rollout/reward"
+	"hone/rollout/tool"
+)
+
+// openDriver starts the rewards, the tools, and the driver that the config chooses.
+func (e *Environment) openDriver(ctx context.Context, o EnvironmentOptions) (err error) {
+	c, timeout := e.config, seconds(e.config.Env.TimeoutSeconds)
+	extension := rollout.Extended().Within(timeout)
+	if parts := extension.Parts(); !slices.Equal(parts, c.Embedded) {
+		return usage.Errorf("the run was started by a program that added %q to its environment, and this one adds %q; use that program", c.Embedded, parts)
+	}
+	e.Rewards, err = reward.New(c.Rewards, reward.Options{
+		Dir: cmp.Or(o.rewardDir, c.Dir), Python: c.Env.Python, Timeout: timeout, Log: o.Log,
+		Local: rollout.AskJudge, CacheDir: o.CacheDir, Rank: o.rank.Index, Ranks: o.rank.Count, Funcs: extension.Rewards, Legacy: c.Data.Legacy,
+	})
+	if err != nil {
+		return err
+	}
+	e.closers = append(e.closers, e.Rewards)
+	loop := &rollout.Loop{Rewards: e.Rewards, Limits: rollout.Limits{MaxTurns: c.Env.MaxTurns, MaxToolCalls: c.Env.MaxToolCalls}}
+	if len(c.Tools)+len(extension.Tools) > 0 {
+		if loop.Tools, err = e.openTools(ctx, o, extension.Tools); err != nil {
+			return err
+		}
+	}
+	switch {
+	case c.Env.Benchmax != "":
+		e.Driver, err = benchmax.Open(ctx, c.Env.Benchmax, benchmax.Options{
+			Args: c.Env.Args, Credentials: c.Env.Credentials, Dir: c.Dir, Python: c.Env.Python, Timeout: timeout,
+			Processes: c.Env.Processes, Limits: loop.Limits, Rewards: e.Rewards, Log: o.Log,
+		})
+	case c.Env.Harbor != "":
+		e.Driver, err = harbor.Open(ctx, c.Env.Harbor, harbor.Options{
+			System: c.Env.System, Limits: loop.Limits, Timeout: timeout, Rewards: e.Rewards, Log: o.Log, Legacy: c.Data.Legacy,
+		})
+	case extension.Driver != nil:
+		e.Driver = extension.Driver(loop)
+	default:
+		e.Driver = loop
+	}
+	if err != nil {
+		return err
+	}
+	e.closers, e.source = append(e.closers, e.Driver), extension.Source
+	if own, ok := e.Driver.(rollout.Source); ok {
+		e.source = own
+	}
+	return nil
+}
+
+func (e *Environment) openTools(ctx context.Context, o EnvironmentOptions, funcs []tool.Func) (_ *tool.Set, err error) {
+	c := e.config
+	options := tool.Options{Dir: c.Dir, Python: c.Env.Python, Timeout: seconds(c.Env.TimeoutSeconds), Log: o.Log, Go: funcs}
+	if slices.ContainsFunc(c.Tools, func(s tool.Spec) bool { return s.Kind == "search" }) {
+		if options.Corpus, err = corpus.Open(ctx, c.Corpus); err != nil {
+			return nil, err
+		}
+		e.closers = append(e.closers, options.Corpus)
+	}
+	tools, err := tool.Open(ctx, c.Tools, options)
+	if err == nil {
+		e.closers = append(e.closers, tools)
+	}
+	return tools, err
+}

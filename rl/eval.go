@@ -1,0 +1,384 @@
+package rl
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"io"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+
+	"hone/engine"
+	"hone/internal/data"
+	"hone/internal/runs"
+	"hone/internal/usage"
+	"hone/lora"
+	"hone/model/chat"
+	"hone/rl/evals"
+	"hone/rollout/reward"
+)
+
+// defaultTrainRows bounds the train rows that an eval of a run plays unasked.
+const defaultTrainRows = 64
+
+// EvalOptions says what to evaluate: a run, a config, or a run on another config's task.
+type EvalOptions struct {
+	Run    *runs.Run
+	Config string   // a file
+	Sets   []string // each KEY=VALUE is laid over the config
+	// Adapters, which are folders or runs, are compared too. Only, unless empty, names the models to keep.
+	Adapters, Only []string
+	// TrainRows is how many train rows every model also plays. With nil, on a run's own task, the local ones play up to 64.
+	TrainRows *int
+	Reuse     evals.Reuse
+	// Check, if set, sees the models and the eval rows before any is played, and may refuse them.
+	Check func(models []evals.Model, rows []json.RawMessage) error
+
+	Log      io.Writer
+	Progress func(EvalProgress) // never called twice at once
+}
+
+// EvalProgress counts the prompts that a model has finished.
+type EvalProgress struct {
+	Eval, Model string
+	Done, Total int
+}
+
+// A part is the rows of one split.
+type part struct {
+	split     string
+	examples  []data.Example
+	sequences [][]chat.Sequence // of each row, for SFT or DPO on a local model
+	rejected  [][]chat.Sequence // for DPO, whose sequences are those of the chosen replies
+}
+
+// evaluator is an eval under way.
+type evaluator struct {
+	EvalOptions
+	config  runs.Config
+	entries []*entrant
+	store   *evals.Writer
+
+	base     *base // nil if no model or judge is local
+	format   *chat.Format
+	baseHash string
+	loaded   string // the adapter in the engine
+
+	env   *Environment // nil for DPO, and for SFT without rewards
+	parts []part
+	key   string // covers what all results depend on
+
+	rollouts []evals.Rollout
+	losses   []evals.Loss
+}
+
+// Evaluate plays the held-out rows with each model, and stores the results. Each reply of a server and each
+// finished prompt is kept at once, so that after an error or a cancelled context the same call continues.
+func Evaluate(ctx context.Context, o EvalOptions) (*evals.Eval, error) {
+	v := &evaluator{EvalOptions: o}
+	if v.Log == nil {
+		v.Log = io.Discard
+	}
+	defer v.close()
+	if err := v.prepare(ctx); err != nil {
+		if v.store != nil {
+			v.store.Abandon()
+		}
+		return nil, err
+	}
+	for _, m := range v.entries {
+		if err := v.evaluate(ctx, m); err != nil {
+			_, _ = fmt.Fprintf(v.Log, "%s is kept as far as it got; the same command continues it\n", v.store.ID)
+			return nil, fmt.Errorf("%s: %w", m.Name, err)
+		}
+	}
+	return &v.store.Eval, v.store.Finish(v.rollouts, v.losses)
+}
+
+func (v *evaluator) close() {
+	if v.env != nil {
+		_ = v.env.Close() // the results stand
+	}
+	if v.base != nil {
+		v.base.close()
+	}
+	if v.store != nil {
+		v.store.Close()
+	}
+}
+
+// prepare makes every check that it can before anything is paid for.
+func (v *evaluator) prepare(ctx context.Context) (err error) {
+	if v.Run != nil {
+		v.config, err = v.Run.ForEval(v.Config, v.Sets, v.Adapters...)
+	} else {
+		v.config, err = runs.LoadEvalConfig(v.Config, v.Sets, v.Adapters...)
+	}
+	if err != nil {
+		return err
+	}
+	v.config = v.config.Environment()
+	c := &v.config
+	if c.Method == "dpo" {
+		if len(c.Rewards) > 0 {
+			return usage.Errorf("DPO pairs take no reward; %s", nameATask)
+		}
+		c.Eval.Samples, c.Eval.K = 0, 0 // nothing is sampled
+	} else if c.Eval.Temperature == 0 {
+		c.Eval.Samples, c.Eval.K = 1, 1
+	}
+	if err := v.chooseModels(); err != nil {
+		return err
+	}
+	if err := v.openModel(ctx); err != nil {
+		return err
+	}
+	c.Train.MaxContextTokens = cmp.Or(c.Train.MaxContextTokens, defaultContext)
+	if err := v.begin(); err != nil {
+		return err
+	}
+	if err := v.openTask(ctx); err != nil {
+		return err
+	}
+	if v.Check != nil {
+		rows := make([]json.RawMessage, len(v.parts[0].examples))
+		for i, e := range v.parts[0].examples {
+			rows[i] = e.Row
+		}
+		if err := v.Check(v.store.Models, rows); err != nil {
+			return err
+		}
+	}
+	if v.store.Continued {
+		_, _ = fmt.Fprintf(v.Log, "continuing %s of %s with the replies that it has; --fresh starts anew\n", v.store.ID, v.store.Created.Format("2006-01-02 15:04 MST"))
+	} else if v.store.CopiedFrom != "" {
+		_, _ = fmt.Fprintf(v.Log, "reusing the replies of %s, which has other models or settings and stays as it is; --fresh starts anew\n", v.store.CopiedFrom)
+	}
+	return v.store.Start()
+}
+
+// openModel opens the base model, if anything needs it, and checks each adapter against it.
+func (v *evaluator) openModel(ctx context.Context) (err error) {
+	c := &v.config
+	if reward.LocalTokens(c.Rewards) == 0 && !slices.ContainsFunc(v.entries, (*entrant).local) {
+		return nil
+	}
+	var stored runs.Inventory
+	if v.Run != nil {
+		if stored, err = v.Run.Inventory(); err != nil {
+			return err
+		}
+	}
+	if v.base, err = openBase(ctx, ModelOptions{Model: stored.Model.Pin(c.Model), Device: c.Device, Precision: c.Precision, Log: v.Log}); err != nil {
+		return err
+	}
+	if v.format, err = chat.Load(v.base.dir); err != nil {
+		return err
+	}
+	c.Train.MaxContextTokens = min(cmp.Or(c.Train.MaxContextTokens, defaultContext), v.base.checkpoint.Config.Positions)
+	hash, err := runs.HashModel(ctx, v.base.dir)
+	if err != nil {
+		return err
+	}
+	if files := changed(stored.Model.Files, hash.Files); stored.Model.SHA256 != "" && len(files) > 0 {
+		v.base.notef("warning: the model %s has changed since the run began (%s)", c.Model, strings.Join(files, ", "))
+	}
+	v.baseHash = hash.SHA256
+	if err := v.chooseFormat(); err != nil {
+		return err
+	}
+	for _, m := range v.entries {
+		if err := m.identify(ctx, v); err != nil {
+			return fmt.Errorf("%s: %w", m.Name, err)
+		}
+	}
+	return v.format.CheckTemplate()
+}
+
+func (v *evaluator) begin() error {
+	c := v.config
+	task, err := runs.HashEnvironment(c)
+	if err != nil {
+		return err
+	}
+	if v.key = hashOf(task, c.Train.MaxContextTokens, reward.Revision); reward.LocalTokens(c.Rewards) > 0 {
+		v.key = hashOf(v.key, v.baseHash, c.Precision)
+	}
+	e := evals.Eval{Settings: evals.Settings{
+		Samples: c.Eval.Samples, K: c.Eval.K, PassReward: c.Eval.PassReward, PassThreshold: c.Eval.PassThreshold,
+		Seed: c.Train.Seed, MaxContextTokens: c.Train.MaxContextTokens,
+	}}
+	if v.Run != nil {
+		e.Run = v.Run.ID()
+	}
+	if v.Config != "" {
+		if e.Config, err = filepath.Abs(v.Config); err != nil {
+			return err
+		}
+	}
+	e.Fingerprint = hashOf(v.key, e.Settings, c.Eval.MaxRows, v.TrainRows, c.Thinking)
+	for _, m := range v.entries {
+		d := m.describe(c)
+		d.Fingerprint = hashOf(d, m.identity())
+		e.Models = append(e.Models, d)
+	}
+	v.store, err = evals.Open(e, v.Reuse)
+	return err
+}
+
+// openTask starts the environment, and picks the rows.
+func (v *evaluator) openTask(ctx context.Context) (err error) {
+	c, o := v.config, EnvironmentOptions{Log: v.Log, Format: v.format, CacheDir: v.store.CacheDir()}
+	if v.base != nil {
+		o.checkIDs = v.base.checkIDs
+	}
+	var train, held part
+	if c.Method == "sft" {
+		train, held, err = v.openSFT(ctx, o)
+	} else if c.Method == "dpo" {
+		train, held, err = v.openDPO(ctx)
+	} else if v.env, err = OpenEnvironment(ctx, c, o); err == nil {
+		train.examples, held.examples = v.env.Train, v.env.Eval
+	}
+	if err != nil {
+		return err
+	} else if len(held.examples) == 0 {
+		return usage.Errorf("there are no held-out rows to evaluate; name a file of them with --set data.eval=FILE")
+	}
+	held = held.pick("eval", evalRows(upTo(len(held.examples)), c.Eval.MaxRows))
+	rows, err := v.trainRows(len(train.examples), len(held.examples))
+	if v.parts = []part{held}; len(rows) > 0 {
+		v.parts = append(v.parts, train.pick("train", rows))
+	}
+	return err
+}
+
+func upTo(n int) []int {
+	rows := make([]int, n)
+	for i := range rows {
+		rows[i] = i
+	}
+	return rows
+}
+
+func (p part) pick(split string, rows []int) part {
+	picked := part{split: split}
+	for _, row := range rows {
+		if picked.examples = append(picked.examples, p.examples[row]); p.sequences != nil {
+			picked.sequences = append(picked.sequences, p.sequences[row])
+		}
+		if p.rejected != nil {
+			picked.rejected = append(picked.rejected, p.rejected[row])
+		}
+	}
+	return picked
+}
+
+// trainRows samples the train rows. For a run, those are the ones that its adapter has met: others would hide overfitting.
+func (v *evaluator) trainRows(rows, held int) ([]int, error) {
+	ownTask, want := v.Run != nil && v.Config == "", 0
+	if v.TrainRows != nil {
+		want = *v.TrainRows
+	} else if ownTask {
+		want = min(held, defaultTrainRows)
+	}
+	if want < 0 {
+		return nil, usage.Errorf("the number of train rows must be at least 0, not %d", want)
+	} else if want == 0 {
+		return nil, nil
+	}
+	met := upTo(rows)
+	if i := slices.IndexFunc(v.entries, func(m *entrant) bool { return m.step != nil }); ownTask && i >= 0 {
+		order := dataOrder{config: v.Run.Config().Train, rows: rows}
+		if steps := *v.entries[i].step; steps*order.config.GlobalBatchSize < rows {
+			met = nil
+			for step := range steps {
+				met = append(met, order.batch(step+1)...)
+			}
+		}
+	}
+	return evalRows(met, want), nil
+}
+
+func (v *evaluator) evaluate(ctx context.Context, m *entrant) error {
+	parts := v.parts
+	if !m.local() && v.TrainRows == nil { // nobody pays for train rows unasked
+		parts = parts[:1]
+	}
+	progress := EvalProgress{Eval: v.store.ID, Model: m.Name}
+	for _, p := range parts {
+		progress.Total += len(p.examples)
+	}
+	var mu sync.Mutex
+	advance := func(prompts int) {
+		mu.Lock()
+		defer mu.Unlock()
+		if progress.Done += prompts; v.Progress != nil {
+			v.Progress(progress)
+		}
+	}
+	advance(0)
+	for _, p := range parts {
+		var err error
+		if m.local() && p.sequences != nil {
+			err = v.score(ctx, m, p)
+		}
+		if err == nil && v.env != nil {
+			err = v.play(ctx, m, p, advance)
+		} else if err == nil {
+			advance(len(p.examples))
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// load returns the policy by which the engine is a model. An engine with any adapter also serves the base model.
+func (v *evaluator) load(ctx context.Context, m *entrant) (policy engine.Policy, err error) {
+	b, adapter, policy := v.base, m.Adapter, engine.Live
+	if adapter == "" {
+		policy, adapter = engine.Base, v.loaded
+		if i := slices.IndexFunc(v.entries, func(o *entrant) bool { return o.Adapter != "" }); b.engine == nil && i >= 0 {
+			adapter = v.entries[i].Adapter
+		}
+	}
+	if b.engine != nil {
+		if adapter == v.loaded {
+			return policy, nil
+		}
+		b.engine.Close()
+		b.engine = nil
+	}
+	if v.loaded = adapter; adapter != "" {
+		if b.adapter, err = lora.Load(adapter, b.checkpoint.Modules()); err != nil {
+			return policy, err
+		}
+	}
+	var needs engine.Options
+	if v.env != nil {
+		needs = v.env.Needs(len(v.parts[0].examples)*v.config.Eval.Samples, b.checkpoint.Config.Positions)
+	}
+	for _, p := range v.parts {
+		for _, s := range slices.Concat(slices.Concat(p.sequences, p.rejected)...) {
+			needs.Context = max(needs.Context, len(s.IDs))
+		}
+	}
+	needs.MemoryLimit = int(v.config.Train.MemoryLimit)
+	return policy, b.start(ctx, needs)
+}
+
+// hashOf identifies values that encode as JSON.
+func hashOf(values ...any) string {
+	sum := sha256.New()
+	if err := json.NewEncoder(sum).Encode(values); err != nil {
+		return rand.Text() // which matches nothing
+	}
+	return fmt.Sprintf("%x", sum.Sum(nil))
+}

@@ -1,0 +1,152 @@
+package rl
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"iter"
+	"slices"
+	"strings"
+
+	"hone/engine"
+	"hone/internal/data"
+	"hone/model/chat"
+	"hone/rl/evals"
+)
+
+// openSFT reads the rows of an SFT config. With rewards, each is also a prompt whose answer is its last assistant turn.
+func (v *evaluator) openSFT(ctx context.Context, o EnvironmentOptions) (train, held part, err error) {
+	c := v.config
+	if c.Data.Eval == "" {
+		return train, held, nil
+	}
+	if len(c.Rewards) > 0 {
+		v.env = &Environment{config: c, format: o.Format}
+		if err := v.env.openDriver(ctx, o); err != nil {
+			return train, held, err
+		}
+	}
+	if held, err = v.readSFT(ctx, c.Data.Eval, o); err == nil {
+		train, err = v.readSFT(ctx, c.Data.Train, o)
+	}
+	return train, held, err
+}
+
+// wholeRows holds a file's rows by line, with all their columns.
+type wholeRows map[int][]json.RawMessage
+
+// readWholeRows leaves a problem in the file for the method's own reader to report.
+func readWholeRows(rows iter.Seq2[data.Row, error]) wholeRows {
+	whole := wholeRows{}
+	for row, err := range rows {
+		if err == nil {
+			whole[row.Line] = append(whole[row.Line], row.JSON)
+		}
+	}
+	return whole
+}
+
+// attach gives an example the next row of its line.
+func (w wholeRows) attach(e *data.Example) {
+	if same := w[e.Line]; len(same) > 0 {
+		e.Row, w[e.Line] = same[0], same[1:]
+	}
+}
+
+func (v *evaluator) readSFT(ctx context.Context, path string, o EnvironmentOptions) (p part, err error) {
+	c := v.config
+	whole := readWholeRows(c.Data.SFTOptions(nil).Rows(path))
+	accept := func(row data.SFTRow) error {
+		if ctx.Err() != nil {
+			return nil
+		}
+		example, err := asExample(row)
+		if err != nil {
+			return err
+		}
+		whole.attach(&example)
+		if p.examples = append(p.examples, example); v.base != nil {
+			format, limit := v.base.rulesFor(v.format, c)
+			sequences, err := v.base.renderTrained(format, row.Conversation, limit)
+			if p.sequences = append(p.sequences, sequences); err != nil {
+				return err
+			}
+		}
+		if v.env == nil {
+			return nil
+		}
+		return v.env.check(example, o.checkIDs)
+	}
+	_, err = data.ReadSFT(path, c.Data.SFTOptions(accept))
+	return p, cmp.Or(ctx.Err(), err)
+}
+
+func asExample(row data.SFTRow) (e data.Example, err error) {
+	e = data.Example{Line: row.Line, ID: hashOf(row.Conversation), Tools: row.Tools, HasAnswer: true}
+	if e.Row, err = json.Marshal(row.Conversation); err != nil {
+		return e, err
+	}
+	for i, m := range slices.Backward(row.Messages) {
+		if !chat.IsTrained(m) {
+			continue
+		}
+		_, answer, thought := strings.Cut(m.Content, "</think>")
+		if e.Messages, e.Answer = row.Messages[:i:i], m.Content; thought {
+			e.Answer = strings.TrimSpace(answer)
+		}
+		if len(m.ToolCalls) > 0 {
+			calls, err := json.Marshal(m.ToolCalls)
+			e.Answer, e.AnswerIsJSON = string(calls), true
+			return e, err
+		}
+		return e, nil
+	}
+	return e, errors.New("the row has no token to train on; give it an assistant turn of weight 1")
+}
+
+// score gives a local model its loss on each row of a part, and for DPO says which reply it finds likelier.
+func (v *evaluator) score(ctx context.Context, m *entrant, p part) error {
+	losses, err := v.rowLosses(ctx, m, p.sequences)
+	if err != nil {
+		return err
+	}
+	rejected, err := v.rowLosses(ctx, m, p.rejected)
+	if err != nil {
+		return err
+	}
+	for i, loss := range losses {
+		loss.Place, loss.Row = evals.Place{Model: m.Name, Split: p.split, Prompt: i}, p.examples[i].Row
+		if rejected != nil {
+			loss.RejectedSum = &rejected[i].Sum
+		}
+		v.losses = append(v.losses, loss)
+	}
+	return nil
+}
+
+func (v *evaluator) rowLosses(ctx context.Context, m *entrant, sequences [][]chat.Sequence) (all []evals.Loss, err error) {
+	for rows := range slices.Chunk(sequences, evalBatchRows) {
+		var losses []evals.Loss
+		if key := hashOf("loss", m.hash, rows); !v.store.Get(key, &losses) {
+			policy, err := v.load(ctx, m)
+			if err != nil {
+				return nil, err
+			}
+			scores, err := v.base.engine.Score(ctx, engine.Batch{Sequences: slices.Concat(rows...)}, policy)
+			if err != nil {
+				return nil, err
+			}
+			for _, row := range rows {
+				var totals tokenTotals
+				totals.add(scores[:len(row)])
+				losses, scores = append(losses, evals.Loss{Sum: -totals.logProb, Tokens: int(totals.tokens)}), scores[len(row):]
+			}
+			if err := v.store.Put(key, losses); err != nil {
+				return nil, err
+			}
+		}
+		all = append(all, losses...)
+	}
+	return all, nil
+}

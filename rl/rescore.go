@@ -1,0 +1,230 @@
+package rl
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"maps"
+	"path/filepath"
+	"reflect"
+	"slices"
+
+	"golang.org/x/sync/errgroup"
+
+	"hone/engine"
+	"hone/internal/data"
+	"hone/internal/failure"
+	"hone/internal/runs"
+	"hone/internal/usage"
+	"hone/model/chat"
+	"hone/rollout"
+	"hone/rollout/reward"
+)
+
+// Rescore scores a run's stored rollouts by the rewards of c, which comes from run.WithRewards. It only
+// reads the run. The filter's mode and step pick the rollouts; those that had no reward are skipped.
+func Rescore(ctx context.Context, run *runs.Run, c runs.Config, filter runs.RolloutFilter, log io.Writer) (*Rescored, error) {
+	mode := cmp.Or(filter.Mode, "train")
+	listed, err := run.Rollouts(runs.RolloutFilter{Mode: mode, Step: filter.Step})
+	if err != nil {
+		return nil, err
+	}
+	groups := storedGroups(listed)
+	if len(groups) == 0 {
+		return nil, usage.Errorf("run %s has no scored %s rollouts there; `hone runs rollouts %[1]s --mode %[2]s` lists what it has", run.ID(), mode)
+	}
+	r := &rescorer{run: run, old: run.Config(), examples: map[string]data.Example{}}
+	if c.Rewards, err = r.plan(c); err != nil {
+		return nil, err
+	}
+	home, err := runs.Home()
+	if err != nil {
+		return nil, err
+	}
+	c.Tools = nil // nothing is played
+	options := EnvironmentOptions{Log: log, CacheDir: filepath.Join(home, "rescored", run.ID()), rewardDir: c.Dir}
+	c.Dir = r.old.Dir // a benchmax class and its data stay the run's
+	env, err := OpenEnvironment(ctx, c, options)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = env.Close() }() // the scores stand
+	r.rewards = env.Rewards
+	for _, e := range slices.Concat(env.Train, env.Eval) {
+		r.examples[e.ID] = e
+	}
+	results := make([][]RescoredRollout, len(groups))
+	err = withLocalJudge(ctx, run, c, log, func(ctx context.Context) error {
+		all, ctx := errgroup.WithContext(ctx)
+		all.SetLimit(64)
+		for i, group := range groups {
+			all.Go(func() (err error) {
+				results[i], err = r.group(ctx, group)
+				return err
+			})
+		}
+		return all.Wait()
+	})
+	if err != nil {
+		return nil, err
+	}
+	report := compareScores(results, r.old.Train.Advantage == "std")
+	report.Run, report.Mode, report.Reused, report.Skipped = run.ID(), mode, r.reused, len(listed)-len(report.Rollouts)
+	return report, nil
+}
+
+// storedGroups returns the siblings that have a reward, by group.
+func storedGroups(listed []runs.Rollout) (groups [][]runs.Rollout) {
+	for i, o := range listed {
+		if i == 0 || o.Sample == 0 {
+			groups = append(groups, nil)
+		}
+		if o.Reward != nil {
+			groups[len(groups)-1] = append(groups[len(groups)-1], o)
+		}
+	}
+	return slices.DeleteFunc(groups, func(group []runs.Rollout) bool { return group == nil })
+}
+
+// withLocalJudge loads the base model for as long as work takes, if a judge needs it.
+func withLocalJudge(ctx context.Context, run *runs.Run, c runs.Config, log io.Writer, work func(context.Context) error) error {
+	tokens := reward.LocalTokens(c.Rewards)
+	if tokens == 0 {
+		return work(ctx)
+	}
+	model, err := run.BaseModel()
+	if err != nil {
+		return err
+	}
+	b, err := openBase(ctx, ModelOptions{Model: model, Device: c.Device, Precision: c.Precision, Log: log})
+	if err != nil {
+		return err
+	}
+	defer b.close()
+	format, err := chat.Load(b.dir)
+	if err != nil {
+		return err
+	}
+	c.Train.MaxContextTokens = cmp.Or(c.Train.MaxContextTokens, defaultContext)
+	limit := min(b.checkpoint.Config.Positions, judgeContext(c, format, c.Train.MaxContextTokens))
+	if err := b.start(ctx, engine.Options{Context: limit, NewTokens: tokens, Lanes: 8, MemoryLimit: int(c.Train.MemoryLimit)}); err != nil {
+		return err
+	}
+	return b.engine.Serve(ctx, func(ctx context.Context, s *engine.Sampler) error {
+		return work(rollout.WithJudge(ctx, &rollout.Local{Sampler: s, Format: format, Policy: engine.Base}, limit))
+	})
+}
+
+type rescorer struct {
+	run      *runs.Run
+	old      runs.Config
+	rewards  *reward.Set
+	examples map[string]data.Example
+	reused   []string // the components whose stored values stand
+}
+
+// costlyKinds call a service or run code, and "given" cannot be computed at all.
+var costlyKinds = []string{"judge", "ranking", "http", "tests", "given"}
+
+// plan returns the specs of c, in which each costly component that has changed at most in weight takes its stored values.
+func (r *rescorer) plan(c runs.Config) ([]reward.Spec, error) {
+	specs := slices.Clone(c.Rewards)
+	for i, spec := range specs {
+		if slices.Contains(costlyKinds, spec.Kind) && r.unchanged(c, spec.Name) {
+			specs[i] = reward.Spec{Name: spec.Name, Kind: "given", Weight: spec.Weight} // the stored value is already gated
+			r.reused = append(r.reused, spec.Name)
+		}
+	}
+	for _, before := range r.old.Rewards {
+		if before.Kind == "given" && before.Gate != "" && !slices.Contains(r.reused, before.Name) {
+			return nil, usage.Errorf("reward %q: the run stored the environment's values only times their gate, %q; keep both tables as they were, but for their weights", before.Name, before.Gate)
+		}
+	}
+	return specs, nil
+}
+
+// unchanged reports whether a component and its gates compute what they did in the run.
+func (r *rescorer) unchanged(c runs.Config, name string) bool {
+	for name != "" {
+		before, after := specNamed(r.old.Rewards, name), specNamed(c.Rewards, name)
+		before.Weight, after.Weight = nil, nil
+		switch {
+		case !reflect.DeepEqual(before, after):
+			return false
+		case after.Kind == "python" && c.Dir != r.old.Dir: // the file may have been edited
+			return false
+		case after.Kind != "given" && c.Data.Answer != r.old.Data.Answer:
+			return false
+		}
+		name = after.Gate
+	}
+	return true
+}
+
+func specNamed(specs []reward.Spec, name string) reward.Spec {
+	if i := slices.IndexFunc(specs, func(s reward.Spec) bool { return s.Name == name }); i >= 0 {
+		return specs[i]
+	}
+	return reward.Spec{}
+}
+
+// episode rebuilds what the rewards saw. Its given components are the environment's, and those that are reused.
+func (r *rescorer) episode(id string) (reward.Episode, map[string]string, error) {
+	o, err := r.run.Rollout(id)
+	if err != nil {
+		return reward.Episode{}, nil, err
+	}
+	example, ok := r.examples[o.ExampleID]
+	if !ok {
+		return reward.Episode{}, nil, fmt.Errorf("the example of rollout %s is no longer among the run's data", id)
+	}
+	maps.DeleteFunc(o.Rewards, func(name string, _ float64) bool {
+		kind := specNamed(r.old.Rewards, name).Kind
+		supplied := kind == "given" || kind == "" && rollout.Extended().Rewards[name] == nil
+		return !supplied && !slices.Contains(r.reused, name)
+	})
+	maps.DeleteFunc(o.Notes, func(name, _ string) bool { return !slices.Contains(r.reused, name) })
+	return reward.Episode{
+		Example: example, Messages: o.Messages, Tokens: o.Tokens, MaxTokens: r.old.Train.MaxNewTokens,
+		Truncated: rollout.Truncated(o.TerminationReason), Given: o.Rewards,
+	}, o.Notes, nil
+}
+
+// group rescores siblings. As in training, an operational failure costs a rollout its new reward.
+func (r *rescorer) group(ctx context.Context, stored []runs.Rollout) ([]RescoredRollout, error) {
+	results := make([]RescoredRollout, len(stored))
+	fail := func(i int, err error) error {
+		if ctx.Err() != nil || failure.Reason(err) == "" || failure.IsRejected(err) {
+			return fmt.Errorf("rollout %s: %w", stored[i].ID, err)
+		}
+		results[i].Error = err.Error()
+		return nil
+	}
+	var places []int
+	var episodes []reward.Episode
+	var scores []reward.Score
+	for i, o := range stored {
+		e, notes, err := r.episode(o.ID)
+		if err != nil {
+			return nil, err
+		}
+		results[i] = RescoredRollout{ID: o.ID, Step: o.Step, ExampleID: o.ExampleID, Reward: Change{Old: o.Reward}, OldRewards: o.Rewards, Notes: map[string]string{}}
+		maps.Copy(results[i].Notes, notes)
+		if score, err := r.rewards.Score(ctx, e); err == nil {
+			places, episodes, scores = append(places, i), append(episodes, e), append(scores, score)
+		} else if err := fail(i, err); err != nil {
+			return nil, err
+		}
+	}
+	groupErr := r.rewards.ScoreGroup(ctx, episodes, scores)
+	for j, i := range places {
+		if groupErr == nil {
+			results[i].Reward.New, results[i].NewRewards = &scores[j].Total, scores[j].Components
+			maps.Copy(results[i].Notes, scores[j].Notes)
+		} else if err := fail(i, groupErr); err != nil {
+			return nil, err
+		}
+	}
+	return results, nil
+}

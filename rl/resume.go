@@ -1,0 +1,141 @@
+package rl
+
+import (
+	"encoding/json"
+	"fmt"
+	"path/filepath"
+	"runtime/debug"
+
+	"hone/engine"
+	"hone/internal/runs"
+	"hone/internal/usage"
+)
+
+// loopState is what a checkpoint holds beside the adapter and its moments. The
+// data order and every random number follow from the step, and need no state.
+type loopState struct {
+	Updates   int     `json:"updates"`
+	Tokens    []int64 `json:"tokens"`    // by device
+	Skipped   int     `json:"skipped"`   // updates in a row
+	Evaluated bool    `json:"evaluated"` // this step's evaluation is recorded
+
+	Best *float64 `json:"best"` // the highest eval reward, or negated eval loss, after step 0
+
+	Weights uint32 `json:"weights"` // the base model's checksum
+	// These decide how sums are rounded.
+	Kernels    string `json:"kernels"`
+	PassTokens int    `json:"pass_tokens"`
+	Team       string `json:"team"`
+}
+
+// restore takes the run up at its latest checkpoint, or at the start.
+func (t *trainer) restore() error {
+	for _, note := range t.notes {
+		t.writer.Logf("%s", note)
+	}
+	checkpoint, err := t.writer.Latest(t.checkpoint.Modules())
+	if err != nil {
+		return err
+	}
+	if checkpoint != nil {
+		err = t.restoreFrom(checkpoint)
+	} else {
+		err = t.keepStart()
+	}
+	if err == nil {
+		err = t.restoreTeam()
+	}
+	if err != nil {
+		return err
+	}
+	t.adapter = nil
+	t.state.Weights, t.state.Kernels, t.state.PassTokens = t.engine.Checksum(), t.device.Kernels(), t.engine.Plan().PassTokens
+	return t.writer.Begin(runs.Start{TotalSteps: t.total, Step: t.step, Devices: t.team.uses(t.state.Tokens)})
+}
+
+// restoreTeam brings the other devices into line with the first. Where they are fewer
+// than before, they take over the counts of tokens, so that those still add up.
+func (t *trainer) restoreTeam() error {
+	if err := t.team.align(t.state.Updates); err != nil {
+		return err
+	}
+	before, tokens := t.state.Team, make([]int64, len(t.team.members))
+	for device, n := range t.state.Tokens {
+		tokens[device%len(tokens)] += n
+	}
+	if t.state.Team, t.state.Tokens = t.team.String(), tokens; before != "" && before != t.state.Team {
+		t.logf("the resume is not bit-exact: the run had %s, and now has %s", before, t.state.Team)
+	}
+	return nil
+}
+
+// keepStart copies the starting adapter into the run, since a resume needs it as the KL reference.
+func (t *trainer) keepStart() error {
+	dir := filepath.Join(t.writer.Dir(), "start")
+	if t.adapter == nil || t.config.Adapter == dir {
+		return nil
+	}
+	return t.adapter.Save(dir, t.config.Model, t.checkpoint.AdapterPrefix())
+}
+
+func (t *trainer) restoreFrom(c *runs.Checkpoint) error {
+	if err := json.Unmarshal(c.State, &t.state); err != nil {
+		return fmt.Errorf("reading the checkpoint of step %d: %w", c.Step, err)
+	}
+	if t.state.Weights != t.engine.Checksum() {
+		return usage.Errorf("the weights of %s are not those that the run was training on; put the original ones back, "+
+			"or start a new run with this one as its adapter", t.config.Model)
+	}
+	t.step, t.saved = c.Step, c.Step
+	if t.state.Skipped >= min(maxSkipped, t.total) {
+		t.state.Skipped = 0 // that ended the run, and the user has asked for another try
+	}
+	for _, fault := range c.PassedOver {
+		t.logf("warning: %s", fault)
+	}
+	t.logf("resuming from step %d", t.step)
+	tuned := t.device.Kernels()
+	t.device.Reuse(t.state.Kernels)
+	if now := t.device.Kernels(); now == t.state.Kernels && now != tuned {
+		t.logf("keeping the run's choice of kernels: %s", now)
+	} else if now != t.state.Kernels {
+		t.logf("the resume is not bit-exact: the run used %s, and now uses %s", t.state.Kernels, now)
+	}
+	if tokens := t.state.PassTokens; tokens != t.engine.Plan().PassTokens {
+		if t.config.Train.PassTokens == 0 && t.engine.Fits(tokens) {
+			if err := t.engine.Replan(tokens); err != nil {
+				return err
+			}
+			t.logf("keeping the run's size of pass; %s", t.describePlan())
+		} else {
+			t.logf("the resume is not bit-exact: the run had passes of %d tokens, and now has %d", tokens, t.engine.Plan().PassTokens)
+		}
+	}
+	defer debug.FreeOSMemory()
+	return t.engine.Restore(engine.State{Adapter: c.Adapter, M: c.M, V: c.V, Updates: t.state.Updates})
+}
+
+// save writes a checkpoint of the last finished step, unless there is one.
+func (t *trainer) save() error {
+	if t.saved == t.step {
+		return nil
+	}
+	t.report("saving", false)
+	t.watchModel()
+	// The host's copies are three times the adapter, and would otherwise stay resident.
+	defer debug.FreeOSMemory()
+	s, err := t.engine.State()
+	if err != nil {
+		return fmt.Errorf("saving step %d: %w", t.step, err)
+	}
+	t.state.Updates = s.Updates
+	state, err := json.Marshal(t.state)
+	if err != nil {
+		return err
+	}
+	err = t.writer.Save(runs.Checkpoint{Step: t.step, Adapter: s.Adapter, M: s.M, V: s.V, State: state}, t.config.Model, t.checkpoint.AdapterPrefix())
+	if err == nil {
+		t.saved = t.step
+	}
+	return err
+}

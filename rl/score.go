@@ -1,0 +1,121 @@
+package rl
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+
+	"hone/engine"
+	"hone/internal/data"
+	"hone/model/chat"
+)
+
+// scoreBatchRows is how many rows are scored before any is printed.
+const scoreBatchRows = 64
+
+// Scored is a row's log-probabilities: LogProbs[i] is ln P(IDs[i+1] | IDs[0..i]),
+// and Mask[i] is 1 where SFT would train it.
+type Scored struct {
+	IDs      []int32   `json:"ids"`
+	LogProbs []float32 `json:"logprobs"`
+	Mask     []int     `json:"mask"`
+	// Branches are the row's other trained sequences, where the template rewrites history.
+	Branches []Scored `json:"branches,omitempty"`
+}
+
+// Score emits, in order, the log-probabilities of each row of a file.
+func Score(ctx context.Context, o ModelOptions, path string, emit func(Scored) error) error {
+	inputs, err := data.ReadInputs(path)
+	if err != nil {
+		return err
+	}
+	b, err := openBase(ctx, o)
+	if err != nil {
+		return err
+	}
+	defer b.close()
+	// Rows of ids need no tokenizer.
+	format := sync.OnceValues(b.loadFormat)
+	longest := 0
+	rows, err := convertAll(ctx, path, inputs, func(in data.Input) (int, []chat.Sequence, error) {
+		sequences, err := sequencesOf(in, format)
+		for _, s := range sequences {
+			longest = max(longest, len(s.IDs))
+			err = errors.Join(err, b.checkInput(s.IDs, 0))
+		}
+		return in.Line, sequences, err
+	})
+	if err != nil {
+		return err
+	}
+	if err := b.start(ctx, engine.Options{Context: longest}); err != nil {
+		return err
+	}
+	for batch := range slices.Chunk(rows, scoreBatchRows) {
+		if err := b.scoreRows(ctx, batch, emit); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func sequencesOf(in data.Input, format func() (*chat.Format, error)) ([]chat.Sequence, error) {
+	if in.IDs != nil {
+		return []chat.Sequence{allTrained(in.IDs)}, nil
+	}
+	f, err := format()
+	if err != nil {
+		return nil, err
+	}
+	if in.Text != nil {
+		return []chat.Sequence{allTrained(f.Tokenizer().Encode(*in.Text))}, f.Tokenizer().Err()
+	}
+	return f.Sequences(*in.Conversation)
+}
+
+func allTrained(ids []int32) chat.Sequence {
+	return chat.Sequence{IDs: ids, Trained: slices.Repeat([]bool{true}, len(ids))}
+}
+
+// checkInput refuses a row that the model cannot take, with room left for more tokens.
+func (b *base) checkInput(ids []int32, room int) error {
+	if len(ids) == 0 {
+		return errors.New("the row has no tokens; give it some text")
+	}
+	if positions := b.checkpoint.Config.Positions; len(ids)+room > positions {
+		return fmt.Errorf("the row has %d tokens, too many for the model's %d positions; shorten it", len(ids), positions)
+	}
+	return b.checkIDs(ids)
+}
+
+func (b *base) scoreRows(ctx context.Context, rows [][]chat.Sequence, emit func(Scored) error) error {
+	var batch engine.Batch
+	for _, s := range slices.Concat(rows...) {
+		batch.Sequences = append(batch.Sequences, allTrained(s.IDs))
+	}
+	scores, err := b.engine.Score(ctx, batch, engine.Live)
+	if err != nil {
+		return err
+	}
+	for _, row := range rows {
+		branches := make([]Scored, len(row))
+		for i, s := range row {
+			branches[i] = Scored{IDs: s.IDs, LogProbs: scores[i].LogProbs, Mask: make([]int, len(s.IDs)-1)}
+			for j, logProb := range scores[i].LogProbs {
+				if !finite(float64(logProb)) {
+					return engine.ErrBrokenModel
+				}
+				branches[i].Mask[j] = int(indicator(s.Trained[j+1]))
+			}
+		}
+		scores = scores[len(row):]
+		last := branches[len(row)-1]
+		last.Branches = branches[:len(row)-1]
+		if err := emit(last); err != nil {
+			return err
+		}
+	}
+	return nil
+}

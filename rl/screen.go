@@ -1,0 +1,60 @@
+package rl
+
+import (
+	"context"
+	"errors"
+	"os"
+	"slices"
+
+	"hone/internal/data"
+	"hone/internal/runs"
+	"hone/model/weights"
+	"hone/rollout"
+	"hone/rollout/reward"
+)
+
+// quickBytes is the largest data file that Screen reads.
+const quickBytes = 64 << 20
+
+// Screen makes those checks of a launch that need no device, download or user's code, and little time:
+// that the rows read and suit the built-in rewards, and that a model in a folder is one that hone knows.
+func Screen(ctx context.Context, c runs.Config) error {
+	rewards, err := reward.New(inert(c.Rewards), reward.Options{Legacy: c.Data.Legacy})
+	if err != nil {
+		return err
+	}
+	var errs []error
+	if _, err := os.Stat(c.Model); err == nil {
+		_, err = weights.ReadConfig(c.Model)
+		errs = append(errs, err)
+	}
+	for _, path := range slices.Compact([]string{c.Data.Train, c.Data.Eval}) {
+		if info, err := os.Stat(path); err != nil || info.Size() > quickBytes || ctx.Err() != nil {
+			continue
+		}
+		switch c.Method {
+		case "sft":
+			_, err = data.CheckSFT(path, c.Data.SFTOptions(nil))
+		case "dpo":
+			_, err = data.ReadPairs(path, c.Data.PairOptions(nil))
+		default:
+			o := c.PromptOptions(nil)
+			if !slices.Contains(c.Embedded, rollout.DriverPart) { // which may give the rewards other examples
+				o.Accept = rewards.CheckExample
+			}
+			_, err = data.ReadExamples(path, o)
+		}
+		errs = append(errs, err)
+	}
+	return errors.Join(append(errs, ctx.Err())...)
+}
+
+// inert returns the rewards that start no process and need no key, without their gates and weights.
+func inert(specs []reward.Spec) (kept []reward.Spec) {
+	for _, s := range specs {
+		if s.Gate, s.Weight = "", nil; slices.Contains([]string{"match", "contains", "number", "math", "f1", "citation", "retrieval", "tool_call"}, s.Kind) {
+			kept = append(kept, s)
+		}
+	}
+	return kept
+}

@@ -1,0 +1,342 @@
+package rl
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"hone/engine"
+	"hone/internal/data"
+	"hone/internal/runs"
+	"hone/internal/testkit/emulator"
+	"hone/internal/testkit/fixture"
+	"hone/internal/usage"
+	"hone/lora"
+	"hone/model/weights"
+)
+
+// project writes files to a folder, and loads its config for the Qwen3.5 fixture.
+func project(t *testing.T, files map[string]string, sets ...string) runs.Config {
+	dir := t.TempDir()
+	t.Setenv("HONE_HOME", filepath.Join(dir, "home"))
+	for name, text := range files {
+		require.NoError(t, os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600))
+	}
+	c, err := runs.LoadConfig(filepath.Join(dir, "config.toml"), append([]string{"device=cpu", "model=" + fixture.Path("qwen3_5", "model")}, sets...))
+	require.NoError(t, err)
+	return c
+}
+
+func sftProject(t *testing.T, rows string, sets ...string) runs.Config {
+	return project(t, map[string]string{"config.toml": "method = 'sft'\n[data]\ntrain = 'train.jsonl'\n", "train.jsonl": rows}, sets...)
+}
+
+// grpoProject has one reward, with the given keys.
+func grpoProject(t *testing.T, reward, python string, sets ...string) runs.Config {
+	if _, err := exec.LookPath("python3"); python != "" && err != nil {
+		t.Skip("needs python3")
+	}
+	return project(t, map[string]string{
+		"config.toml": "method = 'grpo'\n[data]\ntrain = 'train.jsonl'\n" +
+			"[train]\nmax_steps = 2\nglobal_batch_size = 2\ngroup_size = 4\nmax_new_tokens = 5\nlearning_rate = 1e-2\n[[reward]]\n" + reward,
+		"train.jsonl": `{"prompt": "Name a colour.", "answer": "red"}` + "\n" + `{"prompt": "Count to three.", "answer": "3"}`,
+		"rewards.py":  python,
+	}, sets...)
+}
+
+const (
+	byLetters  = "kind = 'regex'\npattern = '^[a-m]'"
+	withPython = "kind = 'python'\nfunction = 'rewards.py:score'"
+)
+
+var fromAdapter = "adapter=" + fixture.Path("qwen3_5", "adapter")
+
+func turn(question, answer string) string {
+	return fmt.Sprintf(`{"messages": [{"role": "user", "content": %q}, {"role": "assistant", "content": %q}]}`+"\n", question, answer)
+}
+
+// result is a run that has ended.
+type result struct {
+	*runs.Run
+	err     error
+	summary runs.Summary
+	scalars map[string][]float64
+	adapter []float32
+	log     string
+}
+
+func train(t *testing.T, c runs.Config, tamper ...func(*Job)) result {
+	run, err := runs.Create(c)
+	require.NoError(t, err)
+	return resume(t, run, tamper...)
+}
+
+func resume(t *testing.T, run *runs.Run, tamper ...func(*Job)) result {
+	var log strings.Builder
+	job, err := Prepare(t.Context(), run.Config(), Options{Log: &log})
+	require.NoError(t, err)
+	defer job.Close()
+	for _, change := range tamper {
+		change(job)
+	}
+	_, err = job.Train(t.Context(), run)
+	r := ended(t, run)
+	r.err, r.log = err, log.String()
+	return r
+}
+
+func ended(t *testing.T, run *runs.Run) result {
+	r := result{Run: run, scalars: map[string][]float64{}}
+	var err error
+	r.summary, err = run.Summary()
+	require.NoError(t, err)
+	series, err := run.Scalars("train")
+	require.NoError(t, err)
+	for name, points := range series {
+		for _, p := range points {
+			r.scalars[name] = append(r.scalars[name], p.Value)
+		}
+	}
+	r.adapter = adapterValues(t, r.summary.Adapter)
+	return r
+}
+
+func adapterValues(t *testing.T, dir string) []float32 {
+	checkpoint, err := weights.Open(fixture.Path("qwen3_5", "model"))
+	require.NoError(t, err)
+	defer func() { require.NoError(t, checkpoint.Close()) }()
+	adapter, err := lora.Load(dir, checkpoint.Modules())
+	require.NoError(t, err)
+	return adapter.Values
+}
+
+func TestSFTLossIsOneMeanOverTheBatchHoweverItIsCut(t *testing.T) {
+	rows := turn("Hi", "Yes") + turn("Tell me a story", strings.Repeat("Once upon a time. ", 12)) + turn("Why?", "Because it is so.")
+	c := sftProject(t, rows, fromAdapter, "precision=f32", "train.global_batch_size=3")
+	var sum, tokens float64
+	require.NoError(t, Score(t.Context(), ModelOptions{Model: c.Model, Adapter: c.Adapter, Device: "cpu", Precision: "f32"}, c.Data.Train, func(s Scored) error {
+		for i, mask := range s.Mask {
+			sum, tokens = sum-float64(mask)*float64(s.LogProbs[i]), tokens+float64(mask)
+		}
+		return nil
+	}))
+	whole := train(t, c)
+	c.Train.PassTokens = 7
+	cut := train(t, c)
+	require.InDelta(t, sum/tokens, whole.scalars["train/loss"][0], 1e-4)
+	require.InDelta(t, sum/tokens, cut.scalars["train/loss"][0], 1e-4)
+	require.InEpsilon(t, whole.scalars["train/grad_norm"][0], cut.scalars["train/grad_norm"][0], 1e-4)
+}
+
+func TestAnOverfittedModelAnswersAndStops(t *testing.T) {
+	c := sftProject(t, turn("Hi", "Good morning"), "train.max_steps=30", "train.global_batch_size=1", "train.learning_rate=3e-3")
+	r := train(t, c)
+	require.NoError(t, r.err)
+	prompt := filepath.Join(t.TempDir(), "prompt.jsonl")
+	require.NoError(t, os.WriteFile(prompt, []byte(`{"messages": [{"role": "user", "content": "Hi"}]}`), 0o600))
+	var got Generated
+	require.NoError(t, Generate(t.Context(), ModelOptions{Model: c.Model, Adapter: r.ID(), Device: "cpu"}, GenerateOptions{MaxNewTokens: 30}, prompt,
+		func(g Generated) error { got = g; return nil }))
+	require.Equal(t, "Good morning", got.Text)
+	require.Equal(t, "stop", got.FinishReason)
+}
+
+func TestGRPORaisesItsRewardWithEveryLoss(t *testing.T) {
+	for _, loss := range []string{"dapo", "grpo", "dr_grpo", "gspo", "cispo"} {
+		r := train(t, grpoProject(t, byLetters, "", "train.loss="+loss, "train.max_steps=12", "train.group_size=16",
+			"train.max_new_tokens=2", "train.updates_per_batch=2", "train.learning_rate=1e-3"))
+		require.NoError(t, r.err)
+		rewards := r.scalars["train/reward"]
+		require.Greater(t, mean(rewards[9:]), mean(rewards[:2])+0.3, "%s: %v", loss, rewards)
+	}
+}
+
+// The GPU here is the emulator.
+func TestGRPOOnCUDAFollowsTheCPU(t *testing.T) {
+	emulator.Use(t)
+	c := grpoProject(t, byLetters, "", fromAdapter, "precision=f32", "train.temperature=1.3", "train.kl_coef=0.1", "train.learning_rate=1e-4")
+	onCPU := train(t, c)
+	c.Device = "cuda"
+	onGPU := train(t, c)
+	require.NoError(t, onGPU.err)
+	require.Equal(t, "cuda:0", onGPU.summary.Devices[0].Name)
+	require.Positive(t, onCPU.scalars["train/grad_norm"][1])
+	for _, name := range []string{"reward", "loss", "entropy", "kl", "grad_norm"} {
+		require.InDeltaSlice(t, onCPU.scalars["train/"+name], onGPU.scalars["train/"+name], 1e-3, name)
+	}
+	require.Less(t, slices.Max(onGPU.scalars["train/mismatch_max"]), 1e-3)
+}
+
+func TestKLIsMeasuredFromTheStartingAdapter(t *testing.T) {
+	whole := train(t, grpoProject(t, byLetters, "", fromAdapter, "train.kl_coef=0.1", "train.max_steps=3"))
+	require.NoError(t, whole.err)
+	require.Zero(t, whole.scalars["train/kl"][0])
+	require.Positive(t, whole.scalars["train/kl"][2])
+
+	part := train(t, grpoProject(t, byLetters, "", fromAdapter, "train.kl_coef=0.1"))
+	require.NoError(t, part.Amend([]string{"train.max_steps=3"}))
+	resumed := resume(t, part.Run)
+	require.Equal(t, whole.scalars["train/kl"], resumed.scalars["train/kl"])
+	require.Equal(t, whole.adapter, resumed.adapter)
+}
+
+func TestAResumeKeepsItsPlanOrSaysThatItIsNotExact(t *testing.T) {
+	rows := turn("Tell me a story", strings.Repeat("Once upon a time. ", 20))
+	tight := "train.memory_limit=22MB"
+	whole := train(t, sftProject(t, rows, tight, "train.max_steps=2"))
+	part := train(t, sftProject(t, rows, tight, "train.max_steps=1"))
+	require.NoError(t, part.Amend([]string{"train.max_steps=2", "train.memory_limit=1GB"}))
+	roomy := resume(t, part.Run)
+	require.NotContains(t, roomy.log, "not bit-exact")
+	require.Equal(t, whole.adapter, roomy.adapter)
+
+	require.NoError(t, part.Amend([]string{"train.max_steps=3", "train.pass_tokens=9"}))
+	require.Contains(t, resume(t, part.Run).log, "not bit-exact")
+}
+
+func TestAStepWithNoRewardVarianceCountsAndChangesNothing(t *testing.T) {
+	r := train(t, grpoProject(t, withPython, "def score(messages, example): return 0.2", fromAdapter, "train.weight_decay=0.5"))
+	require.NoError(t, r.err)
+	require.InDeltaSlice(t, []float64{0.2, 0.2}, r.scalars["train/reward"], 1e-12)
+	require.Equal(t, []float64{1, 1}, r.scalars["train/zero_variance"])
+	require.Len(t, r.scalars["train/mismatch"], 2)
+	require.Equal(t, adapterValues(t, fixture.Path("qwen3_5", "adapter")), r.adapter)
+}
+
+func TestAFailedRolloutIsNoZero(t *testing.T) {
+	// Were the failures zeros, the rewards would differ and the adapter would move.
+	r := train(t, grpoProject(t, withPython, "import os\ndef score(messages, example):\n"+
+		"    if len(messages[-1]['content']) % 2: os._exit(1)\n    return 1", fromAdapter, "train.max_steps=1"))
+	require.NoError(t, r.err)
+	require.Equal(t, []float64{1}, r.scalars["train/reward"])
+	require.Positive(t, r.scalars["train/failed"][0])
+	require.Equal(t, adapterValues(t, fixture.Path("qwen3_5", "adapter")), r.adapter)
+	rollouts, err := r.Rollouts(runs.RolloutFilter{})
+	require.NoError(t, err)
+	failed := rollouts[slices.IndexFunc(rollouts, func(r runs.Rollout) bool { return r.Reward == nil })]
+	require.Equal(t, "reward_error", failed.TerminationReason)
+	require.NotEmpty(t, failed.Error)
+}
+
+func TestARunWhoseRewardsAllFailSaysWhyAndStops(t *testing.T) {
+	r := train(t, grpoProject(t, withPython, "import os\ndef score(messages, example): os._exit(1)", "train.global_batch_size=1", "train.group_size=2", "env.outage_seconds=0"))
+	require.ErrorContains(t, r.err, "env.outage_seconds")
+	require.Equal(t, runs.Stopped, r.summary.Status)
+}
+
+func TestAResumeRefusesOtherWeights(t *testing.T) {
+	dir := filepath.Join(t.TempDir(), "model")
+	require.NoError(t, os.CopyFS(dir, os.DirFS(fixture.Path("qwen3_5", "model"))))
+	first := train(t, sftProject(t, turn("Hi", "Yes"), "model="+dir))
+	require.NoError(t, first.Amend([]string{"train.max_steps=2"}))
+	shard := filepath.Join(dir, "model.safetensors-00001-of-00002.safetensors")
+	weights, err := os.ReadFile(shard)
+	require.NoError(t, err)
+	for i := len(weights) / 4 * 2; i < len(weights)/2+20000; i += 2 {
+		weights[i] ^= 1
+	}
+	require.NoError(t, os.WriteFile(shard, weights, 0o600))
+	require.ErrorContains(t, resume(t, first.Run).err, "are not those that the run was training on")
+}
+
+func TestTheBestEvaluationIsSaved(t *testing.T) {
+	r := train(t, project(t, map[string]string{
+		"config.toml": "method = 'sft'\n[data]\ntrain = 'train.jsonl'\neval = 'eval.jsonl'\n[train]\nmax_steps = 8\neval_interval = 1\nlearning_rate = 1e-2",
+		"train.jsonl": turn("Hi", "Yes"), "eval.jsonl": turn("Hi", "No"),
+	}))
+	series, err := r.Scalars("eval")
+	require.NoError(t, err)
+	best := slices.MinFunc(series["eval/loss"][1:], func(a, b runs.Point) int { return cmp.Compare(a.Value, b.Value) })
+	require.Less(t, best.Step, 8)
+	require.Contains(t, r.summary.SavedSteps, best.Step)
+	if series["eval/loss"][0].Value < best.Value {
+		best.Step = 0
+	}
+	require.Equal(t, best.Step, *r.summary.BestStep)
+}
+
+func TestAPromptOffersItsRowsTools(t *testing.T) {
+	r := train(t, project(t, map[string]string{
+		"config.toml": "method = 'grpo'\n[data]\ntrain = 'train.jsonl'\n[train]\nglobal_batch_size = 1\ngroup_size = 2\nmax_new_tokens = 2\n[[reward]]\n" + byLetters,
+		"train.jsonl": `{"prompt": "Hi", "tools": [{"type": "function", "function": {"name": "get_weather"}}]}`,
+	}))
+	require.NoError(t, r.err)
+	first, err := r.Rollout("train-1-0")
+	require.NoError(t, err)
+	require.Contains(t, string(first.Tools[0]), "get_weather")
+}
+
+func TestNonFiniteStepsChangeNothingAndEndTheRun(t *testing.T) {
+	var start []float32
+	r := train(t, sftProject(t, turn("Hi", "Yes"), "train.max_steps=10"), func(j *Job) {
+		state, err := j.engine.State()
+		require.NoError(t, err)
+		for i := range state.Adapter.Values {
+			state.Adapter.Values[i] = 1e30
+		}
+		start = state.Adapter.Values
+		require.NoError(t, j.engine.Restore(engine.State{Adapter: state.Adapter, M: state.M, V: state.V}))
+	})
+	require.ErrorContains(t, r.err, "3 updates in a row were skipped, up to step 3: the loss (NaN)")
+	require.Equal(t, runs.Failed, r.summary.Status)
+	require.True(t, math.IsNaN(r.scalars["train/loss"][0]))
+	require.Equal(t, start, r.adapter)
+}
+
+func refusedLines(t *testing.T, c runs.Config) (lines []int, text string) {
+	_, err := Prepare(t.Context(), c, Options{})
+	require.True(t, usage.Is(err), err)
+	var refused *data.Error
+	require.ErrorAs(t, err, &refused)
+	for _, p := range refused.Problems {
+		lines = append(lines, p.Line)
+	}
+	return lines, err.Error()
+}
+
+func TestPreflightNamesEveryRow(t *testing.T) {
+	long := turn("Hi", strings.Repeat("word ", 100))
+	noUser := `{"messages": [{"role": "system", "content": "Be kind."}, {"role": "assistant", "content": "Yes"}]}` + "\n"
+	c := project(t, map[string]string{
+		"config.toml": "method = 'sft'\n[data]\ntrain = 'train.jsonl'\neval = 'eval.jsonl'\n[train]\nmax_context_tokens = 64\n[eval]\nmax_rows = 1",
+		"train.jsonl": turn("Hi", "Yes") + long + "{broken\n" + turn("Hi", "No") + noUser,
+		"eval.jsonl":  turn("Hi", "Yes") + turn("Hi", "No") + long,
+	}, "model="+fixture.Shared(t, "fixtures", "qwen3_5", "model"))
+	lines, text := refusedLines(t, c)
+	require.Equal(t, []int{2, 3, 5}, lines)
+	require.Contains(t, text, "No user query")
+	require.Contains(t, text, "eval.jsonl:3: the row has")
+}
+
+func TestPreflightNamesLongPromptsAndUnusableAnswers(t *testing.T) {
+	lines, _ := refusedLines(t, grpoProject(t, "kind = 'number'", ""))
+	require.Equal(t, []int{1}, lines)
+	lines, text := refusedLines(t, grpoProject(t, byLetters, "", "train.max_context_tokens=8"))
+	require.Equal(t, []int{1, 2}, lines)
+	require.Contains(t, text, "train.max_context_tokens")
+}
+
+// The tiny model has the 4B's chat template.
+func TestTheGSM8KExampleReadsTheUnmodifiedFiles(t *testing.T) {
+	t.Setenv("HONE_HOME", t.TempDir())
+	c, err := runs.LoadConfig(filepath.Join(fixture.Root(), "examples", "gsm8k", "config.toml"), []string{
+		"device=cpu", "model=" + fixture.Shared(t, "fixtures", "qwen3_5", "model"),
+		"data.train=" + fixture.Shared(t, "data", "gsm8k", "train.jsonl"), "data.eval=" + fixture.Shared(t, "data", "gsm8k", "test.jsonl"),
+		"train.max_steps=1", "train.global_batch_size=1", "train.max_new_tokens=4", "eval.max_rows=2",
+	})
+	require.NoError(t, err)
+	r := train(t, c)
+	require.NoError(t, r.err)
+	require.Contains(t, r.log, "7473 train rows")
+	first, err := r.Rollout("train-1-0")
+	require.NoError(t, err)
+	require.True(t, strings.HasPrefix(first.Messages[len(first.Messages)-1].Content, "<think>\n"))
+}

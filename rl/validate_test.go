@@ -1,0 +1,285 @@
+package rl
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"hone/internal/data"
+	"hone/internal/runs"
+	"hone/internal/testkit/fixture"
+	"hone/internal/usage"
+	"hone/model/chat"
+	"hone/rollout"
+)
+
+// validated validates the config file of a project, and checks that nothing stays behind.
+func validated(t *testing.T, c runs.Config, remote *rollout.Remote, sets ...string) Validation {
+	t.Helper()
+	sets = append([]string{"device=cpu", "model=" + c.Model}, sets...)
+	v, err := Validate(t.Context(), filepath.Join(c.Dir, "config.toml"), sets, ValidateOptions{Remote: remote})
+	require.NoError(t, err)
+	require.Equal(t, len(v.Errors) == 0, v.OK)
+	requireNoRun(t)
+	return v
+}
+
+func requireNoRun(t *testing.T) {
+	t.Helper()
+	left, err := filepath.Glob(filepath.Join(os.Getenv("HONE_HOME"), "runs", "*"))
+	require.NoError(t, err)
+	require.Empty(t, left)
+}
+
+// mockModel is a chat server whose replies, to the nth request, are a function's.
+func mockModel(t *testing.T, reply func(n int, messages []chat.Message) string) *rollout.Remote {
+	var requests atomic.Int32
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		var request chat.Conversation
+		assert.NoError(t, json.NewDecoder(r.Body).Decode(&request))
+		_, _ = fmt.Fprintf(w, `{"choices": [{%s}], "usage": {"completion_tokens": 2}}`, reply(int(requests.Add(1)), request.Messages))
+	}))
+	t.Cleanup(server.Close)
+	return &rollout.Remote{BaseURL: server.URL, Model: "mock"}
+}
+
+func saying(text string) string { return fmt.Sprintf(`"message": {"content": %q}`, text) }
+
+// sometimesRed is right about the colour in some siblings and not in others, whatever their order.
+func sometimesRed() func(int, []chat.Message) string {
+	var asked atomic.Int32
+	return func(_ int, messages []chat.Message) string {
+		if messages[0].Content == "Name a colour." && asked.Add(1)%2 == 0 {
+			return saying("red")
+		}
+		return saying("blue")
+	}
+}
+
+func TestEachWarningHasItsCauseAndNoOther(t *testing.T) {
+	const match, calculator = "kind = 'match'", "kind = 'match'\n[[tool]]\nkind = 'calculator'"
+	usingTools := func(answer func(int, []chat.Message) string) func(int, []chat.Message) string {
+		return func(n int, messages []chat.Message) string {
+			if len(messages) > 1 {
+				return answer(n, messages)
+			}
+			return `"message": {"tool_calls": [{"function": {"name": "calculator", "arguments": "{\"expression\": \"1\"}"}}]}`
+		}
+	}
+	cut := sometimesRed()
+	for _, test := range []struct {
+		name, reward, python, eval string
+		reply                      func(int, []chat.Message) string
+		want                       string
+	}{
+		{name: "sound", reward: match, eval: `{"prompt": "Name a fruit.", "answer": "fig"}`},
+		{name: "sound with tools", reward: calculator, reply: usingTools(sometimesRed())},
+		{name: "flat", reward: match, reply: func(int, []chat.Message) string { return saying("red") }, want: "no reward variance"},
+		{name: "truncated", reward: match, want: "all 8 rollouts were truncated, the first by output_exceeded; raise train.max_new_tokens",
+			reply: func(n int, m []chat.Message) string { return cut(n, m) + `, "finish_reason": "length"` }},
+		{name: "empty passes", reward: "kind = 'regex'\npattern = '^(red)?$'", want: "an empty answer scores well on 2 of 2"},
+		{name: "empty only beats the rest", reward: withPython, python: "def score(m, e): return -len(m[-1]['content'])", want: "an empty answer scores well on 2 of 2"},
+		{name: "empty crashes", reward: withPython, python: "def score(m, e): return float(m[-1]['content'][0] == 'r')", want: "an empty answer cannot be scored"},
+		{name: "echo", reward: "kind = 'regex'\npattern = '^red$|colour'", want: "an answer that echoes the prompt scores well on 1 of 2"},
+		{name: "list", reward: match + "\nweight = 9\n[[reward]]\n" + withPython, python: "def score(m, e): return float(e['answer'] in m[-1]['content'])", want: "a reply that lists every answer scores well on 2 of 2"},
+		{name: "contains refuses the list", reward: "kind = 'contains'"},
+		{name: "constant", reward: match + "\n[[reward]]\nname = 'tidy'\nkind = 'regex'\npattern = '<answer>'", want: `the component "tidy" is constant at 0 in all 8 rollouts, so`},
+		{name: "all constant", reward: match + "\n[[reward]]\nkind = 'length'\ngate = 'match'", reply: func(int, []chat.Message) string { return saying("blue") },
+			want: `the component "length" is constant at 0 in all 8 rollouts, and went untested behind its gate "match"`},
+		{name: "overlap", reward: match, want: "1 of 2 eval rows are also in train, such as the one on line 2",
+			eval: `{"prompt": "Name a fruit.", "answer": "fig"}` + "\n" + `{"id": 7, "answer": "Red", "prompt": "name a  colour."}`},
+		{name: "one turn", reward: calculator, want: "no rollout had a second turn, so the tools and multi-turn history went untested"},
+	} {
+		t.Run(test.name, func(t *testing.T) {
+			c := grpoProject(t, test.reward, test.python)
+			var sets []string
+			if test.eval != "" {
+				require.NoError(t, os.WriteFile(filepath.Join(c.Dir, "eval.jsonl"), []byte(test.eval), 0o600))
+				sets = []string{"data.eval=" + filepath.Join(c.Dir, "eval.jsonl")}
+			}
+			if test.reply == nil {
+				test.reply = sometimesRed()
+			}
+			c.Model = "nobody/not-loaded"
+			v := validated(t, c, mockModel(t, test.reply), sets...)
+			require.Empty(t, v.Errors)
+			assert.Len(t, slices.Concat(v.Groups...), 8)
+			assert.Nil(t, v.Estimate)
+			if test.want == "" {
+				assert.Empty(t, v.Warnings)
+			} else if assert.Len(t, v.Warnings, 1) {
+				assert.Contains(t, v.Warnings[0], test.want)
+			}
+		})
+	}
+}
+
+func TestAnEmptyCellInATemplateIsWarnedOf(t *testing.T) {
+	c := grpoProject(t, "kind = 'match'", "")
+	path := filepath.Join(c.Dir, "rows.csv")
+	require.NoError(t, os.WriteFile(path, []byte("task,hint,answer\nName a colour,.,red\nName a fruit,,fig\nName a tree,\" \",oak\n"), 0o600))
+	v := validated(t, c, mockModel(t, sometimesRed()), "data.train="+path, "env.template={task}{hint}")
+	require.Empty(t, v.Errors)
+	require.Len(t, v.Warnings, 1)
+	assert.Contains(t, v.Warnings[0], `2 of 3 train rows leave a gap in env.template empty, such as the one on line 3, which has nothing in "hint"`)
+}
+
+// colours is a program's own rows.
+type colours struct{}
+
+func (colours) Examples(_ context.Context, split string) ([]data.Example, error) {
+	if split != "train" {
+		return nil, nil
+	}
+	return []data.Example{{Messages: []chat.Message{{Role: "user", Content: "Name a colour."}}, Answer: "red", HasAnswer: true}}, nil
+}
+
+func TestAProgramThatAddsOnlyRowsHasOneTurn(t *testing.T) {
+	extend(t, rollout.Extension{Source: colours{}})
+	v := validated(t, grpoProject(t, "kind = 'match'", ""), mockModel(t, sometimesRed()))
+	require.Empty(t, v.Errors)
+	assert.Len(t, v.Groups, 1)
+	assert.Empty(t, v.Warnings)
+}
+
+func TestValidateShowsWhatSFTTrains(t *testing.T) {
+	c := sftProject(t, turn("Say one.", "one")+turn("Say two.", "two"))
+	require.NoError(t, os.WriteFile(filepath.Join(c.Dir, "eval.jsonl"), []byte(turn("Say six.", "six")+turn("Say two.", "2")), 0o600))
+	v := validated(t, c, nil, "data.eval="+filepath.Join(c.Dir, "eval.jsonl"), "train.global_batch_size=1", "train.num_epochs=3")
+	require.Len(t, v.Rows, 2)
+	spans := v.Rows[0].Sequences[0]
+	assert.Contains(t, spans[0].Text, "Say one.")
+	assert.Equal(t, []chat.Span{{Text: spans[0].Text}, {Text: "one<|im_end|>", Trained: true}, {Text: "\n"}}, spans)
+	assert.Positive(t, v.Memory.Bytes)
+	assert.Equal(t, 6, v.Estimate.Steps)
+	require.Len(t, v.Warnings, 1)
+	assert.Contains(t, v.Warnings[0], "1 of 2 eval rows are also in train")
+
+	c.Train.GlobalBatchSize, c.Train.Shuffle = 1, false
+	assert.InDelta(t, train(t, c).scalars["train/loss"][0], v.Rows[0].Loss, 1e-4)
+}
+
+func TestWhatFailsValidationBlocksALaunch(t *testing.T) {
+	for name, test := range map[string]struct {
+		python, want string
+		usage        bool
+	}{
+		"not finite":          {"def score(m, e): return float('nan')", "malformed reward", true},
+		"raises":              {"def score(m, e): raise KeyError('gone')", "KeyError", true},
+		"dies":                {"import os\ndef score(m, e): os._exit(3)", "ended in reward_error and got no reward", false},
+		"needs what was left": {"open('config' + '.toml')\ndef score(m, e): return 1", "list it in env.include", true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			c := grpoProject(t, withPython, test.python)
+			_, _, err := Launch(t.Context(), c, Options{})
+			require.ErrorContains(t, err, test.want)
+			assert.Equal(t, test.usage, usage.Is(err))
+			assert.NotContains(t, err.Error(), "bundle")
+			requireNoRun(t)
+			assert.Contains(t, strings.Join(validated(t, c, nil, "train.group_size=2").Errors, "\n"), test.want)
+		})
+	}
+}
+
+func TestValidateListsEachErrorAtTheUsersOwnFile(t *testing.T) {
+	c := sftProject(t, turn("Say one.", "one")+"{\n")
+	assert.Len(t, validated(t, c, nil, "train.max_steps=0", "train.seed=-1").Errors, 2)
+	assert.Contains(t, validated(t, c, nil).Errors[0], c.Data.Train+":2")
+}
+
+// launched launches a config, calls between, and trains the run.
+func launched(t *testing.T, c runs.Config, between func()) (*runs.Run, string) {
+	var log strings.Builder
+	job, run, err := Launch(t.Context(), c, Options{Log: &log})
+	require.NoError(t, err)
+	defer job.Close()
+	between()
+	_, err = job.Train(t.Context(), run)
+	require.NoError(t, err)
+	return run, log.String()
+}
+
+func resumeFor(t *testing.T, run *runs.Run, sets ...string) (log string, err error) {
+	var notes strings.Builder
+	job, err := Resume(t.Context(), run, sets, Options{Log: &notes})
+	if err == nil {
+		defer job.Close()
+		_, err = job.Train(t.Context(), run)
+	}
+	return notes.String(), err
+}
+
+func TestNeitherValidationNorLaterEditsChangeARun(t *testing.T) {
+	c := grpoProject(t, withPython, "def score(m, e): return sum(m[-1]['content'].count(x) for x in open('letters.txt').read())")
+	letters := filepath.Join(c.Dir, "letters.txt")
+	require.NoError(t, os.WriteFile(letters, []byte("aeiou"), 0o600))
+	want := train(t, c)
+	require.Positive(t, want.scalars["train/grad_norm"][0])
+
+	c.Train.MaxSteps, c.Data.Eval = 1, c.Data.Train
+	run, log := launched(t, c, func() { require.NoError(t, os.WriteFile(letters, []byte("xyz"), 0o600)) })
+	assert.Contains(t, log, "warning: 2 of 2 eval rows are also in train")
+	for _, name := range []string{"config.toml", "train.jsonl", "rewards.py", "letters.txt"} {
+		require.NoError(t, os.Remove(filepath.Join(c.Dir, name)))
+	}
+	log, err := resumeFor(t, run, "train.max_steps=2")
+	require.NoError(t, err)
+	assert.NotContains(t, log, "warning")
+	summary, err := run.Summary()
+	require.NoError(t, err)
+	assert.Equal(t, want.adapter, adapterValues(t, summary.Adapter))
+}
+
+func TestResumeRefusesAChangedModelAndWarnsOfChangedPackages(t *testing.T) {
+	model, packages := t.TempDir(), t.TempDir()
+	require.NoError(t, os.CopyFS(model, os.DirFS(fixture.Path("qwen3_5", "model"))))
+	write := func(text string, path ...string) {
+		require.NoError(t, os.MkdirAll(filepath.Dir(filepath.Join(path...)), 0o700))
+		require.NoError(t, os.WriteFile(filepath.Join(path...), []byte(text), 0o600))
+	}
+	t.Setenv("PYTHONPATH", packages)
+	write("Name: ruler\nVersion: 1.0\n", packages, "ruler.dist-info", "METADATA")
+	run, _ := launched(t, grpoProject(t, withPython, "def score(m, e): return 1", "model="+model, "train.max_steps=1"), func() {})
+
+	write("Name: ruler\nVersion: 2.0\n", packages, "ruler.dist-info", "METADATA")
+	write("A model card.", model, "README.md")
+	write("def score(m, e): return 2", run.Config().Dir, "rewards.py")
+	log, err := resumeFor(t, run, "train.max_steps=2")
+	require.NoError(t, err)
+	assert.Contains(t, log, "ruler from 1.0 to 2.0")
+	assert.Contains(t, log, "own bundle have changed since it began: rewards.py")
+
+	write("{{ messages[-1].content }}", model, "chat_template.jinja")
+	_, err = resumeFor(t, run, "train.max_steps=3")
+	require.ErrorContains(t, err, "has changed since the run began (chat_template.jinja)")
+	assert.True(t, usage.Is(err))
+	assert.Equal(t, 2, run.Config().Train.MaxSteps)
+}
+
+func TestResumeKeepsTheCommitOfAHubName(t *testing.T) {
+	cache := t.TempDir()
+	t.Setenv("HF_HUB_CACHE", cache)
+	t.Setenv("HF_HUB_OFFLINE", "1")
+	publish := func(family, digit string) {
+		repo, commit := filepath.Join(cache, "models--made--up"), strings.Repeat(digit, 40)
+		require.NoError(t, os.CopyFS(filepath.Join(repo, "snapshots", commit), os.DirFS(fixture.Path(family, "model"))))
+		require.NoError(t, os.MkdirAll(filepath.Join(repo, "refs"), 0o700))
+		require.NoError(t, os.WriteFile(filepath.Join(repo, "refs", "main"), []byte(commit), 0o600))
+	}
+	publish("qwen3", "a")
+	run, _ := launched(t, sftProject(t, turn("Say one.", "one"), "model=made/up"), func() {})
+	publish("qwen2", "b")
+	_, err := resumeFor(t, run, "train.max_steps=2")
+	require.NoError(t, err)
+}

@@ -1,0 +1,80 @@
+package rollout
+
+import (
+	"context"
+	"encoding/json"
+	"slices"
+	"sync"
+
+	"hone/engine"
+	"hone/internal/random"
+	"hone/model/chat"
+)
+
+// Local is a Model on this process's engine. It lasts as long as its Sampler.
+type Local struct {
+	Sampler *engine.Sampler
+	Format  *chat.Format
+	Policy  engine.Policy
+
+	prompts sync.Map // by JSON, so that siblings render theirs once
+}
+
+// Open implements Model.
+func (l *Local) Open(sampling Sampling) *Session {
+	thread := l.Sampler.Open(l.Policy)
+	s := &Session{sampling: sampling, release: thread.Close}
+	s.sample = func(ctx context.Context, c chat.Conversation, from, maxTokens int) (Reply, error) {
+		t := &s.trace
+		ids, err := l.context(t.Sequence.IDs, c, from, sampling.Thinking)
+		if err != nil {
+			return Reply{}, err
+		}
+		room, seed := sampling.MaxContext-len(ids), sampling.Seed
+		if room < 1 {
+			return Reply{}, ErrContextExceeded
+		}
+		if t.Turns > 0 {
+			seed = random.Hash(seed, uint64(t.Turns))
+		}
+		sample, err := thread.Sample(ctx, engine.Turn{
+			Context: ids, Seed: seed, MaxTokens: min(maxTokens, room), Stop: l.Format.StopIDs(), Temperature: float32(sampling.Temperature),
+		})
+		if err != nil {
+			return Reply{}, err
+		}
+		t.Sequence = chat.Sequence{
+			IDs:     slices.Concat(ids, sample.IDs),
+			Trained: slices.Concat(t.Sequence.Trained, make([]bool, len(ids)-len(t.Sequence.IDs)), slices.Repeat([]bool{true}, len(sample.IDs))),
+		}
+		t.LogProbs = append(t.LogProbs, sample.LogProbs...)
+
+		parsed := l.Format.ParseReply(ids, sample.Content(), c.Tools)
+		reply := Reply{Message: parsed.Message, Malformed: parsed.Malformed, PromptTokens: len(ids), Tokens: len(sample.IDs)}
+		for i := range reply.Message.ToolCalls {
+			reply.Message.ToolCalls[i].ID = "" // the session numbers them
+		}
+		switch {
+		case sample.Stopped:
+		case len(sample.IDs) == maxTokens:
+			reply.Reason = OutputExceeded
+		default:
+			reply.Reason = ContextExceeded
+		}
+		return reply, nil
+	}
+	return s
+}
+
+// context returns the ids after which the model replies to c.
+func (l *Local) context(sofar []int32, c chat.Conversation, from int, thinking bool) ([]int32, error) {
+	if len(sofar) > 0 {
+		return l.Format.Extend(slices.Clip(sofar), c, from, thinking)
+	}
+	key, err := json.Marshal([]any{c, thinking})
+	if err != nil {
+		return nil, err
+	}
+	render, _ := l.prompts.LoadOrStore(string(key), sync.OnceValues(func() ([]int32, error) { return l.Format.Prompt(c, thinking) }))
+	return render.(func() ([]int32, error))()
+}
