@@ -11,6 +11,7 @@ import (
 	"hone/engine"
 	"hone/internal/usage"
 	"hone/kernels"
+	"hone/kernels/ops"
 	"hone/model/weights"
 )
 
@@ -105,7 +106,7 @@ func Run(ctx context.Context, o Options, progress func(string)) (*Report, error)
 	}
 	defer func() { _ = b.checkpoint.Close() }() // it was only read
 	b.cost = newCost(b.checkpoint.Config, o.Rank)
-	if device.Precision() == kernels.F32 {
+	if device.Precision() == ops.F32 {
 		b.cost.valueSize = 4
 		if !b.checkpoint.IsBF16("embed_tokens.weight") {
 			b.cost.weightSize = 4

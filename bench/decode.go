@@ -8,7 +8,7 @@ import (
 
 	"hone/engine"
 	"hone/internal/usage"
-	"hone/kernels"
+	"hone/kernels/ops"
 )
 
 // decodeWarmUp is the steps that are not timed. The sampler admits the prompts over the first few.
@@ -40,7 +40,7 @@ func (b *bench) decode(sequences int) workload {
 			last  time.Time
 			step  int
 		)
-		b.meter.OnPass = func(p *kernels.Pass) {
+		b.meter.OnPass = func(p *ops.Pass) {
 			if !p.Decode {
 				return
 			}

@@ -14,6 +14,7 @@ import (
 	"hone/internal/bf16"
 	"hone/internal/random"
 	"hone/kernels"
+	"hone/kernels/ops"
 )
 
 // Limit is the most that a machine was seen to do in a second.
@@ -89,7 +90,7 @@ func (p prober) matmulPeak() (peak Limit, err error) {
 	if p.device.Info().Host {
 		const repeats = 40
 		threads := runtime.GOMAXPROCS(0)
-		for _, l := range arithmeticLoops(p.device.Precision() == kernels.BF16) {
+		for _, l := range arithmeticLoops(p.device.Precision() == ops.BF16) {
 			if !l.sound() {
 				continue
 			}
@@ -125,17 +126,17 @@ func (p prober) matmulPeak() (peak Limit, err error) {
 // linear times a product of random squares: on zeros, a chip draws less power and clocks higher.
 func (p prober) linear(side int) (time.Duration, error) {
 	d, act := p.device, p.device.Info().Act
-	op := kernels.Linear{W: kernels.Weight{Rows: side, Cols: side, Type: kernels.BF16}}
+	op := ops.Linear{W: ops.Weight{Rows: side, Cols: side, Type: ops.BF16}}
 	layout := func(a *kernels.Arena) {
-		op.W.Data, op.X, op.Y = a.Take(kernels.Byte, d.WeightBytes(op.W)), a.Take(act, side*side), a.Take(act, side*side)
+		op.W.Data, op.X, op.Y = a.Take(ops.Byte, d.WeightBytes(op.W)), a.Take(act, side*side), a.Take(act, side*side)
 	}
-	if err := d.Tune(kernels.Workload{Tokens: side, Projections: []kernels.Projection{{In: side, Parts: []int{side}}}, Libraries: true}); err != nil {
+	if err := d.Tune(ops.Workload{Tokens: side, Projections: []ops.Projection{{In: side, Parts: []int{side}}}, Libraries: true}); err != nil {
 		return 0, err
 	}
 	if err := d.Reserve(probeLimits(side)); err != nil {
 		return 0, err
 	}
-	d.SetPass(&kernels.Pass{Training: true})
+	d.SetPass(&ops.Pass{Training: true})
 	memory, err := d.Alloc(kernels.Measure(layout))
 	if err != nil {
 		return 0, err
@@ -150,12 +151,12 @@ func (p prober) linear(side int) (time.Duration, error) {
 	}
 	var weight, input []byte
 	for row := range side {
-		weight = append(weight, kernels.AsBytes(halves[row:][:side])...)
-		if act == kernels.F32 {
-			input = append(input, kernels.AsBytes(floats[row:][:side])...)
+		weight = append(weight, ops.AsBytes(halves[row:][:side])...)
+		if act == ops.F32 {
+			input = append(input, ops.AsBytes(floats[row:][:side])...)
 		}
 	}
-	if act == kernels.BF16 {
+	if act == ops.BF16 {
 		input = weight
 	}
 	d.LoadWeight(op.W, 0, weight)
@@ -163,10 +164,10 @@ func (p prober) linear(side int) (time.Duration, error) {
 	return p.best(func() { d.Linear(op) })
 }
 
-func probeLimits(side int) kernels.Limits {
-	return kernels.Limits{
+func probeLimits(side int) ops.Limits {
+	return ops.Limits{
 		Tokens: side, Segments: 1, Spans: 1, Context: 1, Hidden: side, Vocab: 1, Widest: side,
-		Attention: kernels.AttentionShape{Heads: 1, KVHeads: 1, Dim: 2},
+		Attention: ops.AttentionShape{Heads: 1, KVHeads: 1, Dim: 2},
 	}
 }
 
@@ -219,7 +220,7 @@ func (p prober) hostBandwidth(data []byte) (limit Limit, err error) {
 }
 
 // gpuBandwidth is the faster of the driver's writing and hone's reading.
-func (p prober) gpuBandwidth(buffer kernels.Buffer) (limit Limit, err error) {
+func (p prober) gpuBandwidth(buffer ops.Buffer) (limit Limit, err error) {
 	d, size := p.device, humanize.IBytes(uint64(buffer.Len))
 	if err := d.Reserve(probeLimits(1)); err != nil {
 		return limit, err
@@ -229,8 +230,8 @@ func (p prober) gpuBandwidth(buffer kernels.Buffer) (limit Limit, err error) {
 		return limit, err
 	}
 	limit.raise(float64(buffer.Len)/took.Seconds(), true, "the driver's memset of %s, best of %d", size, p.tries)
-	out, x := buffer.View(0, kernels.F32, 1), buffer.View(4*line, kernels.F32, buffer.Len/4-line)
-	if took, err = p.best(func() { d.SumSquares(kernels.SumSquares{Out: out, X: x}) }); err != nil {
+	out, x := buffer.View(0, ops.F32, 1), buffer.View(4*line, ops.F32, buffer.Len/4-line)
+	if took, err = p.best(func() { d.SumSquares(ops.SumSquares{Out: out, X: x}) }); err != nil {
 		return limit, err
 	}
 	limit.raise(float64(x.Bytes())/took.Seconds(), false, "hone's own SumSquares reading %s, best of %d", size, p.tries)

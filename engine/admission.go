@@ -3,7 +3,7 @@ package engine
 import (
 	"slices"
 
-	"hone/kernels"
+	"hone/kernels/ops"
 	"hone/model"
 )
 
@@ -44,10 +44,10 @@ func (t *thread) needsPromptSlot() bool {
 // lacks returns what the thread's turn needs beyond what it and its prompt hold.
 func (t *thread) lacks() (pages, slots int) {
 	pages = t.turnPages() - len(t.pages) + pagesFor(len(t.prompt.tokens)) - len(t.prompt.pages)
-	if t.slot == kernels.NoSlot {
+	if t.slot == ops.NoSlot {
 		slots++
 	}
-	if t.needsPromptSlot() && t.prompt.slot == kernels.NoSlot {
+	if t.needsPromptSlot() && t.prompt.slot == ops.NoSlot {
 		slots++
 	}
 	return pages, slots
@@ -57,7 +57,7 @@ func (t *thread) lacks() (pages, slots int) {
 func (d *decoder) house(t *thread) {
 	p := t.prompt
 	if t.needsPromptSlot() {
-		if p.slot == kernels.NoSlot { // computing it again gives the same bits
+		if p.slot == ops.NoSlot { // computing it again gives the same bits
 			p.slot, p.ids = d.slots.take(1)[0], p.ids[:0]
 		}
 		if p.pages == nil {
@@ -65,7 +65,7 @@ func (d *decoder) house(t *thread) {
 		}
 		p.starting++
 	}
-	if t.slot == kernels.NoSlot {
+	if t.slot == ops.NoSlot {
 		t.slot = d.slots.take(1)[0]
 		p.resident++
 	}
@@ -86,9 +86,9 @@ func (d *decoder) evict(t *thread, slotsAreShort bool) (freed bool, err error) {
 			d.drop(p)
 			return true, nil
 		}
-		if slotsAreShort && p.slot != kernels.NoSlot && p.starting == 0 && (p != t.prompt || !t.needsPromptSlot()) {
+		if slotsAreShort && p.slot != ops.NoSlot && p.starting == 0 && (p != t.prompt || !t.needsPromptSlot()) {
 			d.slots.give(p.slot)
-			p.slot = kernels.NoSlot
+			p.slot = ops.NoSlot
 			return true, nil
 		}
 	}
@@ -118,7 +118,7 @@ func (d *decoder) swapOut(t *thread) error {
 }
 
 // memoryOf returns the parts of the cache that hold a thread's own tokens.
-func (d *decoder) memoryOf(t *thread) []kernels.Buffer {
+func (d *decoder) memoryOf(t *thread) []ops.Buffer {
 	cache := d.space.cache
 	parts := cache.Range(model.CacheSize{Slots: t.slot}, model.CacheSize{Slots: t.slot + 1})
 	for _, page := range t.pages[:pagesFor(len(t.ids))] {
@@ -136,7 +136,7 @@ func (d *decoder) pause(t *thread) {
 
 // vacate takes a thread out of the cache.
 func (d *decoder) vacate(t *thread) {
-	if t.slot != kernels.NoSlot {
+	if t.slot != ops.NoSlot {
 		d.paused = without(d.paused, t)
 		t.prompt.resident--
 		d.release(&t.chain)
@@ -151,8 +151,8 @@ func (d *decoder) drop(p *prompt) {
 
 func (d *decoder) release(c *chain) {
 	d.pages.give(c.pages...)
-	if c.slot != kernels.NoSlot {
+	if c.slot != ops.NoSlot {
 		d.slots.give(c.slot)
 	}
-	c.pages, c.slot = nil, kernels.NoSlot
+	c.pages, c.slot = nil, ops.NoSlot
 }

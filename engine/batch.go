@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"hone/kernels"
+	"hone/kernels/ops"
 	"hone/model"
 	"hone/model/chat"
 )
@@ -30,7 +31,7 @@ type batchSpace struct {
 	workspace        *model.Workspace
 	cache, cacheGrad *model.Cache
 	// The head's operands.
-	rows, targets, results, scales, headGrad kernels.Buffer
+	rows, targets, results, scales, headGrad ops.Buffer
 }
 
 // Score returns the log-probabilities of the batch's trained tokens.
@@ -125,7 +126,7 @@ func (r *batchRun) runPass(p *pass) error {
 			}
 			scales[i] = r.slopes[t.sequence][t.index]
 		}
-		r.device.HeadBackward(kernels.HeadBackward{
+		r.device.HeadBackward(ops.HeadBackward{
 			DX: r.model.OutputGrad(run), Grad: head.Grad, Rows: head.Rows, Scale: upload(r.device, space.scales, scales),
 		})
 	}
@@ -134,7 +135,7 @@ func (r *batchRun) runPass(p *pass) error {
 }
 
 // runHead scores the targets of a pass. This is the pass's one wait for the device.
-func (r *batchRun) runHead(p *pass, hidden kernels.Buffer) ([]target, kernels.Head, error) {
+func (r *batchRun) runHead(p *pass, hidden ops.Buffer) ([]target, ops.Head, error) {
 	var targets []target
 	var rows, ids []int32
 	for i, n := range p.nodes {
@@ -151,9 +152,9 @@ func (r *batchRun) runHead(p *pass, hidden kernels.Buffer) ([]target, kernels.He
 	}
 	m, space := len(targets), &r.batchSpace
 	if m == 0 {
-		return nil, kernels.Head{}, nil
+		return nil, ops.Head{}, nil
 	}
-	head := kernels.Head{
+	head := ops.Head{
 		LogProb: space.results.Slice(0, m), Entropy: space.results.Slice(m, m), X: hidden,
 		Rows: upload(r.device, space.rows, rows), Targets: upload(r.device, space.targets, ids),
 		W: r.model.Head(), Temperature: r.Temperature,
@@ -163,7 +164,7 @@ func (r *batchRun) runHead(p *pass, hidden kernels.Buffer) ([]target, kernels.He
 	}
 	r.device.Head(head)
 	results := make([]float32, 2*m)
-	if err := r.device.Download(kernels.AsBytes(results), space.results.Slice(0, 2*m)); err != nil {
+	if err := r.device.Download(ops.AsBytes(results), space.results.Slice(0, 2*m)); err != nil {
 		return nil, head, err
 	}
 	for i, t := range targets {
@@ -174,8 +175,8 @@ func (r *batchRun) runHead(p *pass, hidden kernels.Buffer) ([]target, kernels.He
 }
 
 // upload copies values to the front of a buffer, and returns that part.
-func upload[T int32 | float32](device *kernels.Device, buffer kernels.Buffer, values []T) kernels.Buffer {
+func upload[T int32 | float32](device *kernels.Device, buffer ops.Buffer, values []T) ops.Buffer {
 	front := buffer.Slice(0, len(values))
-	device.Upload(front, kernels.AsBytes(values))
+	device.Upload(front, ops.AsBytes(values))
 	return front
 }

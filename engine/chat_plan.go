@@ -2,6 +2,7 @@ package engine
 
 import (
 	"hone/kernels"
+	"hone/kernels/ops"
 	"hone/model"
 )
 
@@ -18,8 +19,8 @@ const (
 // chatSpace is the layout of chat's reserve. Nothing else touches it, and chat touches nothing else.
 type chatSpace struct {
 	sampleSpace
-	adapters [chatAdapters]kernels.Buffer
-	staging  kernels.Buffer
+	adapters [chatAdapters]ops.Buffer
+	staging  ops.Buffer
 }
 
 // chatPlan describes the reserve as a plan that only samples.
@@ -64,14 +65,14 @@ func (e *Engine) layChat(a *kernels.Arena, p Plan) (s chatSpace) {
 	}
 	bytes := kernels.Measure(func(a *kernels.Arena) { e.model.NewAdapter(a, rank, 1) })
 	for i := range s.adapters {
-		s.adapters[i] = a.Take(kernels.Byte, bytes)
+		s.adapters[i] = a.Take(ops.Byte, bytes)
 	}
-	s.staging = a.Take(kernels.F32, e.model.StagingLen(rank))
+	s.staging = a.Take(ops.F32, e.model.StagingLen(rank))
 	return s
 }
 
 // widenForChat raises the limits to cover chat's passes.
-func (e *Engine) widenForChat(l kernels.Limits, p Plan) kernels.Limits {
+func (e *Engine) widenForChat(l ops.Limits, p Plan) ops.Limits {
 	if p.ChatTokens == 0 {
 		return l
 	}

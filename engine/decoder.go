@@ -8,7 +8,7 @@ import (
 	"slices"
 
 	"hone/internal/random"
-	"hone/kernels"
+	"hone/kernels/ops"
 	"hone/model"
 )
 
@@ -39,7 +39,7 @@ type decoder struct {
 type sampleSpace struct {
 	workspace      *model.Workspace
 	cache          *model.Cache
-	draws, results kernels.Buffer
+	draws, results ops.Buffer
 }
 
 // prompt is the first context of some threads, without the last token, which each feeds in as its first step.
@@ -69,7 +69,7 @@ type thread struct {
 }
 
 func newThread(number int, policy Policy) *thread {
-	return &thread{number: number, policy: policy, chain: chain{slot: kernels.NoSlot}}
+	return &thread{number: number, policy: policy, chain: chain{slot: ops.NoSlot}}
 }
 
 // turn is a Turn under way.
@@ -110,9 +110,9 @@ func (d *decoder) begin(t *thread, next *turn) {
 	known := next.Context[:len(next.Context)-1]
 	if t.prompt == nil || t.turn != nil || !hasPrefix(known, t.prompt.tokens) || !hasPrefix(known[len(t.prompt.tokens):], t.ids) {
 		d.forget(t)
-		key := promptKey{t.policy, string(kernels.AsBytes(known))}
+		key := promptKey{t.policy, string(ops.AsBytes(known))}
 		if d.prompts[key] == nil {
-			d.prompts[key] = &prompt{key: key, tokens: slices.Clone(known), chain: chain{slot: kernels.NoSlot}}
+			d.prompts[key] = &prompt{key: key, tokens: slices.Clone(known), chain: chain{slot: ops.NoSlot}}
 		}
 		t.prompt = d.prompts[key]
 		t.prompt.open++
@@ -239,7 +239,7 @@ func (d *decoder) prefill(ctx context.Context, policy Policy, work []*backlog) e
 		if err := ctx.Err(); err != nil {
 			return err
 		}
-		p := new(kernels.Pass)
+		p := new(ops.Pass)
 		work = slices.DeleteFunc(work, func(b *backlog) bool {
 			n := min(len(b.rest), capacity.tokens)
 			if len(p.IDs)+n > capacity.tokens || len(p.Segments) == capacity.segments {
@@ -258,8 +258,8 @@ func (d *decoder) prefill(ctx context.Context, policy Policy, work []*backlog) e
 // decode feeds each thread its last token, and draws the next.
 func (d *decoder) decode(policy Policy, threads []*thread) error {
 	n := len(threads)
-	p := &kernels.Pass{Decode: true, IDs: make([]int32, 0, n), Segments: make([]kernels.Segment, 0, n)}
-	draws := make([]float32, 0, n*kernels.DrawLen)
+	p := &ops.Pass{Decode: true, IDs: make([]int32, 0, n), Segments: make([]ops.Segment, 0, n)}
+	draws := make([]float32, 0, n*ops.DrawLen)
 	for _, t := range threads {
 		before, drawn := t.turn.Context, len(t.turn.sample.IDs)
 		if drawn > 0 {
@@ -270,12 +270,12 @@ func (d *decoder) decode(policy Policy, threads []*thread) error {
 	}
 	device, space := d.engine.device, d.space
 	results := space.results.Slice(0, 2*n)
-	device.Sample(kernels.Sample{
-		Token: results.Slice(0, n), LogProb: results.View(n*kernels.I32.Size(), kernels.F32, n),
+	device.Sample(ops.Sample{
+		Token: results.Slice(0, n), LogProb: results.View(n*ops.I32.Size(), ops.F32, n),
 		Draws: upload(device, space.draws, draws), X: d.forward(policy, p), W: d.engine.model.Head(),
 	})
 	both := make([]int32, 2*n)
-	if err := device.Download(kernels.AsBytes(both), results); err != nil {
+	if err := device.Download(ops.AsBytes(both), results); err != nil {
 		return err
 	}
 	for i, t := range threads {
@@ -289,6 +289,6 @@ func (d *decoder) decode(policy Policy, threads []*thread) error {
 	return nil
 }
 
-func (d *decoder) forward(policy Policy, p *kernels.Pass) kernels.Buffer {
+func (d *decoder) forward(policy Policy, p *ops.Pass) ops.Buffer {
 	return d.engine.model.Forward(model.Run{Pass: p, Workspace: d.space.workspace, Cache: d.space.cache, Adapter: d.adapters[policy]})
 }

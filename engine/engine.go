@@ -9,6 +9,7 @@ import (
 	"fmt"
 
 	"hone/kernels"
+	"hone/kernels/ops"
 	"hone/lora"
 	"hone/model"
 	"hone/model/weights"
@@ -60,16 +61,16 @@ type Engine struct {
 	// minSaving is the fewest tokens that justify a shared segment and its state.
 	minSaving int
 
-	resident           kernels.Buffer // weights, adapters and optimizer
-	shape              lora.Adapter   // the live adapter, without values
+	resident           ops.Buffer   // weights, adapters and optimizer
+	shape              lora.Adapter // the live adapter, without values
 	adapters           [policies]*model.Adapter
-	master, grad, m, v kernels.Buffer
-	squares            kernels.Buffer
+	master, grad, m, v ops.Buffer
+	squares            ops.Buffer
 	updates            int
 
 	// Batches and sampling take turns in the arena. Whatever ends a sampler's
 	// turn, or changes the adapter under it, advances turn.
-	arena       kernels.Buffer
+	arena       ops.Buffer
 	batchSpace  batchSpace
 	sampleSpace sampleSpace
 	turn        int
@@ -133,7 +134,7 @@ func describe(device *kernels.Device, checkpoint *weights.Checkpoint, o Options)
 // tune has the device choose its ways to multiply, before the plan takes its memory.
 func (e *Engine) tune() error {
 	o := e.options
-	return e.device.Tune(kernels.Workload{
+	return e.device.Tune(ops.Workload{
 		Tokens: cmp.Or(o.PassTokens, e.passSizes(gpuAppetite)[0]), Projections: e.model.Projections(), Rank: e.shape.Rank,
 		Hidden: e.config.Hidden, Vocab: e.config.Vocab, Backward: o.Train, Libraries: o.Train && !o.OwnKernels,
 	})
@@ -146,14 +147,14 @@ func (e *Engine) layResident(a *kernels.Arena) {
 		return
 	}
 	size := lora.Size(e.shape.Modules, e.shape.Rank)
-	e.master = a.Take(kernels.F32, size)
+	e.master = a.Take(ops.F32, size)
 	e.adapters[Live] = e.model.NewAdapter(a, e.shape.Rank, e.shape.Scale())
 	if e.options.Freeze {
 		e.adapters[Frozen] = e.model.NewAdapter(a, e.shape.Rank, e.shape.Scale())
 	}
 	if e.options.Train {
-		e.grad, e.m, e.v = a.Take(kernels.F32, size), a.Take(kernels.F32, size), a.Take(kernels.F32, size)
-		e.squares = a.Take(kernels.F32, 1)
+		e.grad, e.m, e.v = a.Take(ops.F32, size), a.Take(ops.F32, size), a.Take(ops.F32, size)
+		e.squares = a.Take(ops.F32, 1)
 	}
 }
 
@@ -187,11 +188,11 @@ func (e *Engine) Close() {
 	e.release(&e.resident)
 }
 
-func (e *Engine) release(b *kernels.Buffer) {
+func (e *Engine) release(b *ops.Buffer) {
 	if b.Present() {
 		e.device.Free(*b)
 	}
-	*b = kernels.Buffer{}
+	*b = ops.Buffer{}
 }
 
 // checkIDs refuses what would read outside the embedding or the planned cache.

@@ -4,7 +4,7 @@ import (
 	"fmt"
 
 	"hone/internal/testkit/emulator"
-	"hone/kernels"
+	"hone/kernels/ops"
 )
 
 const (
@@ -77,9 +77,9 @@ func movedBytes(l emulator.Launch) (int, error) {
 	case "gate":
 		return 3 * integer(3) * integer(4) * bf16Bytes, nil
 	case "sample_chunks":
-		return l.Grid[1] * (integer(4) + 2*ceilDiv(integer(4), sampleChunk) + kernels.DrawLen) * f32Bytes, nil
+		return l.Grid[1] * (integer(4) + 2*ceilDiv(integer(4), sampleChunk) + ops.DrawLen) * f32Bytes, nil
 	case "sample": // with neither top-k nor top-p, it reads one chunk of logits
-		return rows * (3*ceilDiv(integer(6), sampleChunk) + sampleChunk + kernels.DrawLen + 2) * f32Bytes, nil
+		return rows * (3*ceilDiv(integer(6), sampleChunk) + sampleChunk + ops.DrawLen + 2) * f32Bytes, nil
 	}
 	return 0, fmt.Errorf("kernel %s has no formula for its bytes", l.Kernel)
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"hone/kernels"
+	"hone/kernels/ops"
 )
 
 // SumGradient replaces the last Backward's gradient with the sum of all the linked engines'.
@@ -14,7 +15,7 @@ func (e *Engine) SumGradient(ctx context.Context, link *kernels.Link) error {
 
 // Adopt replaces the training state with that of the first linked engine, which has made that many updates.
 func (e *Engine) Adopt(ctx context.Context, link *kernels.Link, updates int) error {
-	for _, b := range []kernels.Buffer{e.master, e.m, e.v} {
+	for _, b := range []ops.Buffer{e.master, e.m, e.v} {
 		if err := link.Copy(ctx, b); err != nil {
 			return err
 		}

@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"math"
 
-	"hone/kernels"
+	"hone/kernels/ops"
 	"hone/lora"
 )
 
@@ -24,9 +24,9 @@ type AdamW struct {
 // Update applies the last Backward's gradient to the live adapter, and returns
 // that gradient's norm before clipping.
 func (e *Engine) Update(o AdamW) (float64, error) {
-	e.device.SumSquares(kernels.SumSquares{Out: e.squares, X: e.grad})
+	e.device.SumSquares(ops.SumSquares{Out: e.squares, X: e.grad})
 	squares := make([]float32, 1)
-	if err := e.device.Download(kernels.AsBytes(squares), e.squares); err != nil {
+	if err := e.device.Download(ops.AsBytes(squares), e.squares); err != nil {
 		return 0, err
 	}
 	norm := math.Sqrt(float64(squares[0]))
@@ -39,7 +39,7 @@ func (e *Engine) Update(o AdamW) (float64, error) {
 	}
 	e.turn++
 	e.updates++
-	e.device.AdamW(kernels.AdamW{
+	e.device.AdamW(ops.AdamW{
 		Param: e.master, M: e.m, V: e.v, Grad: e.grad, Step: e.updates, GradScale: scale,
 		Rate: o.Rate, WeightDecay: o.WeightDecay, Beta1: o.Beta1, Beta2: o.Beta2, Eps: o.Eps,
 	})
@@ -81,7 +81,7 @@ func (e *Engine) Restore(s State) error {
 	return e.device.Sync()
 }
 
-func (e *Engine) download(b kernels.Buffer) ([]float32, error) {
+func (e *Engine) download(b ops.Buffer) ([]float32, error) {
 	values := make([]float32, b.Len)
-	return values, e.device.Download(kernels.AsBytes(values), b)
+	return values, e.device.Download(ops.AsBytes(values), b)
 }

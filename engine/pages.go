@@ -3,11 +3,11 @@ package engine
 import (
 	"slices"
 
-	"hone/kernels"
+	"hone/kernels/ops"
 )
 
 // pageRows is the number of keys in a page of the sampler's cache.
-const pageRows = kernels.MaxSpan
+const pageRows = ops.MaxSpan
 
 func pagesFor(tokens int) int { return (tokens + pageRows - 1) / pageRows }
 
@@ -29,29 +29,29 @@ func (c *chain) end() int {
 
 // appendSpans lists every key up to the chain's end. A chain starts a page, so
 // the lengths depend on its own history alone.
-func (c *chain) appendSpans(spans []kernels.Span) []kernels.Span {
+func (c *chain) appendSpans(spans []ops.Span) []ops.Span {
 	if c == nil {
 		return spans
 	}
 	spans = c.parent.appendSpans(spans)
 	start := c.parent.end()
 	for i := 0; i < len(c.ids); i += pageRows {
-		spans = append(spans, kernels.Span{Row: c.pages[i/pageRows] * pageRows, Len: min(pageRows, len(c.ids)-i), Position: start + i})
+		spans = append(spans, ops.Span{Row: c.pages[i/pageRows] * pageRows, Len: min(pageRows, len(c.ids)-i), Position: start + i})
 	}
 	return spans
 }
 
 // feed extends the chain by ids, and adds the segment that computes them to p.
-func (c *chain) feed(p *kernels.Pass, ids ...int32) {
-	segment := kernels.Segment{Start: len(p.IDs), Len: len(ids), Position: c.end(), From: c.slot, To: c.slot}
+func (c *chain) feed(p *ops.Pass, ids ...int32) {
+	segment := ops.Segment{Start: len(p.IDs), Len: len(ids), Position: c.end(), From: c.slot, To: c.slot}
 	if len(c.ids) == 0 { // reading the parent's state and writing its own is the fork
-		segment.From = kernels.NoSlot
+		segment.From = ops.NoSlot
 		if c.parent != nil {
 			segment.From = c.parent.slot
 		}
 	}
 	c.ids = append(c.ids, ids...)
-	segment.Spans = c.appendSpans(make([]kernels.Span, 0, pagesFor(c.end())+1))
+	segment.Spans = c.appendSpans(make([]ops.Span, 0, pagesFor(c.end())+1))
 	p.IDs, p.Segments = append(p.IDs, ids...), append(p.Segments, segment)
 }
 

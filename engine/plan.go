@@ -8,6 +8,7 @@ import (
 
 	"hone/internal/usage"
 	"hone/kernels"
+	"hone/kernels/ops"
 	"hone/lora"
 	"hone/model"
 	"hone/model/chat"
@@ -130,7 +131,7 @@ func (e *Engine) choosePlan(passTokens int) (Plan, error) {
 		least.residentBytes = kernels.Measure(e.layResident)
 	}
 	if e.options.Train && e.device.Info().Host {
-		least.stateBytes = 3 * kernels.F32.Size() * lora.Size(e.shape.Modules, e.shape.Rank)
+		least.stateBytes = 3 * ops.F32.Size() * lora.Size(e.shape.Modules, e.shape.Rank)
 	}
 	// Within a budget, prefer the largest pass that recomputes nothing, then the largest that fits.
 	search := func(budget, smallest int) (Plan, bool) {
@@ -221,7 +222,7 @@ func (e *Engine) pathNodes(p Plan) int { return maxSharing + 1 + e.options.Conte
 // pagesPerLane bounds one sequence's pages: its prompt and its sample each end in a partial one.
 func (e *Engine) pagesPerLane() int { return pagesFor(e.options.Context) + 1 }
 
-func (e *Engine) limits(p Plan) kernels.Limits {
+func (e *Engine) limits(p Plan) ops.Limits {
 	l := e.model.Limits()
 	l.Tokens, l.Segments, l.SampleRows = max(p.PassTokens, p.Lanes), max(p.capacity().segments, p.Lanes), p.Lanes
 	l.Spans = l.Segments * (pagesFor(e.options.Context) + e.pathNodes(p))
@@ -262,13 +263,13 @@ func (e *Engine) layBatch(a *kernels.Arena, p Plan) batchSpace {
 	s := batchSpace{
 		workspace: e.model.NewWorkspace(a, model.WorkspaceSize{Tokens: tokens, Rank: e.shape.Rank, KeptLayers: p.KeptLayers}),
 		cache:     e.model.NewCache(a, size),
-		rows:      a.Take(kernels.I32, tokens),
-		targets:   a.Take(kernels.I32, tokens),
-		results:   a.Take(kernels.F32, 2*tokens),
+		rows:      a.Take(ops.I32, tokens),
+		targets:   a.Take(ops.I32, tokens),
+		results:   a.Take(ops.F32, 2*tokens),
 	}
 	if e.options.Train {
 		s.cacheGrad = e.model.NewCacheGrad(a, size)
-		s.scales, s.headGrad = a.Take(kernels.F32, tokens), a.Take(kernels.F32, tokens*e.config.Hidden)
+		s.scales, s.headGrad = a.Take(ops.F32, tokens), a.Take(ops.F32, tokens*e.config.Hidden)
 	}
 	return s
 }
@@ -283,8 +284,8 @@ func (e *Engine) laySampling(a *kernels.Arena, p Plan, rank int) sampleSpace {
 	return sampleSpace{
 		workspace: e.model.NewWorkspace(a, model.WorkspaceSize{Tokens: max(p.PassTokens, p.Lanes), Rank: rank}),
 		cache:     e.model.NewCache(a, model.CacheSize{Rows: p.pages * pageRows, Slots: p.slots()}),
-		draws:     a.Take(kernels.F32, p.Lanes*kernels.DrawLen),
-		results:   a.Take(kernels.I32, 2*p.Lanes),
+		draws:     a.Take(ops.F32, p.Lanes*ops.DrawLen),
+		results:   a.Take(ops.I32, 2*p.Lanes),
 	}
 }
 

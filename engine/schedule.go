@@ -3,7 +3,7 @@ package engine
 import (
 	"slices"
 
-	"hone/kernels"
+	"hone/kernels/ops"
 	"hone/model"
 )
 
@@ -30,7 +30,7 @@ func (n *node) subtreeLoad() load {
 
 // pass is a part of a tree that runs at once.
 type pass struct {
-	kernels.Pass
+	ops.Pass
 	nodes    []*node // one for each segment
 	backward bool
 	// The pass is the first to use the cache from start to end.
@@ -132,13 +132,13 @@ func (p *pass) addSubtrees(roots []*node, level int) {
 
 // add gives a node its place in the cache, and adds it.
 func (p *pass) add(n *node, level int) {
-	n.spans, n.slot = n.parent.spans, kernels.NoSlot
+	n.spans, n.slot = n.parent.spans, ops.NoSlot
 	// The pieces of a long row extend one list, as copies would grow with the square of its length.
 	if len(n.parent.children) > 1 {
 		n.spans = slices.Clone(n.spans)
 	}
-	for i := 0; i < len(n.ids()); i += kernels.MaxSpan {
-		n.spans = append(n.spans, kernels.Span{Row: p.end.Rows + i, Len: min(kernels.MaxSpan, len(n.ids())-i), Position: n.position + i})
+	for i := 0; i < len(n.ids()); i += ops.MaxSpan {
+		n.spans = append(n.spans, ops.Span{Row: p.end.Rows + i, Len: min(ops.MaxSpan, len(n.ids())-i), Position: n.position + i})
 	}
 	p.end.Rows += len(n.ids())
 	if len(n.children) > 0 {
@@ -149,7 +149,7 @@ func (p *pass) add(n *node, level int) {
 }
 
 func (p *pass) addPlaced(n *node, level int) {
-	p.Segments = append(p.Segments, kernels.Segment{
+	p.Segments = append(p.Segments, ops.Segment{
 		Start: len(p.IDs), Len: len(n.ids()), Position: n.position, Spans: n.spans, From: n.parent.slot, To: n.slot, Level: level,
 	})
 	p.IDs = append(p.IDs, n.ids()...)

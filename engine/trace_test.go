@@ -15,6 +15,7 @@ import (
 
 	"hone/internal/testkit/emulator"
 	"hone/kernels"
+	"hone/kernels/ops"
 	"hone/lora"
 	"hone/model"
 	"hone/model/chat"
@@ -50,7 +51,7 @@ func openZeros(t *testing.T, changes map[string]any) *weights.Checkpoint {
 
 	tensors, end := map[string]any{}, 0
 	for name, shape := range config.Shapes() {
-		size := kernels.BF16.Size()
+		size := ops.BF16.Size()
 		for _, side := range shape {
 			size *= side
 		}

@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"slices"
 
-	"hone/kernels"
+	"hone/kernels/ops"
 	"hone/model/chat"
 )
 
@@ -22,7 +22,7 @@ type node struct {
 	sequence int
 
 	// The node's place in the cache, from the scheduler.
-	spans []kernels.Span
+	spans []ops.Span
 	slot  int
 }
 
@@ -56,7 +56,7 @@ func buildTree(sequences []chat.Sequence, minSaving int) *node {
 			members = append(members, member{index: i, ids: s.IDs[:end], shareable: slices.Index(s.Trained[1:], true)})
 		}
 	}
-	root := &node{sequence: -1, slot: kernels.NoSlot}
+	root := &node{sequence: -1, slot: ops.NoSlot}
 	root.branch(members, minSaving)
 	return root
 }

@@ -8,7 +8,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"hone/kernels"
+	"hone/kernels/ops"
 	"hone/model"
 	"hone/model/chat"
 )
@@ -174,7 +174,7 @@ func TestAnyBatchFitsThePlannedCache(t *testing.T) {
 				}
 				require.LessOrEqual(t, len(s.Spans), pagesFor(context)+e.pathNodes(plan), what)
 				require.Equal(t, seen, slices.Concat(slots[s.From], p.IDs[s.Start:][:s.Len]), what)
-				if s.To != kernels.NoSlot {
+				if s.To != ops.NoSlot {
 					slots[s.To] = seen
 				}
 				if owner := p.nodes[i].sequence; owner >= 0 && p.backward {

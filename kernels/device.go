@@ -22,7 +22,7 @@ type Device struct {
 	backend
 	tuner     ops.Tuner // nil on the CPU
 	timer     ops.Timer // likewise
-	precision Type
+	precision ops.Type
 	reason    string // why "auto" chose it
 }
 
@@ -35,8 +35,8 @@ func Open(name, precision string) (*Device, error) {
 
 // open opens a GPU by openGPU, with o as the rest of its options. An empty cpuLevel is the best that the processor runs.
 func open(name, precision, cpuLevel string, openGPU func(cuda.Options) (ops.Backend, error), o cuda.Options) (*Device, error) {
-	d := &Device{precision: map[string]Type{"": BF16, "bf16": BF16, "f32": F32}[precision]}
-	if d.precision == Byte {
+	d := &Device{precision: map[string]ops.Type{"": ops.BF16, "bf16": ops.BF16, "f32": ops.F32}[precision]}
+	if d.precision == ops.Byte {
 		return nil, usage.Errorf("unknown precision %q; use bf16 or f32", precision)
 	}
 	name = cmp.Or(name, "auto")
@@ -79,14 +79,14 @@ func parseGPU(name string) (ordinal int, ok bool) {
 }
 
 // Precision returns BF16 or F32.
-func (d *Device) Precision() Type { return d.precision }
+func (d *Device) Precision() ops.Type { return d.precision }
 
 // Kernels names the code path. Two devices that agree on it round alike.
 func (d *Device) Kernels() string { return d.Info().Kernels + " at " + d.precision.String() }
 
 // Tune times the ways that a GPU has for the workload's large products, and keeps the fastest.
 // It comes before Available and Reserve, since it drops the reservation and may take memory.
-func (d *Device) Tune(w Workload) error {
+func (d *Device) Tune(w ops.Workload) error {
 	if d.tuner == nil {
 		return nil
 	}

@@ -16,6 +16,7 @@ import (
 	"hone/internal/usage"
 	"hone/kernels/cuda"
 	"hone/kernels/cuda/nccl"
+	"hone/kernels/ops"
 )
 
 // patienceVariable holds the seconds that an exchange through NCCL may take. Joining may take joinFactor times as long.
@@ -133,7 +134,7 @@ func (d *Device) join(ctx context.Context, library *nccl.Library, findID func(co
 	ctx, cancel := within(ctx, joinFactor*l.patience)
 	defer cancel()
 	// In one process, an allocation could wait for another device's collective, which waits for this one.
-	memory, err := d.Alloc(selfTestValues * F32.Size())
+	memory, err := d.Alloc(selfTestValues * ops.F32.Size())
 	if err != nil {
 		return nil, err
 	}
@@ -142,7 +143,7 @@ func (d *Device) join(ctx context.Context, library *nccl.Library, findID func(co
 		l.comm, err = cuda.Join(ctx, d.backend, library, id, rank, count)
 	}
 	if err == nil {
-		if err = l.selfTest(ctx, memory.View(0, F32, selfTestValues), count); err != nil {
+		if err = l.selfTest(ctx, memory.View(0, ops.F32, selfTestValues), count); err != nil {
 			l.comm.Abandon()
 			err = errors.Join(err, l.Close())
 		}
@@ -162,19 +163,19 @@ const selfTestValues = 1<<16 + 3
 
 // selfTest makes a copy and a sum of whole numbers, which no order of adding can round. The sum is last because
 // it ends only once every rank has queued its part. Until then, freeing memory could lock one out of the driver.
-func (l *Link) selfTest(ctx context.Context, buffer Buffer, count int) error {
+func (l *Link) selfTest(ctx context.Context, buffer ops.Buffer, count int) error {
 	const period = 13
 	values := make([]float32, buffer.Len)
 	for _, c := range []struct {
 		name   string
-		run    func(context.Context, Buffer) error
+		run    func(context.Context, ops.Buffer) error
 		factor int
 	}{{"copy", l.Copy, 1}, {"sum", l.Sum, count * (count + 1) / 2}} {
 		for i := range values {
 			values[i] = float32((l.rank + 1) * (i%period + 1))
 		}
-		l.device.Upload(buffer, AsBytes(values))
-		if err := cmp.Or(c.run(ctx, buffer), l.device.Download(AsBytes(values), buffer)); err != nil {
+		l.device.Upload(buffer, ops.AsBytes(values))
+		if err := cmp.Or(c.run(ctx, buffer), l.device.Download(ops.AsBytes(values), buffer)); err != nil {
 			return err
 		}
 		for i, got := range values {
@@ -187,7 +188,7 @@ func (l *Link) selfTest(ctx context.Context, buffer Buffer, count int) error {
 }
 
 // Sum replaces a buffer of float32 with its sum over the devices. All get the same bits.
-func (l *Link) Sum(ctx context.Context, b Buffer) error {
+func (l *Link) Sum(ctx context.Context, b ops.Buffer) error {
 	if l.host != nil {
 		return l.host.sum(ctx, l.device, l.rank, b, len(l.host.parts))
 	}
@@ -195,7 +196,7 @@ func (l *Link) Sum(ctx context.Context, b Buffer) error {
 }
 
 // Copy replaces a buffer of float32 with the first device's.
-func (l *Link) Copy(ctx context.Context, b Buffer) error {
+func (l *Link) Copy(ctx context.Context, b ops.Buffer) error {
 	if l.host != nil {
 		return l.host.sum(ctx, l.device, l.rank, b, 1)
 	}

@@ -3,6 +3,8 @@ package kernels
 import (
 	"context"
 	"sync"
+
+	"hone/kernels/ops"
 )
 
 // hostChunk is the float32s of each device that the host holds at once.
@@ -27,11 +29,11 @@ func newHostGroup(count int) *hostGroup {
 }
 
 // sum gives every device the sum of the first terms devices' buffers, added in order. Each adds one stripe of a chunk.
-func (g *hostGroup) sum(ctx context.Context, d *Device, rank int, b Buffer, terms int) error {
+func (g *hostGroup) sum(ctx context.Context, d *Device, rank int, b ops.Buffer, terms int) error {
 	for start := 0; start < b.Len; start += hostChunk {
 		chunk := b.Slice(start, min(hostChunk, b.Len-start))
 		if rank < terms {
-			if err := d.Download(AsBytes(g.parts[rank][:chunk.Len]), chunk); err != nil {
+			if err := d.Download(ops.AsBytes(g.parts[rank][:chunk.Len]), chunk); err != nil {
 				return err
 			}
 		}
@@ -49,7 +51,7 @@ func (g *hostGroup) sum(ctx context.Context, d *Device, rank int, b Buffer, term
 		if err := g.meet(ctx); err != nil {
 			return err
 		}
-		d.Upload(chunk, AsBytes(g.total[:chunk.Len]))
+		d.Upload(chunk, ops.AsBytes(g.total[:chunk.Len]))
 	}
 	return d.Sync()
 }

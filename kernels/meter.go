@@ -12,7 +12,7 @@ type OpTime = ops.Time
 // Meter watches a device. Outside Start and Stop it hands operations on untouched.
 type Meter struct {
 	// OnPass, if set, is called before each pass begins. It may call Start and Stop.
-	OnPass func(*Pass)
+	OnPass func(*ops.Pass)
 
 	started bool
 	timer   ops.Timer         // a GPU's own
@@ -62,120 +62,120 @@ type metered struct {
 	meter *Meter
 }
 
-func (b metered) SetPass(p *Pass) {
+func (b metered) SetPass(p *ops.Pass) {
 	if b.meter.OnPass != nil {
 		b.meter.OnPass(p)
 	}
 	b.meter.run("SetPass", func() { b.backend.SetPass(p) })
 }
 
-func (b metered) Upload(dst Buffer, src []byte) {
+func (b metered) Upload(dst ops.Buffer, src []byte) {
 	b.meter.run("Upload", func() { b.backend.Upload(dst, src) })
 }
 
-func (b metered) Download(dst []byte, src Buffer) (err error) {
+func (b metered) Download(dst []byte, src ops.Buffer) (err error) {
 	b.meter.run("Download", func() { err = b.backend.Download(dst, src) })
 	return err
 }
 
-func (b metered) LoadLoRA(l LoRA, masterA, masterB Buffer) {
+func (b metered) LoadLoRA(l ops.LoRA, masterA, masterB ops.Buffer) {
 	b.meter.run("LoadLoRA", func() { b.backend.LoadLoRA(l, masterA, masterB) })
 }
 
-func (b metered) Zero(buffer Buffer) { b.meter.run("Zero", func() { b.backend.Zero(buffer) }) }
+func (b metered) Zero(buffer ops.Buffer) { b.meter.run("Zero", func() { b.backend.Zero(buffer) }) }
 
-func (b metered) Embed(o Embed) {
+func (b metered) Embed(o ops.Embed) {
 	b.meter.run("Embed", func() { b.backend.Embed(o) })
 }
 
-func (b metered) AddNorm(o AddNorm) {
+func (b metered) AddNorm(o ops.AddNorm) {
 	b.meter.run("AddNorm", func() { b.backend.AddNorm(o) })
 }
 
-func (b metered) AddNormBackward(o AddNormBackward) {
+func (b metered) AddNormBackward(o ops.AddNormBackward) {
 	b.meter.run("AddNormBackward", func() { b.backend.AddNormBackward(o) })
 }
 
-func (b metered) Linear(o Linear) {
+func (b metered) Linear(o ops.Linear) {
 	b.meter.run("Linear", func() { b.backend.Linear(o) })
 }
 
-func (b metered) LinearBackward(o LinearBackward) {
+func (b metered) LinearBackward(o ops.LinearBackward) {
 	b.meter.run("LinearBackward", func() { b.backend.LinearBackward(o) })
 }
 
-func (b metered) SwiGLU(o SwiGLU) {
+func (b metered) SwiGLU(o ops.SwiGLU) {
 	b.meter.run("SwiGLU", func() { b.backend.SwiGLU(o) })
 }
 
-func (b metered) SwiGLUBackward(o SwiGLUBackward) {
+func (b metered) SwiGLUBackward(o ops.SwiGLUBackward) {
 	b.meter.run("SwiGLUBackward", func() { b.backend.SwiGLUBackward(o) })
 }
 
-func (b metered) RopeStore(o RopeStore) {
+func (b metered) RopeStore(o ops.RopeStore) {
 	b.meter.run("RopeStore", func() { b.backend.RopeStore(o) })
 }
 
-func (b metered) RopeStoreBackward(o RopeStoreBackward) {
+func (b metered) RopeStoreBackward(o ops.RopeStoreBackward) {
 	b.meter.run("RopeStoreBackward", func() { b.backend.RopeStoreBackward(o) })
 }
 
-func (b metered) Attention(o Attention) {
+func (b metered) Attention(o ops.Attention) {
 	b.meter.run("Attention", func() { b.backend.Attention(o) })
 }
 
-func (b metered) AttentionBackward(o AttentionBackward) {
+func (b metered) AttentionBackward(o ops.AttentionBackward) {
 	b.meter.run("AttentionBackward", func() { b.backend.AttentionBackward(o) })
 }
 
-func (b metered) Gate(o Gate) {
+func (b metered) Gate(o ops.Gate) {
 	b.meter.run("Gate", func() { b.backend.Gate(o) })
 }
 
-func (b metered) GateBackward(o GateBackward) {
+func (b metered) GateBackward(o ops.GateBackward) {
 	b.meter.run("GateBackward", func() { b.backend.GateBackward(o) })
 }
 
-func (b metered) Conv(o Conv) {
+func (b metered) Conv(o ops.Conv) {
 	b.meter.run("Conv", func() { b.backend.Conv(o) })
 }
 
-func (b metered) ConvBackward(o ConvBackward) {
+func (b metered) ConvBackward(o ops.ConvBackward) {
 	b.meter.run("ConvBackward", func() { b.backend.ConvBackward(o) })
 }
 
-func (b metered) DeltaNet(o DeltaNet) {
+func (b metered) DeltaNet(o ops.DeltaNet) {
 	b.meter.run("DeltaNet", func() { b.backend.DeltaNet(o) })
 }
 
-func (b metered) DeltaNetBackward(o DeltaNetBackward) {
+func (b metered) DeltaNetBackward(o ops.DeltaNetBackward) {
 	b.meter.run("DeltaNetBackward", func() { b.backend.DeltaNetBackward(o) })
 }
 
-func (b metered) GatedNorm(o GatedNorm) {
+func (b metered) GatedNorm(o ops.GatedNorm) {
 	b.meter.run("GatedNorm", func() { b.backend.GatedNorm(o) })
 }
 
-func (b metered) GatedNormBackward(o GatedNormBackward) {
+func (b metered) GatedNormBackward(o ops.GatedNormBackward) {
 	b.meter.run("GatedNormBackward", func() { b.backend.GatedNormBackward(o) })
 }
 
-func (b metered) Head(o Head) {
+func (b metered) Head(o ops.Head) {
 	b.meter.run("Head", func() { b.backend.Head(o) })
 }
 
-func (b metered) HeadBackward(o HeadBackward) {
+func (b metered) HeadBackward(o ops.HeadBackward) {
 	b.meter.run("HeadBackward", func() { b.backend.HeadBackward(o) })
 }
 
-func (b metered) Sample(o Sample) {
+func (b metered) Sample(o ops.Sample) {
 	b.meter.run("Sample", func() { b.backend.Sample(o) })
 }
 
-func (b metered) SumSquares(o SumSquares) {
+func (b metered) SumSquares(o ops.SumSquares) {
 	b.meter.run("SumSquares", func() { b.backend.SumSquares(o) })
 }
 
-func (b metered) AdamW(o AdamW) {
+func (b metered) AdamW(o ops.AdamW) {
 	b.meter.run("AdamW", func() { b.backend.AdamW(o) })
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"hone/kernels/cpu"
+	"hone/kernels/ops"
 )
 
 func TestTheMeterWrapsEveryQueuedOperation(t *testing.T) {
@@ -17,7 +18,7 @@ func TestTheMeterWrapsEveryQueuedOperation(t *testing.T) {
 		if slices.Contains(unqueued, method.Name) {
 			continue
 		}
-		inner, err := cpu.Open(cpu.Options{Precision: F32, Threads: 1})
+		inner, err := cpu.Open(cpu.Options{Precision: ops.F32, Threads: 1})
 		require.NoError(t, err)
 		d := &Device{backend: inner}
 		meter := NewMeter(d)

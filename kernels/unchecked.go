@@ -1,6 +1,9 @@
 package kernels
 
-import "hone/kernels/cuda"
+import (
+	"hone/kernels/cuda"
+	"hone/kernels/ops"
+)
 
 // OpenUnchecked is Open for timing a GPU that fails its self-test. The kernels in skip are not
 // launched. Its results are worthless: those that would stop an engine are replaced by zeros.
@@ -17,7 +20,7 @@ type unchecked struct {
 	skips bool
 }
 
-func (b unchecked) Sample(o Sample) {
+func (b unchecked) Sample(o ops.Sample) {
 	b.backend.Sample(o)
 	b.Zero(o.LogProb)
 	if b.skips { // it may have drawn nothing, and the next step would look that up
@@ -25,7 +28,7 @@ func (b unchecked) Sample(o Sample) {
 	}
 }
 
-func (b unchecked) SumSquares(o SumSquares) {
+func (b unchecked) SumSquares(o ops.SumSquares) {
 	b.backend.SumSquares(o)
 	b.Zero(o.Out)
 }

@@ -1,16 +1,19 @@
 package model
 
-import "hone/kernels"
+import (
+	"hone/kernels"
+	"hone/kernels/ops"
+)
 
 // attention is softmax attention with rotary positions, and in Qwen3.5 an output gate.
 type attention struct {
-	shape               kernels.AttentionShape
-	freqs, qNorm, kNorm *kernels.Buffer
+	shape               ops.AttentionShape
+	freqs, qNorm, kNorm *ops.Buffer
 	ropeScale           float32
 }
 
-func (m *Model) newAttention(prefix string, freqs *kernels.Buffer) *attention {
-	a := &attention{shape: m.attention, freqs: freqs, ropeScale: m.config.RopeScale, qNorm: new(kernels.Buffer), kNorm: new(kernels.Buffer)}
+func (m *Model) newAttention(prefix string, freqs *ops.Buffer) *attention {
+	a := &attention{shape: m.attention, freqs: freqs, ropeScale: m.config.RopeScale, qNorm: new(ops.Buffer), kNorm: new(ops.Buffer)}
 	if m.config.QKNorm {
 		a.qNorm, a.kNorm = m.loader.norm(prefix+"q_norm"), m.loader.norm(prefix+"k_norm")
 	}
@@ -19,49 +22,49 @@ func (m *Model) newAttention(prefix string, freqs *kernels.Buffer) *attention {
 
 func (a *attention) widths() (inner, stats int) { return a.shape.QWidth(), a.shape.Heads }
 
-func (a *attention) newStore(arena *kernels.Arena, size CacheSize, act kernels.Type) store {
+func (a *attention) newStore(arena *kernels.Arena, size CacheSize, act ops.Type) store {
 	n := size.Rows * a.shape.KVWidth()
 	return store{keys: arena.Take(act, n), values: arena.Take(act, n)}
 }
 
-func (a *attention) rope(f *frame) kernels.Rope {
-	return kernels.Rope{Freqs: *a.freqs, QNorm: *a.qNorm, KNorm: *a.kNorm, Eps: f.eps, Scale: a.ropeScale}
+func (a *attention) rope(f *frame) ops.Rope {
+	return ops.Rope{Freqs: *a.freqs, QNorm: *a.qNorm, KNorm: *a.kNorm, Eps: f.eps, Scale: a.ropeScale}
 }
 
 func (a *attention) forward(f *frame, s *saved, cache store) {
 	q := f.rows(s.inner, a.shape.QWidth())
-	f.RopeStore(kernels.RopeStore{
+	f.RopeStore(ops.RopeStore{
 		Q: q, Keys: cache.keys, Values: cache.values, Proj: f.rows(s.proj, a.shape.ProjWidth()), Rope: a.rope(f), Shape: a.shape,
 	})
-	op := kernels.Attention{Out: f.rows(s.mixed, a.shape.QWidth()), Q: q, Keys: cache.keys, Values: cache.values, Shape: a.shape}
+	op := ops.Attention{Out: f.rows(s.mixed, a.shape.QWidth()), Q: q, Keys: cache.keys, Values: cache.values, Shape: a.shape}
 	if !f.Pass.Decode {
 		op.LogSum = f.rows(s.stats, a.shape.Heads)
 	}
 	f.Attention(op)
 }
 
-func (a *attention) gate(f *frame, s *saved) kernels.Buffer {
+func (a *attention) gate(f *frame, s *saved) ops.Buffer {
 	mixed := f.rows(s.mixed, a.shape.QWidth())
 	if !a.shape.Gated {
 		return mixed
 	}
 	gated := f.rows(f.Workspace.hidden, a.shape.QWidth())
-	f.Gate(kernels.Gate{Y: gated, X: mixed, Proj: f.rows(s.proj, a.shape.ProjWidth()), Shape: a.shape})
+	f.Gate(ops.Gate{Y: gated, X: mixed, Proj: f.rows(s.proj, a.shape.ProjWidth()), Shape: a.shape})
 	return gated
 }
 
-func (a *attention) backward(f *frame, s *saved, cache, cacheGrad store, dProj, dGated kernels.Buffer) {
+func (a *attention) backward(f *frame, s *saved, cache, cacheGrad store, dProj, dGated ops.Buffer) {
 	width := a.shape.QWidth()
 	proj, mixed, dQ := f.rows(s.proj, a.shape.ProjWidth()), f.rows(s.mixed, width), f.rows(f.Workspace.dInner, width)
 	if a.shape.Gated {
-		f.GateBackward(kernels.GateBackward{DX: dGated, DProj: dProj, DY: dGated, X: mixed, Proj: proj, Shape: a.shape})
+		f.GateBackward(ops.GateBackward{DX: dGated, DProj: dProj, DY: dGated, X: mixed, Proj: proj, Shape: a.shape})
 	}
-	f.AttentionBackward(kernels.AttentionBackward{
+	f.AttentionBackward(ops.AttentionBackward{
 		DQ: dQ, DKeys: cacheGrad.keys, DValues: cacheGrad.values, DOut: dGated,
 		Out: mixed, LogSum: f.rows(s.stats, a.shape.Heads), Q: f.rows(s.inner, width),
 		Keys: cache.keys, Values: cache.values, Shape: a.shape,
 	})
-	f.RopeStoreBackward(kernels.RopeStoreBackward{
+	f.RopeStoreBackward(ops.RopeStoreBackward{
 		DProj: dProj, DQ: dQ, DKeys: cacheGrad.keys, DValues: cacheGrad.values, Proj: proj, Rope: a.rope(f), Shape: a.shape,
 	})
 }

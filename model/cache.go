@@ -1,6 +1,9 @@
 package model
 
-import "hone/kernels"
+import (
+	"hone/kernels"
+	"hone/kernels/ops"
+)
 
 // CacheSize counts rows of keys and values, and slots of DeltaNet state.
 type CacheSize struct{ Rows, Slots int }
@@ -14,8 +17,8 @@ type Cache struct {
 
 // store is one layer's part of a cache. A mixer uses one pair or the other.
 type store struct {
-	keys, values   kernels.Buffer
-	state, history kernels.Buffer
+	keys, values   ops.Buffer
+	state, history ops.Buffer
 }
 
 // NewCache lays out a cache.
@@ -25,10 +28,10 @@ func (m *Model) NewCache(arena *kernels.Arena, size CacheSize) *Cache {
 
 // NewCacheGrad lays out the gradient of a cache.
 func (m *Model) NewCacheGrad(arena *kernels.Arena, size CacheSize) *Cache {
-	return m.newCache(arena, size, kernels.F32)
+	return m.newCache(arena, size, ops.F32)
 }
 
-func (m *Model) newCache(arena *kernels.Arena, size CacheSize, act kernels.Type) *Cache {
+func (m *Model) newCache(arena *kernels.Arena, size CacheSize, act ops.Type) *Cache {
 	c := &Cache{device: m.device, size: size}
 	for _, l := range m.layers {
 		c.layers = append(c.layers, l.mixer.newStore(arena, size, act))
@@ -37,9 +40,9 @@ func (m *Model) newCache(arena *kernels.Arena, size CacheSize, act kernels.Type)
 }
 
 // Range returns the memory of the rows and slots from those of start up to those of end.
-func (c *Cache) Range(start, end CacheSize) []kernels.Buffer {
-	var parts []kernels.Buffer
-	add := func(pool kernels.Buffer, from, to, count int) {
+func (c *Cache) Range(start, end CacheSize) []ops.Buffer {
+	var parts []ops.Buffer
+	add := func(pool ops.Buffer, from, to, count int) {
 		if pool.Present() && to > from {
 			width := pool.Len / count
 			parts = append(parts, pool.Slice(from*width, (to-from)*width))

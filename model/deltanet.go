@@ -4,12 +4,13 @@ import (
 	"math"
 
 	"hone/kernels"
+	"hone/kernels/ops"
 )
 
 // deltaNet is Qwen3.5's Gated DeltaNet: a short convolution, the gated delta rule, and a gated norm.
 type deltaNet struct {
-	shape                     kernels.DeltaShape
-	taps, decay, dtBias, norm *kernels.Buffer
+	shape                     ops.DeltaShape
+	taps, decay, dtBias, norm *ops.Buffer
 }
 
 func (m *Model) newDeltaNet(prefix string) *deltaNet {
@@ -17,11 +18,11 @@ func (m *Model) newDeltaNet(prefix string) *deltaNet {
 	return &deltaNet{
 		shape: m.delta,
 		// The file has a row for each channel. A narrower convolution gets leading zero taps.
-		taps: l.vector(kernels.ConvWidth*channels, func() ([]float32, error) {
+		taps: l.vector(ops.ConvWidth*channels, func() ([]float32, error) {
 			stored, err := l.checkpoint.Floats(prefix + "conv1d.weight")
-			taps := make([]float32, kernels.ConvWidth*channels)
+			taps := make([]float32, ops.ConvWidth*channels)
 			for i, tap := range stored {
-				taps[(kernels.ConvWidth-width+i%width)*channels+i/width] = tap
+				taps[(ops.ConvWidth-width+i%width)*channels+i/width] = tap
 			}
 			return taps, err
 		}),
@@ -33,45 +34,45 @@ func (m *Model) newDeltaNet(prefix string) *deltaNet {
 
 func (n *deltaNet) widths() (inner, stats int) { return n.shape.Channels(), 2 * n.shape.ValueHeads }
 
-func (n *deltaNet) newStore(arena *kernels.Arena, size CacheSize, _ kernels.Type) store {
+func (n *deltaNet) newStore(arena *kernels.Arena, size CacheSize, _ ops.Type) store {
 	return store{
-		state:   arena.Take(kernels.F32, size.Slots*n.shape.StateLen()),
-		history: arena.Take(kernels.F32, size.Slots*n.shape.HistoryLen()),
+		state:   arena.Take(ops.F32, size.Slots*n.shape.StateLen()),
+		history: arena.Take(ops.F32, size.Slots*n.shape.HistoryLen()),
 	}
 }
 
-func (n *deltaNet) convWeights() kernels.ConvWeights {
-	return kernels.ConvWeights{Taps: *n.taps, Decay: *n.decay, DtBias: *n.dtBias}
+func (n *deltaNet) convWeights() ops.ConvWeights {
+	return ops.ConvWeights{Taps: *n.taps, Decay: *n.decay, DtBias: *n.dtBias}
 }
 
 func (n *deltaNet) forward(f *frame, s *saved, cache store) {
 	qkv, gates := f.rows(s.inner, n.shape.Channels()), f.rows(s.stats, 2*n.shape.ValueHeads)
-	f.Conv(kernels.Conv{
+	f.Conv(ops.Conv{
 		QKV: qkv, Gates: gates, History: cache.history, Proj: f.rows(s.proj, n.shape.ProjWidth()), Weights: n.convWeights(), Shape: n.shape,
 	})
-	f.DeltaNet(kernels.DeltaNet{Out: f.rows(s.mixed, n.shape.ValueWidth()), State: cache.state, QKV: qkv, Gates: gates, Shape: n.shape})
+	f.DeltaNet(ops.DeltaNet{Out: f.rows(s.mixed, n.shape.ValueWidth()), State: cache.state, QKV: qkv, Gates: gates, Shape: n.shape})
 }
 
-func (n *deltaNet) gate(f *frame, s *saved) kernels.Buffer {
+func (n *deltaNet) gate(f *frame, s *saved) ops.Buffer {
 	gated := f.rows(f.Workspace.hidden, n.shape.ValueWidth())
-	f.GatedNorm(kernels.GatedNorm{
+	f.GatedNorm(ops.GatedNorm{
 		Y: gated, X: f.rows(s.mixed, n.shape.ValueWidth()), Proj: f.rows(s.proj, n.shape.ProjWidth()), Weight: *n.norm, Eps: f.eps, Shape: n.shape,
 	})
 	return gated
 }
 
-func (n *deltaNet) backward(f *frame, s *saved, cache, cacheGrad store, dProj, dGated kernels.Buffer) {
+func (n *deltaNet) backward(f *frame, s *saved, cache, cacheGrad store, dProj, dGated ops.Buffer) {
 	channels, scalars := n.shape.Channels(), 2*n.shape.ValueHeads
 	proj := f.rows(s.proj, n.shape.ProjWidth())
 	dQKV, dGates := f.rows(f.Workspace.dInner, channels), f.rows(f.Workspace.dStats, scalars)
-	f.GatedNormBackward(kernels.GatedNormBackward{
+	f.GatedNormBackward(ops.GatedNormBackward{
 		DX: dGated, DProj: dProj, DY: dGated, X: f.rows(s.mixed, n.shape.ValueWidth()), Proj: proj, Weight: *n.norm, Eps: f.eps, Shape: n.shape,
 	})
-	f.DeltaNetBackward(kernels.DeltaNetBackward{
+	f.DeltaNetBackward(ops.DeltaNetBackward{
 		DQKV: dQKV, DGates: dGates, DState: cacheGrad.state, DOut: dGated,
 		State: cache.state, QKV: f.rows(s.inner, channels), Gates: f.rows(s.stats, scalars), Shape: n.shape,
 	})
-	f.ConvBackward(kernels.ConvBackward{
+	f.ConvBackward(ops.ConvBackward{
 		DProj: dProj, DHistory: cacheGrad.history, DQKV: dQKV, DGates: dGates,
 		History: cache.history, Proj: proj, Weights: n.convWeights(), Shape: n.shape,
 	})

@@ -1,10 +1,13 @@
 package model
 
-import "hone/kernels"
+import (
+	"hone/kernels"
+	"hone/kernels/ops"
+)
 
 // layer is one block: a mixer, then an MLP, each behind a norm and added to the residual stream.
 type layer struct {
-	mixNorm, mlpNorm      *kernels.Buffer
+	mixNorm, mlpNorm      *ops.Buffer
 	in, out, gateUp, down *projection
 	mixer                 mixer
 }
@@ -14,33 +17,33 @@ type mixer interface {
 	// forward turns s.proj into s.mixed, and extends the cache.
 	forward(f *frame, s *saved, cache store)
 	// gate returns the input of the output projection. It is cheap, so backward repeats it.
-	gate(f *frame, s *saved) kernels.Buffer
+	gate(f *frame, s *saved) ops.Buffer
 	// backward turns the gradient of gate's result, which it may overwrite, into that of s.proj.
-	backward(f *frame, s *saved, cache, cacheGrad store, dProj, dGated kernels.Buffer)
+	backward(f *frame, s *saved, cache, cacheGrad store, dProj, dGated ops.Buffer)
 
 	// widths returns the widths of saved.inner and saved.stats.
 	widths() (inner, stats int)
-	newStore(a *kernels.Arena, size CacheSize, act kernels.Type) store
+	newStore(a *kernels.Arena, size CacheSize, act ops.Type) store
 }
 
 // forward runs the block from its normalised input, up to the input of its last
 // projection, which it returns. Recomputation needs no more than that.
-func (l *layer) forward(f *frame, index int) kernels.Buffer {
+func (l *layer) forward(f *frame, index int) ops.Buffer {
 	w, d := f.Workspace, l.in.weight.Cols
 	s := w.layers[index].saved
 	normed, output := f.rows(w.normed, d), f.rows(w.output, d)
 	l.in.forward(f, f.rows(s.proj, l.in.weight.Rows), s.inLow, normed)
 	l.mixer.forward(f, s, f.Cache.layers[index])
 	l.out.forward(f, output, s.outLow, l.mixer.gate(f, s))
-	f.AddNorm(kernels.AddNorm{Y: normed, Sum: f.rows(s.middle, d), X: f.rows(w.layers[index].input, d), Delta: output, Weight: *l.mlpNorm, Eps: f.eps})
+	f.AddNorm(ops.AddNorm{Y: normed, Sum: f.rows(s.middle, d), X: f.rows(w.layers[index].input, d), Delta: output, Weight: *l.mlpNorm, Eps: f.eps})
 	l.gateUp.forward(f, f.rows(s.gateUp, l.gateUp.weight.Rows), s.gateUpLow, normed)
 	return l.activate(f, s)
 }
 
-func (l *layer) activate(f *frame, s *saved) kernels.Buffer {
+func (l *layer) activate(f *frame, s *saved) ops.Buffer {
 	width := l.down.weight.Cols
 	hidden := f.rows(f.Workspace.hidden, width)
-	f.SwiGLU(kernels.SwiGLU{Y: hidden, GateUp: f.rows(s.gateUp, 2*width), Width: width})
+	f.SwiGLU(ops.SwiGLU{Y: hidden, GateUp: f.rows(s.gateUp, 2*width), Width: width})
 	return hidden
 }
 
@@ -53,27 +56,27 @@ func (l *layer) backward(f *frame, index int) {
 	input, middle := f.rows(kept.input, d), f.rows(s.middle, d)
 	normed, dOutput := f.rows(w.normed, d), f.rows(w.dOutput, d)
 
-	var hidden kernels.Buffer
+	var hidden ops.Buffer
 	if kept.overwritten {
-		f.AddNorm(kernels.AddNorm{Y: normed, X: input, Weight: *l.mixNorm, Eps: f.eps})
+		f.AddNorm(ops.AddNorm{Y: normed, X: input, Weight: *l.mixNorm, Eps: f.eps})
 		hidden = l.forward(f, index)
 	} else {
-		f.AddNorm(kernels.AddNorm{Y: normed, X: middle, Weight: *l.mlpNorm, Eps: f.eps})
+		f.AddNorm(ops.AddNorm{Y: normed, X: middle, Weight: *l.mlpNorm, Eps: f.eps})
 		hidden = l.activate(f, s)
 	}
 
 	dHidden, dGateUp := f.rows(w.dNarrow, width), f.rows(w.dWide, 2*width)
 	l.down.backward(f, dHidden, dOutput, kept.downLow, hidden)
-	f.SwiGLUBackward(kernels.SwiGLUBackward{DGateUp: dGateUp, DY: dHidden, GateUp: f.rows(s.gateUp, 2*width), Width: width})
+	f.SwiGLUBackward(ops.SwiGLUBackward{DGateUp: dGateUp, DY: dHidden, GateUp: f.rows(s.gateUp, 2*width), Width: width})
 	l.gateUp.backward(f, dOutput, dGateUp, s.gateUpLow, normed)
 	f.normBackward(middle, *l.mlpNorm)
 
 	dGated, dProj := f.rows(w.dNarrow, l.out.weight.Cols), f.rows(w.dWide, l.in.weight.Rows)
 	l.out.backward(f, dGated, dOutput, s.outLow, l.mixer.gate(f, s))
 	l.mixer.backward(f, s, f.Cache.layers[index], f.CacheGrad.layers[index], dProj, dGated)
-	f.AddNorm(kernels.AddNorm{Y: normed, X: input, Weight: *l.mixNorm, Eps: f.eps})
+	f.AddNorm(ops.AddNorm{Y: normed, X: input, Weight: *l.mixNorm, Eps: f.eps})
 	if index == 0 { // the embedding is frozen
-		l.in.backward(f, kernels.Buffer{}, dProj, s.inLow, normed)
+		l.in.backward(f, ops.Buffer{}, dProj, s.inLow, normed)
 		return
 	}
 	l.in.backward(f, dOutput, dProj, s.inLow, normed)
@@ -82,9 +85,9 @@ func (l *layer) backward(f *frame, index int) {
 
 // normBackward takes the gradient of a norm's result in dOutput, adds its share
 // to dStream, and leaves the total in dOutput for the block below.
-func (f *frame) normBackward(stream, weight kernels.Buffer) {
+func (f *frame) normBackward(stream, weight ops.Buffer) {
 	dOutput := f.Workspace.dOutput.Slice(0, stream.Len)
-	f.AddNormBackward(kernels.AddNormBackward{
+	f.AddNormBackward(ops.AddNormBackward{
 		DSum: f.Workspace.dStream.Slice(0, stream.Len), DDelta: dOutput, DY: dOutput, Sum: stream, Weight: weight, Eps: f.eps,
 	})
 }

@@ -5,6 +5,7 @@ import (
 	"hash/crc32"
 
 	"hone/kernels"
+	"hone/kernels/ops"
 	"hone/model/weights"
 )
 
@@ -18,8 +19,8 @@ type loader struct {
 }
 
 type tensor struct {
-	buffer *kernels.Buffer
-	kind   kernels.Type
+	buffer *ops.Buffer
+	kind   ops.Type
 	len    int
 	load   func() error
 }
@@ -51,19 +52,19 @@ func (l *loader) sum(data []byte) { l.checksum = crc32.Update(l.checksum, crc32.
 
 // matrix stacks the weights of the named modules. It is float32 only where
 // bfloat16 would lose bits that f32 precision promises to keep.
-func (l *loader) matrix(modules ...string) *kernels.Weight {
-	w := &kernels.Weight{Type: kernels.BF16}
+func (l *loader) matrix(modules ...string) *ops.Weight {
+	w := &ops.Weight{Type: ops.BF16}
 	for _, module := range modules {
 		shape := l.checkpoint.Shape(module + ".weight")
 		w.Rows, w.Cols = w.Rows+shape[0], shape[1]
-		if l.device.Precision() == kernels.F32 && !l.checkpoint.IsBF16(module+".weight") {
-			w.Type = kernels.F32
+		if l.device.Precision() == ops.F32 && !l.checkpoint.IsBF16(module+".weight") {
+			w.Type = ops.F32
 		}
 	}
-	l.tensors = append(l.tensors, tensor{&w.Data, kernels.Byte, l.device.WeightBytes(*w), func() error {
+	l.tensors = append(l.tensors, tensor{&w.Data, ops.Byte, l.device.WeightBytes(*w), func() error {
 		top := 0
 		for _, module := range modules {
-			err := l.checkpoint.Rows(module+".weight", w.Type == kernels.BF16, func(firstRow int, rows []byte) error {
+			err := l.checkpoint.Rows(module+".weight", w.Type == ops.BF16, func(firstRow int, rows []byte) error {
 				l.sum(rows)
 				l.device.LoadWeight(*w, top+firstRow, rows)
 				return nil
@@ -79,19 +80,19 @@ func (l *loader) matrix(modules ...string) *kernels.Weight {
 }
 
 // vector is n float32 values that read supplies.
-func (l *loader) vector(n int, read func() ([]float32, error)) *kernels.Buffer {
-	buffer := new(kernels.Buffer)
-	l.tensors = append(l.tensors, tensor{buffer, kernels.F32, n, func() error {
+func (l *loader) vector(n int, read func() ([]float32, error)) *ops.Buffer {
+	buffer := new(ops.Buffer)
+	l.tensors = append(l.tensors, tensor{buffer, ops.F32, n, func() error {
 		values, err := read()
 		if err == nil {
-			l.device.Upload(*buffer, kernels.AsBytes(values))
+			l.device.Upload(*buffer, ops.AsBytes(values))
 		}
 		return err
 	}})
 	return buffer
 }
 
-func (l *loader) mapped(name string, f func(float32) float32) *kernels.Buffer {
+func (l *loader) mapped(name string, f func(float32) float32) *ops.Buffer {
 	return l.vector(l.checkpoint.Shape(name)[0], func() ([]float32, error) {
 		values, err := l.checkpoint.Floats(name)
 		for i, x := range values {
@@ -101,12 +102,12 @@ func (l *loader) mapped(name string, f func(float32) float32) *kernels.Buffer {
 	})
 }
 
-func (l *loader) plain(name string) *kernels.Buffer {
+func (l *loader) plain(name string) *ops.Buffer {
 	return l.mapped(name, func(x float32) float32 { return x })
 }
 
 // norm is the factor that a norm multiplies by.
-func (l *loader) norm(module string) *kernels.Buffer {
+func (l *loader) norm(module string) *ops.Buffer {
 	if l.checkpoint.Config.ZeroCentredNorm {
 		return l.mapped(module+".weight", func(x float32) float32 { return 1 + x })
 	}
@@ -114,14 +115,14 @@ func (l *loader) norm(module string) *kernels.Buffer {
 }
 
 // bias stacks the biases of the named modules. It stays absent if none has one.
-func (l *loader) bias(modules []string, rows []int) *kernels.Buffer {
+func (l *loader) bias(modules []string, rows []int) *ops.Buffer {
 	total, present := 0, false
 	for i, module := range modules {
 		total += rows[i]
 		present = present || l.checkpoint.Has(module+".bias")
 	}
 	if !present {
-		return new(kernels.Buffer)
+		return new(ops.Buffer)
 	}
 	return l.vector(total, func() ([]float32, error) {
 		bias, top := make([]float32, total), 0

@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"hone/kernels"
+	"hone/kernels/ops"
 	"hone/model/weights"
 )
 
@@ -15,13 +16,13 @@ type Model struct {
 	config weights.Config
 	loader loader
 
-	embedding, head *kernels.Weight
+	embedding, head *ops.Weight
 	layers          []layer
-	finalNorm       *kernels.Buffer
+	finalNorm       *ops.Buffer
 	projections     []*projection // in the order of the checkpoint's modules
 
-	attention kernels.AttentionShape
-	delta     kernels.DeltaShape
+	attention ops.AttentionShape
+	delta     ops.DeltaShape
 }
 
 // New describes the checkpoint's model on a device. It takes no memory until Load.
@@ -31,7 +32,7 @@ func New(device *kernels.Device, checkpoint *weights.Checkpoint) *Model {
 		device:    device,
 		config:    c,
 		loader:    loader{device: device, checkpoint: checkpoint},
-		attention: kernels.AttentionShape{Heads: c.Heads, KVHeads: c.KVHeads, Dim: c.HeadDim, Gated: c.Gated},
+		attention: ops.AttentionShape{Heads: c.Heads, KVHeads: c.KVHeads, Dim: c.HeadDim, Gated: c.Gated},
 	}
 	m.embedding = m.loader.matrix("embed_tokens")
 	m.head = m.embedding
@@ -44,7 +45,7 @@ func New(device *kernels.Device, checkpoint *weights.Checkpoint) *Model {
 		prefix := fmt.Sprintf("layers.%d.", i)
 		l := layer{mixNorm: m.loader.norm(prefix + "input_layernorm"), mlpNorm: m.loader.norm(prefix + "post_attention_layernorm")}
 		if recurrent {
-			m.delta = kernels.DeltaShape{KeyHeads: c.KeyHeads, ValueHeads: c.ValueHeads, KeyDim: c.KeyDim, ValueDim: c.ValueDim}
+			m.delta = ops.DeltaShape{KeyHeads: c.KeyHeads, ValueHeads: c.ValueHeads, KeyDim: c.KeyDim, ValueDim: c.ValueDim}
 			l.mixer = m.newDeltaNet(prefix + "linear_attn.")
 			l.in = m.newProjection(prefix+"linear_attn.", "in_proj_qkv", "in_proj_z", "in_proj_a", "in_proj_b")
 			l.out = m.newProjection(prefix+"linear_attn.", "out_proj")
@@ -61,11 +62,11 @@ func New(device *kernels.Device, checkpoint *weights.Checkpoint) *Model {
 }
 
 // Head returns the output matrix.
-func (m *Model) Head() kernels.Weight { return *m.head }
+func (m *Model) Head() ops.Weight { return *m.head }
 
 // Limits returns the limits that follow from the model's shape alone.
-func (m *Model) Limits() kernels.Limits {
-	limits := kernels.Limits{Hidden: m.config.Hidden, Vocab: m.config.Vocab, Attention: m.attention, Delta: m.delta}
+func (m *Model) Limits() ops.Limits {
+	limits := ops.Limits{Hidden: m.config.Hidden, Vocab: m.config.Vocab, Attention: m.attention, Delta: m.delta}
 	for _, p := range m.projections {
 		limits.Widest = max(limits.Widest, p.weight.Rows, p.weight.Cols)
 	}
@@ -73,23 +74,23 @@ func (m *Model) Limits() kernels.Limits {
 }
 
 // Projections returns the shape of each projection.
-func (m *Model) Projections() (shapes []kernels.Projection) {
+func (m *Model) Projections() (shapes []ops.Projection) {
 	for _, p := range m.projections {
-		shapes = append(shapes, kernels.Projection{In: p.weight.Cols, Parts: p.parts})
+		shapes = append(shapes, ops.Projection{In: p.weight.Cols, Parts: p.parts})
 	}
 	return shapes
 }
 
 // Run is one pass through the model, with all that it reads and writes.
 type Run struct {
-	Pass      *kernels.Pass
+	Pass      *ops.Pass
 	Workspace *Workspace
 	Cache     *Cache
 	Adapter   *Adapter // nil for the base model
 
 	// Only Backward needs these.
 	CacheGrad *Cache
-	Grad      kernels.Buffer // laid out as the adapter's master weights
+	Grad      ops.Buffer // laid out as the adapter's master weights
 }
 
 // frame is a Run under way.
@@ -100,18 +101,18 @@ type frame struct {
 }
 
 // rows returns the part of b that holds this pass, as a matrix of the given width.
-func (f *frame) rows(b kernels.Buffer, width int) kernels.Buffer {
+func (f *frame) rows(b ops.Buffer, width int) ops.Buffer {
 	return b.Slice(0, len(f.Pass.IDs)*width)
 }
 
 // Forward queues the pass, extends the cache, and returns the input of the head, [tokens, hidden].
-func (m *Model) Forward(r Run) kernels.Buffer {
+func (m *Model) Forward(r Run) ops.Buffer {
 	f := &frame{Run: r, Device: m.device, eps: m.config.Eps}
 	w, d := r.Workspace, m.config.Hidden
 	normed, output := f.rows(w.normed, d), f.rows(w.output, d)
 	f.SetPass(r.Pass)
-	f.Embed(kernels.Embed{Out: f.rows(w.layers[0].input, d), Table: *m.embedding})
-	f.AddNorm(kernels.AddNorm{Y: normed, X: f.rows(w.layers[0].input, d), Weight: *m.layers[0].mixNorm, Eps: f.eps})
+	f.Embed(ops.Embed{Out: f.rows(w.layers[0].input, d), Table: *m.embedding})
+	f.AddNorm(ops.AddNorm{Y: normed, X: f.rows(w.layers[0].input, d), Weight: *m.layers[0].mixNorm, Eps: f.eps})
 	for i := range m.layers {
 		l, s := &m.layers[i], &w.layers[i]
 		hidden := l.forward(f, i)
@@ -120,13 +121,13 @@ func (m *Model) Forward(r Run) kernels.Buffer {
 		if i+1 < len(m.layers) {
 			next, nextNorm = w.layers[i+1].input, m.layers[i+1].mixNorm
 		}
-		f.AddNorm(kernels.AddNorm{Y: normed, Sum: f.rows(next, d), X: f.rows(s.middle, d), Delta: output, Weight: *nextNorm, Eps: f.eps})
+		f.AddNorm(ops.AddNorm{Y: normed, Sum: f.rows(next, d), X: f.rows(s.middle, d), Delta: output, Weight: *nextNorm, Eps: f.eps})
 	}
 	return normed
 }
 
 // OutputGrad returns the buffer that must hold the gradient of Forward's result when Backward starts.
-func (m *Model) OutputGrad(r Run) kernels.Buffer {
+func (m *Model) OutputGrad(r Run) ops.Buffer {
 	return r.Workspace.dOutput.Slice(0, len(r.Pass.IDs)*m.config.Hidden)
 }
 

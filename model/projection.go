@@ -2,14 +2,15 @@ package model
 
 import (
 	"hone/kernels"
+	"hone/kernels/ops"
 	"hone/lora"
 )
 
 // projection is the linear layers that read one input, stacked into one weight.
 type projection struct {
 	index  int // in Model.projections
-	weight *kernels.Weight
-	bias   *kernels.Buffer
+	weight *ops.Weight
+	bias   *ops.Buffer
 	parts  []int // the rows of each linear layer
 }
 
@@ -25,8 +26,8 @@ func (m *Model) newProjection(prefix string, modules ...string) *projection {
 	return p
 }
 
-func (p *projection) forward(f *frame, y, low, x kernels.Buffer) {
-	op := kernels.Linear{Y: y, X: x, W: *p.weight, Bias: *p.bias}
+func (p *projection) forward(f *frame, y, low, x ops.Buffer) {
+	op := ops.Linear{Y: y, X: x, W: *p.weight, Bias: *p.bias}
 	if f.Adapter != nil {
 		op.LoRA = f.Adapter.factors[p.index].LoRA
 		op.Low = f.rows(low, len(p.parts)*op.LoRA.Rank)
@@ -34,10 +35,10 @@ func (p *projection) forward(f *frame, y, low, x kernels.Buffer) {
 	f.Linear(op)
 }
 
-func (p *projection) backward(f *frame, dx, dy, low, x kernels.Buffer) {
+func (p *projection) backward(f *frame, dx, dy, low, x ops.Buffer) {
 	factors := &f.Adapter.factors[p.index]
 	da, db := factors.within(f.Grad)
-	f.LinearBackward(kernels.LinearBackward{
+	f.LinearBackward(ops.LinearBackward{
 		DX: dx, DA: da, DB: db, DY: dy, X: x, Low: f.rows(low, len(p.parts)*factors.Rank), W: *p.weight, LoRA: factors.LoRA,
 	})
 }
@@ -50,11 +51,11 @@ type Adapter struct {
 
 // factors are one projection's A and B, and their place among the master weights.
 type factors struct {
-	kernels.LoRA
+	ops.LoRA
 	a, b, out int
 }
 
-func (f *factors) within(master kernels.Buffer) (a, b kernels.Buffer) {
+func (f *factors) within(master ops.Buffer) (a, b ops.Buffer) {
 	return master.Slice(f.a, len(f.Parts)*f.Rank*f.In), master.Slice(f.b, f.out*f.Rank)
 }
 
@@ -64,8 +65,8 @@ func (m *Model) NewAdapter(arena *kernels.Arena, rank int, scale float32) *Adapt
 	a, b := lora.Offsets(m.loader.checkpoint.Modules(), rank)
 	module := 0
 	for _, p := range m.projections {
-		l := kernels.LoRA{In: p.weight.Cols, Parts: p.parts, Rank: rank, Scale: scale}
-		l.Data = arena.Take(kernels.Byte, m.device.LoRABytes(l))
+		l := ops.LoRA{In: p.weight.Cols, Parts: p.parts, Rank: rank, Scale: scale}
+		l.Data = arena.Take(ops.Byte, m.device.LoRABytes(l))
 		adapter.factors = append(adapter.factors, factors{LoRA: l, a: a[module], b: b[module], out: p.weight.Rows})
 		module += len(p.parts)
 	}
@@ -73,7 +74,7 @@ func (m *Model) NewAdapter(arena *kernels.Arena, rank int, scale float32) *Adapt
 }
 
 // Refresh copies in master weights, which are laid out as lora.Adapter.Values.
-func (a *Adapter) Refresh(master kernels.Buffer) {
+func (a *Adapter) Refresh(master ops.Buffer) {
 	for i := range a.factors {
 		masterA, masterB := a.factors[i].within(master)
 		a.device.LoadLoRA(a.factors[i].LoRA, masterA, masterB)

@@ -1,6 +1,8 @@
 package model
 
-import "hone/kernels"
+import (
+	"hone/kernels/ops"
+)
 
 // StagingLen returns the float32 values that Adapter.Upload needs room for, at that rank.
 func (m *Model) StagingLen(rank int) (n int) {
@@ -11,12 +13,12 @@ func (m *Model) StagingLen(rank int) (n int) {
 }
 
 // Upload is Refresh from the host. It goes one projection at a time, so the device never holds all the master weights.
-func (a *Adapter) Upload(values []float32, staging kernels.Buffer) {
+func (a *Adapter) Upload(values []float32, staging ops.Buffer) {
 	for _, f := range a.factors {
 		staged := factors{LoRA: f.LoRA, b: len(f.Parts) * f.Rank * f.In, out: f.out}
 		stagedA, stagedB := staged.within(staging)
-		a.device.Upload(stagedA, kernels.AsBytes(values[f.a:][:stagedA.Len]))
-		a.device.Upload(stagedB, kernels.AsBytes(values[f.b:][:stagedB.Len]))
+		a.device.Upload(stagedA, ops.AsBytes(values[f.a:][:stagedA.Len]))
+		a.device.Upload(stagedB, ops.AsBytes(values[f.b:][:stagedB.Len]))
 		a.device.LoadLoRA(f.LoRA, stagedA, stagedB)
 	}
 }

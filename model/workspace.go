@@ -1,6 +1,9 @@
 package model
 
-import "hone/kernels"
+import (
+	"hone/kernels"
+	"hone/kernels/ops"
+)
 
 // WorkspaceSize says what a Workspace must hold.
 type WorkspaceSize struct {
@@ -16,15 +19,15 @@ type WorkspaceSize struct {
 // largest pass and the widest layer.
 type Workspace struct {
 	layers []layerSpace
-	final  kernels.Buffer // the residual stream after the last layer
+	final  ops.Buffer // the residual stream after the last layer
 
 	// These live only from one operation to the next.
-	normed, output, hidden                           kernels.Buffer
-	dStream, dOutput, dNarrow, dWide, dInner, dStats kernels.Buffer
+	normed, output, hidden                           ops.Buffer
+	dStream, dOutput, dNarrow, dWide, dInner, dStats ops.Buffer
 }
 
 type layerSpace struct {
-	input, downLow kernels.Buffer // always last until backward
+	input, downLow ops.Buffer // always last until backward
 	*saved
 	overwritten bool // a higher layer uses the same saved
 }
@@ -32,9 +35,9 @@ type layerSpace struct {
 // saved is what backward needs from a layer's forward. Norms, gates and SwiGLU
 // cost less to repeat than to keep.
 type saved struct {
-	proj, inner, stats, mixed kernels.Buffer // the mixer's input, two of its own, and its result
-	middle, gateUp            kernels.Buffer // the stream after the mixer; the MLP's first projection
-	inLow, outLow, gateUpLow  kernels.Buffer
+	proj, inner, stats, mixed ops.Buffer // the mixer's input, two of its own, and its result
+	middle, gateUp            ops.Buffer // the stream after the mixer; the MLP's first projection
+	inLow, outLow, gateUpLow  ops.Buffer
 }
 
 // NewWorkspace lays out a workspace.
@@ -46,8 +49,8 @@ func (m *Model) NewWorkspace(arena *kernels.Arena, size WorkspaceSize) *Workspac
 		inner, stats = max(inner, layerInner), max(stats, layerStats)
 		proj, parts, mixed = max(proj, l.in.weight.Rows), max(parts, len(l.in.parts)), max(mixed, l.out.weight.Cols)
 	}
-	act := func(width int) kernels.Buffer { return arena.Take(m.device.Info().Act, size.Tokens*width) }
-	f32 := func(width int) kernels.Buffer { return arena.Take(kernels.F32, size.Tokens*width) }
+	act := func(width int) ops.Buffer { return arena.Take(m.device.Info().Act, size.Tokens*width) }
+	f32 := func(width int) ops.Buffer { return arena.Take(ops.F32, size.Tokens*width) }
 
 	w := &Workspace{final: f32(d), normed: act(d), output: act(d), hidden: act(max(mlp, mixed))}
 	if size.KeptLayers > 0 {

@@ -18,7 +18,7 @@ import (
 	"hone/internal/testkit/emulator"
 	"hone/internal/testkit/fixture"
 	"hone/internal/usage"
-	"hone/kernels"
+	"hone/kernels/ops"
 	"hone/model/chat"
 	"hone/rollout"
 	"hone/rollout/reward"
@@ -231,7 +231,7 @@ func TestAFailedDeviceEndsTheRunWithItsCauseAndSavesTheLastStep(t *testing.T) {
 	failed := train(t, teamProject(t, "sft", "devices=cpu,cpu", "train.max_steps=5"), func(j *Job) {
 		j.progress = func(p Progress) {
 			if p.Step == 2 && p.Done {
-				j.team.workers[1].device.Upload(kernels.Buffer{}, []byte{1})
+				j.team.workers[1].device.Upload(ops.Buffer{}, []byte{1})
 			}
 		}
 	})
