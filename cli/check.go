@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"hone/internal/usage"
+	"hone/kernels"
 )
 
 type checkReport struct {
@@ -29,6 +30,7 @@ type checkResult struct {
 	Detail  string   `json:"detail"`
 	Kernels []string `json:"kernels,omitempty"`  // that it launched on a GPU
 	LeftOut string   `json:"left_out,omitempty"` // the optional part at fault, which later checks do without
+	kernels.Subject
 }
 
 type checkFlags struct {

@@ -20,7 +20,7 @@ import (
 
 	"hone/internal/tether"
 	"hone/internal/usage"
-	"hone/kernels"
+	"hone/kernels/cuda"
 	"hone/rl"
 )
 
@@ -52,7 +52,7 @@ func newCheckSupervisor(f checkFlags) (*checkSupervisor, error) {
 	if _, err := exec.LookPath(command[0]); err != nil {
 		return nil, usage.Errorf("--under names no program: %w", err)
 	}
-	return &checkSupervisor{f, command, os.Getenv(kernels.WithoutVariable)}, nil
+	return &checkSupervisor{f, command, os.Getenv(cuda.WithoutVariable)}, nil
 }
 
 func (s *checkSupervisor) run(ctx context.Context, report func(checkResult) error) (err error) {
@@ -71,7 +71,7 @@ func (s *checkSupervisor) run(ctx context.Context, report func(checkResult) erro
 func (s *checkSupervisor) runChild(ctx context.Context, report func(checkResult) error) (more bool, err error) {
 	child := tether.Command(s.command[0], slices.Concat(s.command[1:], []string{"--" + checkFromFlag, strconv.Itoa(s.from)})...)
 	var stderr bytes.Buffer
-	child.Stderr, child.Env = &stderr, append(os.Environ(), kernels.WithoutVariable+"="+s.without)
+	child.Stderr, child.Env = &stderr, append(os.Environ(), cuda.WithoutVariable+"="+s.without)
 	pipe, err := child.StdoutPipe()
 	if err != nil {
 		return false, err
@@ -153,7 +153,7 @@ func (a *app) runChecks(ctx context.Context, f checkFlags) error {
 	}
 	for i := max(f.from, 0); i < len(suite.Checks); i++ {
 		c := suite.Checks[i]
-		r := checkResult{Name: c.Name, LeftOut: c.Extra}
+		r := checkResult{Name: c.Name, Subject: c.Subject, LeftOut: c.OptionalPart}
 		if err := events.Encode(checkEvent{Begins: &r, More: i+1 < len(suite.Checks)}); err != nil {
 			return err
 		}
@@ -162,7 +162,7 @@ func (a *app) runChecks(ctx context.Context, f checkFlags) error {
 		if r.OK, r.Detail = failure == nil, detail; !r.OK {
 			r.Detail = failure.Error()
 		}
-		if r.OK || errors.Is(failure, kernels.ErrBlameless) {
+		if r.OK || errors.Is(failure, cuda.ErrBlameless) {
 			r.LeftOut = ""
 		}
 		if err := events.Encode(checkEvent{Ends: &r}); err != nil || failure != nil {

@@ -13,16 +13,20 @@ import (
 // Check is one test of a device. Run says what it measured.
 type Check struct {
 	Name string
-	Run  func() (detail string, err error)
-	// Extra names the optional part that it tests, if any. Later checks can do without that.
-	Extra string
+	Subject
+	Run func() (detail string, err error)
 }
 
-// WithoutVariable is the environment variable that lists the extras to leave out, with commas.
-const WithoutVariable = cuda.WithoutVariable
+// Subject says what a check tests, so that no program has to take its name apart. What does not apply is empty.
+type Subject struct {
+	Precision string `json:"precision,omitempty"`
+	Case      string `json:"case,omitempty"`    // the Name of a check.Case
+	Library   string `json:"library,omitempty"` // "cuBLAS"
+	// OptionalPart is a part of a GPU's back end that later checks can do without.
+	OptionalPart string `json:"optional_part,omitempty"`
+}
 
-// ErrBlameless is the failure of an extra's check that is not the extra's fault.
-var ErrBlameless = cuda.ErrBlameless
+const cublasName = "cuBLAS"
 
 // Suite compares each of a device's kernels with a float64 oracle.
 type Suite struct {
@@ -78,7 +82,7 @@ func NewSuite(device string, quick bool) (*Suite, error) {
 // addCuBLAS says whether there is a cuBLAS, and if so repeats with it the cases that can use it.
 func (s *Suite) addCuBLAS(quick bool) {
 	name, found, err := cuda.ForceCuBLAS(s.open.backend)
-	s.Checks = append(s.Checks, Check{Name: "cuBLAS", Run: func() (string, error) { return name, err }})
+	s.Checks = append(s.Checks, Check{Name: cublasName, Subject: Subject{Library: cublasName}, Run: func() (string, error) { return name, err }})
 	if !found {
 		return
 	}
@@ -103,27 +107,29 @@ func (s *Suite) addWrappers() {
 func (s *Suite) addExtras() {
 	for _, name := range cuda.Extras() {
 		c := s.check(name, variant{precision: "bf16"}, func(d *Device) (string, error) { return cuda.CheckExtra(d.backend, name) })
-		c.Extra = name
+		c.OptionalPart = name
 		s.Checks = append(s.Checks, c)
 	}
 }
 
 func (s *Suite) add(v variant, size check.Size) {
-	label := v.precision
+	label, library := v.precision, ""
 	if v.cpuLevel != "" {
 		label = v.cpuLevel + " " + label
 	}
 	if v.cublas {
-		label = "cuBLAS"
+		label, library = cublasName, cublasName
 	}
 	for _, c := range check.Cases(size) {
 		if v.cublas && !c.HasLargeProduct() {
 			continue
 		}
-		s.Checks = append(s.Checks, s.check(label+" "+c.Name, v, func(d *Device) (string, error) {
+		one := s.check(label+" "+c.Name, v, func(d *Device) (string, error) {
 			result := check.Run(d.backend, d.precision, c)
 			return fmt.Sprintf("error %.1e of %.0e allowed", result.Worst, result.Bound), result.Err
-		}))
+		})
+		one.Subject = Subject{Precision: v.precision, Case: c.Name, Library: library}
+		s.Checks = append(s.Checks, one)
 	}
 }
 

@@ -1,7 +1,6 @@
 package kernels
 
 import (
-	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -16,7 +15,7 @@ func TestTheSuiteJudgesCuBLASWhereThereIsOne(t *testing.T) {
 		require.NoError(t, err)
 		defer s.Close()
 		for _, c := range s.Checks {
-			if !strings.HasPrefix(c.Name, "cuBLAS") && c.Name != "bf16 LinearBackward/tiny" {
+			if c.Library == "" && c.Name != "bf16 LinearBackward/tiny" {
 				continue
 			}
 			if detail, err := c.Run(); err != nil {

@@ -93,10 +93,16 @@ func (d *Device) Tune(w ops.Workload) error {
 	return d.tuner.Tune(w)
 }
 
-// Reuse changes Tune's choices so that Kernels returns what it did in an earlier run, if that is possible.
-func (d *Device) Reuse(kernels string) {
-	if earlier, ok := strings.CutSuffix(kernels, " at "+d.precision.String()); ok && d.tuner != nil {
-		d.tuner.Reuse(earlier)
+// Reuse takes up the choices of another run or device, given its Kernels and its Info's LibraryProducts.
+// If this device would still round differently, it keeps its own.
+func (d *Device) Reuse(kernels string, libraryProducts []ops.Product) {
+	if d.tuner == nil {
+		return
+	}
+	own := d.Info().LibraryProducts
+	d.tuner.UseLibrary(libraryProducts)
+	if d.Kernels() != kernels {
+		d.tuner.UseLibrary(own)
 	}
 }
 

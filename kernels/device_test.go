@@ -7,6 +7,7 @@ import (
 
 	"hone/internal/testkit/emulator"
 	"hone/internal/usage"
+	"hone/kernels/ops"
 )
 
 // The GPU here is the emulator.
@@ -35,6 +36,33 @@ func TestAutoNeverHidesABrokenGPU(t *testing.T) {
 		emulator.SetFault(t, fault)
 		_, err := Open("auto", "bf16")
 		require.ErrorContains(t, err, `device = "cpu"`, fault)
+	}
+}
+
+func TestReuseTakesEarlierChoicesWholeOrNotAtAll(t *testing.T) {
+	tuned := func(cublasMilliseconds float64) *Device {
+		emulator.UseCuBLAS(t)
+		emulator.SetTimes(t, map[string]float64{"cublas": cublasMilliseconds})
+		d, err := OpenUnchecked("cuda", "bf16", nil)
+		require.NoError(t, err)
+		t.Cleanup(func() { require.NoError(t, d.Close()) })
+		require.NoError(t, d.Tune(ops.Workload{
+			Tokens: 20, Projections: []ops.Projection{{In: 128, Parts: []int{64, 64}}}, Rank: 8, Hidden: 64, Vocab: 200, Libraries: true,
+		}))
+		return d
+	}
+	all, none, d := tuned(0.3), tuned(1.5), tuned(0.7)
+	own, products := d.Kernels(), all.Info().LibraryProducts
+	require.Equal(t, []ops.Product{{In: 128, Out: 128}, {In: 64, Out: 200, Head: true}}, products)
+	require.Equal(t, products[1:], d.Info().LibraryProducts)
+
+	d.Reuse("the kernels of another GPU", products)
+	require.Equal(t, own, d.Kernels())
+	d.Reuse(all.Kernels(), nil)
+	require.Equal(t, own, d.Kernels())
+	for _, other := range []*Device{all, none} {
+		d.Reuse(other.Kernels(), other.Info().LibraryProducts)
+		require.Equal(t, other.Kernels(), d.Kernels())
 	}
 }
 

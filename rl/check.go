@@ -25,7 +25,7 @@ func NewCheckSuite(ctx context.Context, device string, quick bool) (*kernels.Sui
 		return nil, err
 	}
 	for _, precision := range []string{"f32", "bf16"} {
-		suite.Checks = append(suite.Checks, kernels.Check{Name: precision + " training", Run: func() (string, error) {
+		suite.Checks = append(suite.Checks, kernels.Check{Name: precision + " training", Subject: kernels.Subject{Precision: precision}, Run: func() (string, error) {
 			suite.Close()
 			return checkTraining(ctx, []string{suite.Device}, precision)
 		}})

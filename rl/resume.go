@@ -9,6 +9,7 @@ import (
 	"hone/engine"
 	"hone/internal/runs"
 	"hone/internal/usage"
+	"hone/kernels/ops"
 )
 
 // loopState is what a checkpoint holds beside the adapter and its moments. The
@@ -23,9 +24,10 @@ type loopState struct {
 
 	Weights uint32 `json:"weights"` // the base model's checksum
 	// These decide how sums are rounded.
-	Kernels    string `json:"kernels"`
-	PassTokens int    `json:"pass_tokens"`
-	Team       string `json:"team"`
+	Kernels         string        `json:"kernels"`
+	LibraryProducts []ops.Product `json:"library_products,omitempty"`
+	PassTokens      int           `json:"pass_tokens"`
+	Team            string        `json:"team"`
 }
 
 // restore takes the run up at its latest checkpoint, or at the start.
@@ -50,6 +52,7 @@ func (t *trainer) restore() error {
 	}
 	t.adapter = nil
 	t.state.Weights, t.state.Kernels, t.state.PassTokens = t.engine.Checksum(), t.device.Kernels(), t.engine.Plan().PassTokens
+	t.state.LibraryProducts = t.device.Info().LibraryProducts
 	return t.writer.Begin(runs.Start{TotalSteps: t.total, Step: t.step, Devices: t.team.uses(t.state.Tokens)})
 }
 
@@ -95,7 +98,7 @@ func (t *trainer) restoreFrom(c *runs.Checkpoint) error {
 	}
 	t.logf("resuming from step %d", t.step)
 	tuned := t.device.Kernels()
-	t.device.Reuse(t.state.Kernels)
+	t.device.Reuse(t.state.Kernels, t.state.LibraryProducts)
 	if now := t.device.Kernels(); now == t.state.Kernels && now != tuned {
 		t.logf("keeping the run's choice of kernels: %s", now)
 	} else if now != t.state.Kernels {

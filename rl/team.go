@@ -175,7 +175,7 @@ func (t *team) align(updates int) (err error) {
 		return nil
 	}
 	ctx, first := context.Background(), t.workers[0].setup()
-	if t.setups, err = ask[setup](ctx, t, everyone(alignOrder{first.Kernels, first.PassTokens})); err == nil {
+	if t.setups, err = ask[setup](ctx, t, everyone(alignOrder{first.Kernels, t.workers[0].device.Info().LibraryProducts, first.PassTokens})); err == nil {
 		_, err = ask[any](ctx, t, everyone(adoptOrder{updates}))
 	}
 	return err

@@ -7,6 +7,7 @@ import (
 
 	"hone/engine"
 	"hone/kernels"
+	"hone/kernels/ops"
 	"hone/lora"
 	"hone/model/weights"
 	"hone/rollout"
@@ -69,12 +70,13 @@ func (o startOrder) carryOut(ctx context.Context, w *worker) (_ any, err error) 
 
 // alignOrder takes the first device's kernels and size of pass, where it can.
 type alignOrder struct {
-	Kernels    string
-	PassTokens int
+	Kernels         string
+	LibraryProducts []ops.Product
+	PassTokens      int
 }
 
 func (o alignOrder) carryOut(_ context.Context, w *worker) (any, error) {
-	w.device.Reuse(o.Kernels)
+	w.device.Reuse(o.Kernels, o.LibraryProducts)
 	if o.PassTokens != w.engine.Plan().PassTokens && w.engine.Fits(o.PassTokens) {
 		if err := w.engine.Replan(o.PassTokens); err != nil {
 			return nil, err

@@ -1,7 +1,6 @@
 """Runs `hone check`, and works out from it which kernels cannot be trusted."""
 
 import json
-import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -10,7 +9,6 @@ from common import Row
 from kit.stage import Stage
 
 MOST_LISTED = 40
-OPTIONAL_PART = re.compile(r"graphs|tile_\w+")  # the names of their checks
 
 
 @dataclass
@@ -63,16 +61,21 @@ def describe_device(stage: Stage, checks: Checks) -> None:
             stage.write(f"- {result['name']}: {result['detail']}")
 
 
+def affects_runs(failure: Row) -> bool:
+    """The stages run at bf16, and can do without cuBLAS and the optional parts."""
+    avoidable = "left_out" in failure or "library" in failure
+    return not avoidable and failure.get("precision") != "f32"
+
+
 def leave_out(stage: Stage, checks: Checks) -> None:
     """Have the rest of the stage do without the optional parts that failed."""
     parts = sorted({r["left_out"] for r in checks.failed if "left_out" in r})
     if parts:
         before = stage.env.get("HONE_CUDA_WITHOUT", "")
         stage.env["HONE_CUDA_WITHOUT"] = ",".join([before, *parts]).strip(",")
-    names = {result["name"] for result in checks.failed}
-    of_cublas = {name for name in names if name.startswith("cuBLAS")}
+    ours = {r["case"] for r in checks.failed if "case" in r and affects_runs(r)}
     # Its cases use our kernels too, so it is to blame only where ours passed without it.
-    if any(name.replace("cuBLAS", "bf16") not in names for name in of_cublas):
+    if any("library" in r and r.get("case") not in ours for r in checks.failed):
         stage.env["HONE_CUBLAS"] = "0"
         parts.append("cuBLAS")
     if parts:
@@ -102,9 +105,7 @@ def diagnose(checks: Checks) -> Faults:
     cleared = {k for r in checks.results if r["ok"] for k in r.get("kernels", [])}
     faults, nameless = Faults(), False
     for result in checks.failed:
-        if "left_out" not in result and not result["name"].startswith(
-            ("f32", "cuBLAS")
-        ):
+        if affects_runs(result):
             launched = set(result.get("kernels", []))
             faults.suspects |= launched - cleared or launched
             nameless |= not launched
@@ -124,6 +125,9 @@ def triage(stage: Stage) -> Faults:
     leave_out(stage, everything)
     faults = diagnose(everything)
     faults.stop_hone = bool(diagnose(checks))
-    names = (result["name"] for result in checks.results)
-    faults.optional_parts = list(filter(OPTIONAL_PART.fullmatch, names))
+    faults.optional_parts = [
+        result["optional_part"]
+        for result in checks.results
+        if "optional_part" in result
+    ]
     return faults

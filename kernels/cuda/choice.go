@@ -27,6 +27,10 @@ func (l large) String() string {
 	return name
 }
 
+func (l large) public() ops.Product {
+	return ops.Product{In: l.k, Out: l.n, Head: l.head, Backward: l.backward}
+}
+
 func (l large) tiling() tiling {
 	if l.backward {
 		return backwardTiling
@@ -100,7 +104,7 @@ func (t tuning) any(is func(choice) bool) bool {
 	return slices.ContainsFunc(slices.Collect(maps.Values(t.choices)), is)
 }
 
-// workspaceBytes is reserved wherever Reuse could turn to cuBLAS, so that the plan does not depend on timing.
+// workspaceBytes is reserved wherever UseLibrary could turn to cuBLAS, so that the plan does not depend on timing.
 func (t tuning) workspaceBytes() int {
 	if t.forced || t.any(func(c choice) bool { return c.verified }) {
 		return cublas.WorkspaceBytes
@@ -145,58 +149,30 @@ func ForceCuBLAS(gpu ops.Backend) (name string, found bool, err error) {
 	return b.cublasName(), true, nil
 }
 
-const (
-	beforeProducts  = " for ("
-	betweenProducts = ", "
-	afterProducts   = ")"
-)
-
 // describeTuning brings the Info up to date with the choices.
 func (b *backend) describeTuning() {
 	var names []string
-	for l, c := range b.tuning.choices {
-		if c.cublas {
-			names = append(names, l.String())
+	var products []ops.Product
+	byName := func(x, y large) int { return strings.Compare(x.String(), y.String()) }
+	for _, l := range slices.SortedFunc(maps.Keys(b.tuning.choices), byName) {
+		if b.tuning.choices[l].cublas {
+			names, products = append(names, l.String()), append(products, l.public())
 		}
 	}
-	slices.Sort(names)
 	summary := "hone's own kernels"
-	b.info.Kernels, b.info.Library = b.ownKernels(), ""
-	if len(names) > 0 {
+	b.info.Kernels, b.info.Library, b.info.LibraryProducts = "cuda on "+b.device.Name, "", products
+	if len(products) > 0 {
 		b.info.Library = b.cublasName()
-		b.info.Kernels = b.withCuBLAS() + strings.Join(names, betweenProducts) + afterProducts
-		summary = fmt.Sprintf("%s for %d of %d large products in training", b.info.Library, len(names), len(b.tuning.choices))
+		b.info.Kernels += fmt.Sprintf(" with %s for (%s)", b.info.Library, strings.Join(names, ", "))
+		summary = fmt.Sprintf("%s for %d of %d large products in training", b.info.Library, len(products), len(b.tuning.choices))
 	}
 	b.info.Tuning = strings.Join(append([]string{summary}, b.tuning.notes...), "; ")
 }
 
-func (b *backend) ownKernels() string { return "cuda on " + b.device.Name }
-
-func (b *backend) withCuBLAS() string {
-	return b.ownKernels() + " with " + b.cublasName() + beforeProducts
-}
-
-func (b *backend) Reuse(kernels string) {
-	var names []string
-	if kernels != b.ownKernels() {
-		if b.cublas == nil {
-			return
-		}
-		list, ok := strings.CutPrefix(kernels, b.withCuBLAS())
-		if !ok {
-			return
-		}
-		names = strings.Split(strings.TrimSuffix(list, afterProducts), betweenProducts)
-	}
-	choices, reused := map[large]choice{}, 0
+func (b *backend) UseLibrary(products []ops.Product) {
 	for l, c := range b.tuning.choices {
-		if c.cublas = c.verified && slices.Contains(names, l.String()); c.cublas {
-			reused++
-		}
-		choices[l] = c
+		c.cublas = c.verified && slices.Contains(products, l.public())
+		b.tuning.choices[l] = c
 	}
-	if reused == len(names) {
-		b.tuning.choices = choices
-		b.describeTuning()
-	}
+	b.describeTuning()
 }

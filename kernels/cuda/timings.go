@@ -12,12 +12,9 @@ import (
 	"hone/internal/atomicfile"
 )
 
-const timingsVersion = 1
-
 // timings is the cache of what Tune has measured with one GPU, driver and build of the kernels. It
 // makes runs on a machine choose alike. Losing it costs only time, so none of its errors is reported.
 type timings struct {
-	Version     int                      `json:"version"`
 	Machine     string                   `json:"machine"`
 	Nanoseconds map[string]time.Duration `json:"nanoseconds"`
 
@@ -26,7 +23,7 @@ type timings struct {
 }
 
 func (b *backend) openTimings() *timings {
-	t := &timings{Version: timingsVersion, Machine: b.machine(), Nanoseconds: map[string]time.Duration{}}
+	t := &timings{Machine: b.machine(), Nanoseconds: map[string]time.Duration{}}
 	dir, err := os.UserCacheDir()
 	if err != nil {
 		return t
@@ -35,7 +32,7 @@ func (b *backend) openTimings() *timings {
 	t.path = filepath.Join(dir, "hone", fmt.Sprintf("timings-%x.json", sum[:8]))
 	var stored timings
 	data, _ := os.ReadFile(t.path)
-	if json.Unmarshal(data, &stored) == nil && stored.Version == t.Version && stored.Machine == t.Machine && stored.Nanoseconds != nil {
+	if json.Unmarshal(data, &stored) == nil && stored.Machine == t.Machine && stored.Nanoseconds != nil {
 		t.Nanoseconds = stored.Nanoseconds
 	}
 	return t

@@ -105,10 +105,10 @@ func TestAnUnsoundOrAbsentCuBLASIsNotUsedHoweverFast(t *testing.T) {
 		t.Run(want, func(t *testing.T) {
 			emulator.UseCuBLAS(t)
 			cuBLASTakes(t, 0.1)
-			sound := openTuned(t, workload).Info().Kernels // and its times are now cached
+			sound := openTuned(t, workload).Info().LibraryProducts // and its times are now cached
 			spoil(t)
 			b := openTuned(t, workload)
-			b.Reuse(sound)
+			b.UseLibrary(sound)
 			assert.Contains(t, b.Info().Tuning, want)
 			assert.NotContains(t, b.Info().Kernels, "cuBLAS")
 			assert.Zero(t, productsByCuBLAS(t, b))
@@ -147,8 +147,7 @@ func TestTimesAreCachedUntilTheLibraryOrTheFileChanges(t *testing.T) {
 	good, err := os.ReadFile(files[0])
 	require.NoError(t, err)
 	for _, spoiled := range []string{
-		"", string(good[:len(good)/2]),
-		strings.Replace(string(good), `"version": 1`, `"version": 2`, 1), strings.Replace(string(good), "emulator", "other", 1),
+		"", string(good[:len(good)/2]), strings.Replace(string(good), "emulator", "other", 1),
 	} {
 		require.NoError(t, os.WriteFile(files[0], []byte(spoiled), 0o600))
 		assert.Empty(t, library(5), spoiled)
@@ -162,25 +161,21 @@ func TestTimesAreCachedUntilTheLibraryOrTheFileChanges(t *testing.T) {
 	assert.Equal(t, "cuBLAS 12.1.0", library(0.1))
 }
 
-func TestReuseTakesEarlierChoicesWholeOrNotAtAll(t *testing.T) {
-	var earlier []string
+func TestUseLibraryRestoresEarlierChoices(t *testing.T) {
+	var earlier []ops.Info
 	var b *backend
 	for _, milliseconds := range []float64{0.3, 0.7, 1.5} {
 		emulator.UseCuBLAS(t)
 		cuBLASTakes(t, milliseconds)
 		b = openTuned(t, workload)
-		earlier = append(earlier, b.Info().Kernels)
+		earlier = append(earlier, b.Info())
 	}
 	scratch := b.ScratchBytes(ops.Limits{})
 	for _, c := range []struct{ run, products int }{{0, 7}, {2, 0}, {1, 2}} {
-		b.Reuse(earlier[c.run])
-		assert.Equal(t, earlier[c.run], b.Info().Kernels)
+		b.UseLibrary(earlier[c.run].LibraryProducts)
+		assert.Equal(t, earlier[c.run].Kernels, b.Info().Kernels)
 		assert.Equal(t, c.products, productsByCuBLAS(t, b))
 		assert.Equal(t, scratch, b.ScratchBytes(ops.Limits{}))
-	}
-	for _, change := range [][2]string{{"12.0.0", "12.1.0"}, {"emulator", "other"}, {"128 to 128,", "128 to 256,"}} {
-		b.Reuse(strings.Replace(earlier[0], change[0], change[1], 1))
-		assert.Equal(t, earlier[1], b.Info().Kernels)
 	}
 }
 

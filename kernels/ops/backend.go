@@ -26,6 +26,8 @@ type Info struct {
 	Kernels string
 	// Library is another maker's library that Tune chose for some product, such as "cuBLAS 12.9.2".
 	Library string
+	// LibraryProducts are the products that it does.
+	LibraryProducts []Product
 	// Tuning says what Tune chose and why, for people.
 	Tuning string
 	// LeftOut names each optional part that has failed and is not used, with the cause.

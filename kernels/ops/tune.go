@@ -5,8 +5,17 @@ type Tuner interface {
 	// Tune chooses the fastest sound way for each of the workload's large products, in place of
 	// any earlier choices. It drops the reservation, and may change ScratchBytes and Available.
 	Tune(Workload) error
-	// Reuse changes the choices so that Info.Kernels becomes kernels, if it can. The reservation stays good.
-	Reuse(kernels string)
+	// UseLibrary gives the library those of these products at which Tune found it sound, and no
+	// others. The reservation stays good.
+	UseLibrary([]Product)
+}
+
+// Product identifies a product by a frozen weight, whatever its number of rows. Checkpoints store it.
+type Product struct {
+	In       int  `json:"in"`
+	Out      int  `json:"out"`
+	Head     bool `json:"head,omitempty"`
+	Backward bool `json:"backward,omitempty"`
 }
 
 // Workload describes the large products that a model will ask for.
