@@ -63,7 +63,7 @@ func (s *server) load(p *PostedConfig) (c runs.Config, err error) {
 	if p.Config["model"] == nil && s.options.Model != "" {
 		p.Config["model"] = s.options.Model
 	}
-	return runs.LoadPosted(p.Config, dir, s.roots)
+	return runs.LoadPosted(p.Config, dir, s.roots, runs.Stored{})
 }
 
 // forCommand checks a posted config as a launch would, and returns it as the input of a command that reads the config "-".

@@ -21,7 +21,7 @@ import (
 )
 
 func (s site) newRun() (*runs.Run, *runs.Writer) {
-	c, err := runs.LoadPosted(map[string]any{"method": "sft", "name": "r", "data": map[string]any{"train": "train.jsonl"}}, s.dir, nil)
+	c, err := runs.LoadPosted(map[string]any{"method": "sft", "name": "r", "data": map[string]any{"train": "train.jsonl"}}, s.dir, nil, runs.Stored{})
 	require.NoError(s, err)
 	run, err := runs.Create(c)
 	require.NoError(s, err)

@@ -117,7 +117,7 @@ func (v *evaluator) prepare(ctx context.Context) (err error) {
 	if v.Run != nil {
 		v.config, err = v.Run.ForEval(v.Config, v.Sets, v.Adapters...)
 	} else {
-		v.config, err = runs.LoadEvalConfig(v.Config, v.Sets, v.Adapters...)
+		v.config, err = runs.LoadForEval(v.Config, v.Sets, runs.Stored{}, v.Adapters...)
 	}
 	if err != nil {
 		return err

@@ -18,16 +18,15 @@ import (
 // ResolveAdapter returns the PEFT folder that ref names: a folder, or a run as
 // RUN, RUN@last, RUN@best or RUN@STEP.
 func ResolveAdapter(ref string) (dir string, err error) {
-	return resolveAdapter(ref, isDir(ref) || looksLikePath(ref))
+	if !NamesFolder(ref) {
+		return runAdapter(ref)
+	} else if !isDir(ref) {
+		return "", usage.Errorf("there is no folder %s; name a PEFT adapter's folder or a run", ref)
+	}
+	return filepath.Abs(ref)
 }
 
-func resolveAdapter(ref string, isFolder bool) (string, error) {
-	if isFolder {
-		if !isDir(ref) {
-			return "", usage.Errorf("there is no folder %s; name a PEFT adapter's folder or a run", ref)
-		}
-		return filepath.Abs(ref)
-	}
+func runAdapter(ref string) (string, error) {
 	r, err := Find(ref)
 	if errors.Is(err, ErrNoRun) {
 		return "", fmt.Errorf("there is no folder %q, and %w", ref, err)

@@ -9,7 +9,6 @@ import (
 
 	"github.com/pelletier/go-toml/v2"
 
-	"hone/internal/secret"
 	"hone/rollout/reward"
 	"hone/rollout/tool"
 )
@@ -25,44 +24,26 @@ var amendable = []string{"train.max_steps", "device", "devices", "train.memory_l
 // tableName matches the part of a key that picks one of an array's tables.
 var tableName = regexp.MustCompile(`\..+\.`)
 
-// Amended returns the config that Amend would give the run, and changes nothing.
-func (r *Run) Amended(sets []string) (Config, error) {
-	c, err := r.amended(sets)
-	if err != nil {
-		return Config{}, err
-	}
-	return r.locate(c), nil
+// Past is what a resume must respect of its run.
+type Past struct {
+	Run string
+	// Step is that of the last checkpoint.
+	Step int
+	// Withheld is what HideSecrets returned, if the run is from a backup. A resume may give those keys back.
+	Withheld map[string]string
 }
 
-// Amend changes the run's config by each KEY=VALUE of sets. The run must have no worker but the caller.
-func (r *Run) Amend(sets []string) error {
-	if len(sets) == 0 {
-		return nil
-	}
-	if r.held == nil {
-		lock, err := r.lock()
-		if err != nil {
-			return err
-		}
-		defer release(lock)
-	}
-	var err error
-	m := r.manifest
-	if m.Config, err = r.amended(sets); err != nil {
-		return err
-	}
-	return r.writeManifest(m)
-}
-
-func (r *Run) amended(sets []string) (Config, error) {
-	c, sets, err := r.restored(sets)
+// ForResume returns a run's stored config with each KEY=VALUE of sets laid over it.
+func (c Config) ForResume(sets []string, past Past) (Config, error) {
+	stored := c.Rewards
+	c, sets, err := c.restore(sets, past.Withheld)
 	if err != nil {
 		return c, err
 	}
-	secret.LearnSettings(asSettings(c))
+	c.LearnSecrets()
 	d := newDocument("--set")
 	d.values["method"] = c.Method
-	if err := errors.Join(hold(d, "reward", c.Rewards), hold(d, "tool", c.Tools)); err != nil {
+	if err := errors.Join(putTables(d, "reward", c.Rewards), putTables(d, "tool", c.Tools)); err != nil {
 		return c, err
 	}
 	for _, assignment := range sets {
@@ -72,7 +53,7 @@ func (r *Run) amended(sets []string) (Config, error) {
 		key, _, _ := strings.Cut(assignment, "=")
 		if key = strings.TrimSpace(key); !slices.Contains(amendable, tableName.ReplaceAllString(key, ".NAME.")) {
 			d.fail(key, "a resume can change only %s; for other settings start a new run with --set adapter=%s",
-				strings.Join(amendable, ", "), r.ID())
+				strings.Join(amendable, ", "), past.Run)
 		}
 	}
 	if err := d.err(); err != nil {
@@ -83,20 +64,13 @@ func (r *Run) amended(sets []string) (Config, error) {
 	d.checkCorpus(c.Corpus)
 	d.failTables("reward", reward.Check(c.Rewards))
 	d.failTables("tool", tool.Check(c.Tools))
-	for i, before := range r.manifest.Config.Rewards {
+	for i, before := range stored {
 		if (before.BaseURL == "") != (c.Rewards[i].BaseURL == "") {
 			d.fail("reward."+strconv.Itoa(i)+".base_url", "a resume cannot change a judge from or to the base model; start a new run")
 		}
 	}
-	saved, err := stepsIn(r.path(checkpointsDir))
-	if err != nil {
-		return c, err
-	}
-	if len(saved) > 0 {
-		last := saved[len(saved)-1]
-		if d.has("train.max_steps") && c.Train.MaxSteps < last {
-			d.fail("train.max_steps", "the run has already saved step %d; set at least that", last)
-		}
+	if d.has("train.max_steps") && c.Train.MaxSteps < past.Step {
+		d.fail("train.max_steps", "the run has already saved step %d; set at least that", past.Step)
 	}
 	return c, d.err()
 }
@@ -105,10 +79,10 @@ func (r *Run) amended(sets []string) (Config, error) {
 func withSets(c Config, sets []string, settle func(*document, *Config)) (Config, error) {
 	d := newDocument("--set")
 	d.values["method"] = c.Method
-	if err := hold(d, "reward", c.Rewards); err != nil {
+	if err := putTables(d, "reward", c.Rewards); err != nil {
 		return c, err
 	}
-	if err := hold(d, "eval.model", c.Eval.Models); err != nil {
+	if err := putTables(d, "eval.model", c.Eval.Models); err != nil {
 		return c, err
 	}
 	for _, assignment := range sets {
@@ -136,8 +110,8 @@ func withSets(c Config, sets []string, settle func(*document, *Config)) (Config,
 	return c, d.err()
 }
 
-// hold puts an array of tables in the document as if its file had them, so that --set can change them.
-func hold[Spec any](d *document, array string, specs []Spec) error {
+// putTables puts an array of tables in the document as if its file had them, so that --set can change them.
+func putTables[Spec any](d *document, array string, specs []Spec) error {
 	if len(specs) == 0 {
 		return nil
 	}

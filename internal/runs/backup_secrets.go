@@ -66,10 +66,10 @@ func (b *backup) copyInputs(r *Run, to string) error {
 		return err
 	}
 	maps.Copy(w.Keys, keys)
-	needs := Needs{Variables: secret.Variables(asSettings(r.manifest.Config))}
+	needs := Needs{Variables: r.manifest.Config.Variables()}
 	b.cleaned = nil
 	err = b.copyTree(r.path(bundleDir), copied.path(bundleDir), func(path string) (func(string) string, bool) {
-		if name, _ := within(r.path(bundleDir), path); r.manifest.Config.isData(name) {
+		if name, _ := within(r.path(bundleDir), path); isData(r.manifest.Config, name) {
 			return secret.HideInData, true
 		}
 		needs.Variables = append(needs.Variables, secret.VariablesIn(path)...)
@@ -116,7 +116,7 @@ func (b *backup) copyManifest(r, copied *Run) (keys map[string]string, err error
 	secret.LearnSettings(settings)
 	if err = os.MkdirAll(copied.dir, 0o700); err != nil {
 		return nil, err
-	} else if keys = hideKeys(settings); len(keys) == 0 {
+	} else if keys = HideSecrets(settings); len(keys) == 0 {
 		return nil, os.WriteFile(copied.path(manifestFile), text, 0o600)
 	}
 	return keys, writeJSON(copied.path(manifestFile), whole)

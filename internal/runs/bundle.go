@@ -5,6 +5,7 @@ import (
 	"encoding/hex"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
 	"io/fs"
 	"os"
@@ -22,35 +23,10 @@ import (
 // A bundle mirrors the config's folder, and stands in for it as the working folder of the
 // environment's code. A folder from elsewhere becomes outside-0, outside-1 and so on.
 
-// inputs returns the keys whose absolute path names a file or folder to copy.
-func (c *Config) inputs() []*string {
-	return []*string{&c.Data.Train, &c.Data.Eval, &c.Corpus.Path, &c.Env.Harbor}
-}
-
-// functions returns the keys that name Python code, as "FILE:NAME" relative to c.Dir.
-// It first gives c lists of its own, so that they can be rewritten.
-func (c *Config) functions() (keys []*string) {
-	c.Rewards = slices.Clone(c.Rewards)
-	for i := range c.Rewards {
-		keys = append(keys, &c.Rewards[i].Function)
-	}
-	c.Tools = slices.Clone(c.Tools)
-	for i := range c.Tools {
-		keys = append(keys, &c.Tools[i].Function)
-	}
-	keys = append(keys, &c.Env.Benchmax)
-	return slices.DeleteFunc(keys, func(key *string) bool { return *key == "" })
-}
-
-// RunsPython reports whether the environment has Python code of the user's.
-func (c Config) RunsPython() bool {
-	return slices.ContainsFunc(c.functions(), func(key *string) bool { return strings.Contains(*key, ".py:") })
-}
-
 type bundler struct {
 	project, to string
-	runs        string   // which may lie inside a folder that is being copied
-	roots       []string // nil, or where every copied file must lie
+	runs        string // which may lie inside a folder that is being copied
+	allowed     func(path string) error
 	outside     []string
 	secrets     map[string]string // by variable
 	files       map[string]string // the hashes of the copies
@@ -58,14 +34,14 @@ type bundler struct {
 }
 
 func newBundler(c Config, to, runs string) *bundler {
-	return &bundler{project: c.Dir, roots: c.roots, to: to, runs: runs, secrets: namedSecrets(c), files: map[string]string{}, scanned: map[string]bool{}}
+	return &bundler{project: c.Dir, allowed: c.CheckAllowed, to: to, runs: runs, secrets: c.NamedSecrets(), files: map[string]string{}, scanned: map[string]bool{}}
 }
 
 // bundle copies the inputs of c and returns c with paths relative to the bundle.
 func (b *bundler) bundle(c Config) (Config, error) {
 	errs := []error{os.MkdirAll(b.to, 0o700)}
-	for _, key := range c.functions() {
-		if file, name, ok := splitFunction(*key); ok {
+	for _, key := range c.Functions() {
+		if file, name, ok := SplitFunction(*key); ok {
 			file = b.absolute(file)
 			*key = b.place(file) + ":" + name
 			errs = append(errs, b.copyScript(file))
@@ -85,7 +61,7 @@ func (b *bundler) bundle(c Config) (Config, error) {
 		command, err := b.copyCommand(spec.Command)
 		c.Tools[i].Command, errs = command, append(errs, err)
 	}
-	for _, key := range c.inputs() {
+	for _, key := range c.Inputs() {
 		switch {
 		case *key == "":
 			continue
@@ -214,7 +190,7 @@ func (b *bundler) copyAs(path, name string) error {
 	if b.files[name] != "" {
 		return nil
 	}
-	if err := checkConfined(path, b.roots); err != nil {
+	if err := b.allowed(path); err != nil {
 		return err
 	}
 	source, err := os.Open(path)
@@ -234,4 +210,24 @@ func (b *bundler) copyAs(path, name string) error {
 	_, err = io.Copy(io.MultiWriter(&secretGuard{path: path, secrets: b.secrets}, sum, target), source)
 	b.files[name] = hex.EncodeToString(sum.Sum(nil))
 	return errors.Join(err, target.Sync(), target.Close())
+}
+
+// HashEnvironment identifies the data, tools and rewards of c, with the content of every file that a bundle would hold.
+func HashEnvironment(c Config) (string, error) {
+	root, err := runsDir()
+	if err != nil {
+		return "", err
+	}
+	dir, err := os.MkdirTemp("", "hone-eval-")
+	if err != nil {
+		return "", err
+	}
+	defer func() { _ = os.RemoveAll(dir) }()
+	c = Config{Method: c.Method, Data: c.Data, Env: c.Env, Rewards: c.Rewards, Tools: c.Tools, Corpus: c.Corpus, Embedded: c.Embedded, Dir: c.Dir}
+	b := newBundler(c, dir, root)
+	if c, err = b.bundle(c); err != nil {
+		return "", err
+	}
+	text, err := json.Marshal([]any{c, b.files})
+	return fmt.Sprintf("%x", sha256.Sum256(text)), err
 }

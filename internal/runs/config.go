@@ -11,7 +11,7 @@ import (
 	"hone/rollout/tool"
 )
 
-// Config describes a run. LoadConfig fills in the defaults and makes every path absolute.
+// Config describes a run. Load fills in the defaults and makes every path absolute.
 type Config struct {
 	Name string `toml:"name" json:"name,omitempty"`
 	// Method is "grpo", "sft" or "dpo".
@@ -181,13 +181,14 @@ type EvalConfig struct {
 	Models []EvalModel `toml:"model" json:"model,omitempty"`
 }
 
+// The values of Config.Method.
 const (
-	methodGRPO = "grpo"
-	methodSFT  = "sft"
-	methodDPO  = "dpo"
+	GRPO = "grpo"
+	SFT  = "sft"
+	DPO  = "dpo"
 )
 
-var methods = []string{methodGRPO, methodSFT, methodDPO}
+var methods = []string{GRPO, SFT, DPO}
 
 // defaults returns the values that depend on nothing but the method.
 func defaults(method string) Config {
@@ -211,10 +212,10 @@ func defaults(method string) Config {
 			ChatTokens:      8192,
 		},
 	}
-	if method == methodDPO {
+	if method == DPO {
 		c.Data.Format, c.Train.Beta = "auto", 0.1
 	}
-	if method != methodGRPO {
+	if method != GRPO {
 		return c
 	}
 	t := &c.Train
@@ -232,11 +233,11 @@ func (c *Config) derive(has func(key string) bool) {
 	if !has("train.eval_interval") {
 		t.EvalInterval = t.SaveInterval
 	}
-	if c.Method != methodGRPO {
+	if c.Method != GRPO {
 		if !has("data.format") && c.Data.Prompt+c.Data.Answer != "" {
 			c.Data.Format = "auto"
 		}
-		if c.Method == methodSFT && len(c.Rewards) > 0 {
+		if c.Method == SFT && len(c.Rewards) > 0 {
 			c.deriveSFTEval(has)
 		}
 		return

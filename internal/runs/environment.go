@@ -26,8 +26,8 @@ func (d *document) checkEnvironment(c *Config) {
 		}
 	}
 	d.checkCorpus(c.Corpus)
-	if c.Method != methodGRPO {
-		if len(c.Rewards) > 0 && c.Method == methodSFT {
+	if c.Method != GRPO {
+		if len(c.Rewards) > 0 && c.Method == SFT {
 			d.checkRewards(c)
 		} else if len(c.Rewards) > 0 {
 			d.fail("reward", "method = %q uses no rewards; remove them", c.Method)
@@ -118,7 +118,7 @@ func (d *document) checkPassReward(c *Config) {
 
 // function checks the file of a "FILE:NAME". It stays relative to dir, if the config file gave it so.
 func (d *document) function(key string, function *string, dir string) {
-	file, name, ok := splitFunction(*function)
+	file, name, ok := SplitFunction(*function)
 	if !ok {
 		return
 	}

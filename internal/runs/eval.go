@@ -2,10 +2,7 @@ package runs
 
 import (
 	"cmp"
-	"crypto/sha256"
-	"encoding/json"
 	"fmt"
-	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -98,7 +95,7 @@ func (d *document) addEvalModel(parts []string) {
 
 // deriveSFTEval gives an SFT config that has rewards the defaults with which `hone eval` samples.
 func (c *Config) deriveSFTEval(has func(key string) bool) {
-	grpo, e := defaults(methodGRPO), &c.Eval
+	grpo, e := defaults(GRPO), &c.Eval
 	c.nameRewards()
 	c.Env = grpo.Env
 	e.Samples, e.MaxNewTokens = cmp.Or(e.Samples, grpo.Eval.Samples), cmp.Or(e.MaxNewTokens, grpo.Train.MaxNewTokens)
@@ -111,22 +108,22 @@ func (c *Config) deriveSFTEval(has func(key string) bool) {
 	}
 }
 
-// LoadEvalConfig is LoadConfig for a config that need not train: the method is "grpo"
+// LoadForEval is Load for a config that need not train: the method is "grpo"
 // unless it says otherwise, and without data.train the eval rows stand in for it.
 // Unless it sets thinking, that is as its adapters, and these, were trained.
-func LoadEvalConfig(path string, sets []string, adapters ...string) (Config, error) {
+func LoadForEval(path string, sets []string, known Runs, adapters ...string) (Config, error) {
 	d, err := readDocument(path, sets)
 	if err != nil {
 		return Config{}, err
 	}
 	d.completeForEval()
-	d.followEvaluated(filepath.Dir(path), adapters)
-	return d.load(filepath.Dir(path))
+	d.followEvaluated(filepath.Dir(path), adapters, known)
+	return d.load(filepath.Dir(path), known)
 }
 
 func (d *document) completeForEval() {
 	if !d.has("method") {
-		d.values["method"] = methodGRPO
+		d.values["method"] = GRPO
 	}
 	if table, _ := d.values["data"].(map[string]any); d.has("data.eval") && !d.has("data.train") {
 		table["train"], d.lines["data.train"] = table["eval"], d.lines["data.eval"]
@@ -140,15 +137,9 @@ func (d *document) completeForEval() {
 var evaluable = []string{"data.eval", "device", "precision", "thinking", "env.system", "env.max_turns", "env.max_tool_calls", "env.python",
 	"env.timeout_seconds", "train.max_new_tokens", "train.max_context_tokens", "train.memory_limit", "train.seed"}
 
-// ForEval returns the config by which to evaluate the run, and changes nothing. It is the run's own or, with
-// a path, that file's with the run's model. Each KEY=VALUE of sets is laid over it.
-func (r *Run) ForEval(path string, sets []string, adapters ...string) (Config, error) {
-	own := r.Config()
-	if path != "" {
-		c, err := LoadEvalConfig(path, sets, append([]string{r.ID()}, adapters...)...)
-		c.Model, c.Adapter = own.Model, own.Adapter
-		return c, err
-	}
+// ForEval returns a run's config with each KEY=VALUE of sets laid over it, to evaluate the run by.
+func (c Config) ForEval(sets []string) (Config, error) {
+	own := c
 	var keys []string
 	for _, assignment := range sets {
 		key, _, _ := strings.Cut(assignment, "=")
@@ -160,8 +151,8 @@ func (r *Run) ForEval(path string, sets []string, adapters ...string) (Config, e
 		keys = append(keys, key)
 	}
 	has := func(key string) bool { return slices.Contains(keys, key) }
-	c, err := withSets(own, sets, func(d *document, c *Config) {
-		if len(own.Rewards) == 0 && len(c.Rewards) > 0 && c.Method == methodSFT {
+	return withSets(own, sets, func(d *document, c *Config) {
+		if len(own.Rewards) == 0 && len(c.Rewards) > 0 && c.Method == SFT {
 			c.deriveSFTEval(has)
 		}
 		if has("eval.samples") && !has("eval.k") && (own.Eval.K == own.Eval.Samples || c.Eval.K > c.Eval.Samples) {
@@ -173,36 +164,12 @@ func (r *Run) ForEval(path string, sets []string, adapters ...string) (Config, e
 		d.checkPassReward(c)
 		d.checkEvalModels(c)
 	})
-	if err != nil {
-		return c, err
-	}
-	return c, r.CheckWithheld(c)
 }
 
 // Environment returns the config whose environment `hone eval` plays. For SFT, it only scores a reply.
 func (c Config) Environment() Config {
-	if c.Method == methodSFT {
+	if c.Method == SFT {
 		c.Train.MaxNewTokens, c.Embedded = c.Eval.MaxNewTokens, rollout.Extended().Parts()
 	}
 	return c
-}
-
-// HashEnvironment identifies the data, tools and rewards of c, with the content of every file that a bundle would hold.
-func HashEnvironment(c Config) (string, error) {
-	root, err := runsDir()
-	if err != nil {
-		return "", err
-	}
-	dir, err := os.MkdirTemp("", "hone-eval-")
-	if err != nil {
-		return "", err
-	}
-	defer func() { _ = os.RemoveAll(dir) }()
-	c = Config{Method: c.Method, Data: c.Data, Env: c.Env, Rewards: c.Rewards, Tools: c.Tools, Corpus: c.Corpus, Embedded: c.Embedded, Dir: c.Dir}
-	b := newBundler(c, dir, root)
-	if c, err = b.bundle(c); err != nil {
-		return "", err
-	}
-	text, err := json.Marshal([]any{c, b.files})
-	return fmt.Sprintf("%x", sha256.Sum256(text)), err
 }

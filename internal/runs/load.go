@@ -17,18 +17,26 @@ import (
 	"hone/rollout"
 )
 
-// LoadConfig reads a TOML config and lays each KEY=VALUE of sets over it. Paths
+// Runs answers for the runs that a config may name in place of an adapter's folder.
+type Runs interface {
+	// Adapter returns the folder that RUN or RUN@STEP stands for.
+	Adapter(ref string) (dir string, err error)
+	// Thinking returns the mode in which a run or a folder was trained, if that is known.
+	Thinking(ref string) (thinking, known bool)
+}
+
+// Load reads a TOML config and lays each KEY=VALUE of sets over it. Paths
 // in the file are relative to the file, and those in sets to the working directory.
 // The error lists every problem found, each with its place.
-func LoadConfig(path string, sets []string) (Config, error) {
+func Load(path string, sets []string, known Runs) (Config, error) {
 	d, err := readDocument(path, sets)
 	if err != nil {
 		return Config{}, err
 	}
-	return d.load(filepath.Dir(path))
+	return d.load(filepath.Dir(path), known)
 }
 
-func (d *document) load(dir string) (_ Config, err error) {
+func (d *document) load(dir string, known Runs) (_ Config, err error) {
 	method := d.method()
 	if err := d.err(); err != nil {
 		return Config{}, err
@@ -38,17 +46,17 @@ func (d *document) load(dir string) (_ Config, err error) {
 		return Config{}, err
 	}
 	learnKeyFiles(c.Dir)
-	d.followAdapter(c.Dir)
+	d.followAdapter(c.Dir, known)
 	d.fill(&c)
 	if err := d.err(); err != nil {
 		return Config{}, err
 	}
-	if method == methodGRPO {
+	if method == GRPO {
 		c.Embedded = rollout.Extended().Parts()
 	}
 	c.derive(d.has)
 	d.checkValues(&c)
-	d.resolvePaths(&c)
+	d.resolvePaths(&c, known)
 	d.checkEnvironment(&c)
 	d.checkEvalModels(&c)
 	if err := d.err(); err != nil {
@@ -101,7 +109,7 @@ func (d *document) fill(c *Config) {
 	d.decode("", d.values, reflect.ValueOf(c).Elem())
 }
 
-func (d *document) resolvePaths(c *Config) {
+func (d *document) resolvePaths(c *Config, known Runs) {
 	if c.Data.Train != "" {
 		c.Data.Train = d.file("data.train", c.Data.Train, c.Dir)
 	} else if !c.ownsExamples() {
@@ -119,12 +127,12 @@ func (d *document) resolvePaths(c *Config) {
 		d.fail("model", `model: there is no folder %s; give a model's folder, or a hub name such as "Qwen/Qwen3.5-4B"`, folder)
 	}
 	if c.Adapter != "" {
-		ref := c.Adapter
-		if folder := d.absolute("adapter", ref, c.Dir); isDir(folder) || looksLikePath(ref) {
-			ref = folder
-		}
 		var err error
-		if c.Adapter, err = resolveAdapter(ref, filepath.IsAbs(ref)); err != nil {
+		if folder := d.absolute("adapter", c.Adapter, c.Dir); isDir(folder) {
+			c.Adapter = folder
+		} else if looksLikePath(c.Adapter) {
+			d.fail("adapter", "adapter: there is no folder %s; name a PEFT adapter's folder or a run", folder)
+		} else if c.Adapter, err = known.Adapter(c.Adapter); err != nil {
 			d.fail("adapter", "adapter: %v", err)
 		}
 	}
@@ -164,24 +172,4 @@ func (d *document) file(key, path, dir string) string {
 		d.fail(key, "%s: %s is not a regular file; name one that can be read more than once", key, path)
 	}
 	return path
-}
-
-// looksLikePath reports whether ref cannot be a hub name or a run.
-func looksLikePath(ref string) bool {
-	return filepath.IsAbs(ref) || strings.HasSuffix(ref, "/") ||
-		slices.ContainsFunc([]string{"./", "../", "~/"}, func(p string) bool { return strings.HasPrefix(ref, p) })
-}
-
-func isDir(path string) bool {
-	info, err := os.Stat(path)
-	return err == nil && info.IsDir()
-}
-
-// splitFunction splits "rewards.py:score".
-func splitFunction(function string) (file, name string, ok bool) {
-	i := strings.LastIndex(function, ":")
-	if i <= 0 {
-		return "", "", false
-	}
-	return function[:i], function[i+1:], true
 }

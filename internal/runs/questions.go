@@ -39,14 +39,14 @@ type QuestionsConfig struct {
 	Concurrency int    `toml:"concurrency" json:"-"`
 }
 
-// LoadQuestions is LoadConfig for making questions. It reads only [questions], [corpus], the
+// LoadQuestions is Load for making questions. It reads only [questions], [corpus], the
 // model and the device, so that the files to train on need not exist yet.
 func LoadQuestions(path string, sets []string) (Config, error) {
 	d, err := readDocument(path, sets)
 	if err != nil {
 		return Config{}, err
 	}
-	c := defaults(methodGRPO)
+	c := defaults(GRPO)
 	c.Questions = QuestionsConfig{
 		Count: 200, MaxHops: 2, MinChars: 200, Attempts: 4, Grounding: "model", MaxOverlap: 0.5,
 		Similarity: 0.7, EvalFraction: 0.2, SplitBy: "document", Seed: 42, Concurrency: 8,

@@ -56,13 +56,9 @@ func (d *document) readSchema(key string, schema *string, dir string) {
 // rescorable lists what a rescore may change beside the rewards.
 var rescorable = []string{"data.answer", "env.python", "env.timeout_seconds", "device"}
 
-// WithRewards returns the run's config with other rewards, and changes nothing. They are those of
-// the config file at path, or else the run's own, with each KEY=VALUE of sets laid over them.
-func (r *Run) WithRewards(path string, sets []string) (Config, error) {
-	c := r.Config()
-	if c.Method != methodGRPO {
-		return c, usage.Errorf("run %s used the method %q, which has no rollouts to rescore", r.ID(), c.Method)
-	}
+// ForRescore returns a run's config with other rewards. They are those of the config
+// file at path, or else its own, with each KEY=VALUE of sets laid over them.
+func (c Config) ForRescore(path string, sets []string, known Runs) (Config, error) {
 	for _, assignment := range sets {
 		key, _, _ := strings.Cut(strings.TrimSpace(assignment), "=")
 		if table, _, _ := strings.Cut(key, "."); table != "reward" && !slices.Contains(rescorable, key) {
@@ -72,10 +68,10 @@ func (r *Run) WithRewards(path string, sets []string) (Config, error) {
 	if path == "" {
 		return withSets(c, sets, func(*document, *Config) {})
 	}
-	other, err := LoadConfig(path, sets)
+	other, err := Load(path, sets, known)
 	if err != nil {
 		return c, err
-	} else if other.Method != methodGRPO {
+	} else if other.Method != GRPO {
 		return c, usage.Errorf("%s has no rewards, since its method is %q", path, other.Method)
 	}
 	c.Rewards, c.Dir, c.Data.Answer, c.Device = other.Rewards, other.Dir, other.Data.Answer, other.Device

@@ -230,7 +230,7 @@ func (r *Run) Config() Config { return r.locate(r.manifest.Config) }
 func (r *Run) locate(c Config) Config {
 	c.Dir, c.CacheDir = r.path(bundleDir), r.path(cacheDir)
 	c.Rewards = slices.Clone(c.Rewards)
-	for _, path := range c.inputs() {
+	for _, path := range c.Inputs() {
 		if *path != "" {
 			*path = r.path(bundleDir, *path)
 		}

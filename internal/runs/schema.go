@@ -11,7 +11,7 @@ import (
 type object = map[string]any
 
 // Schema returns the JSON Schema of a config. It is made from the structs and from the
-// checks of LoadConfig. Rules that join several keys, or need a file, are beyond it.
+// checks of Load. Rules that join several keys, or need a file, are beyond it.
 func Schema() map[string]any {
 	root := tableSchema("", reflect.TypeFor[Config](), valueRules())
 	root["$schema"], root["title"] = "https://json-schema.org/draft/2020-12/schema", "hone run config"
@@ -32,7 +32,7 @@ func Schema() map[string]any {
 
 // valueRules returns the choices and bounds of each key, as checkValues states them.
 func valueRules() map[string]object {
-	d, c := newDocument(""), defaults(methodGRPO)
+	d, c := newDocument(""), defaults(GRPO)
 	d.rules = map[string]object{
 		"method":      {"enum": methods},
 		"reward.kind": {"enum": reward.Kinds()},

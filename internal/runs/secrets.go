@@ -2,7 +2,6 @@ package runs
 
 import (
 	"bytes"
-	"encoding/json"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -22,7 +21,7 @@ var learnedRuns sync.Map
 
 // learnSecrets learns those of the run's config, and of the code and settings in its bundle.
 func (r *Run) learnSecrets() {
-	secret.LearnSettings(asSettings(r.manifest.Config))
+	r.manifest.Config.LearnSecrets()
 	if _, done := learnedRuns.Load(r.dir); !done {
 		learnBundle(r.path(bundleDir), r.manifest.Config)
 		learnedRuns.Store(r.dir, true)
@@ -34,7 +33,7 @@ func learnBundle(dir string, c Config) {
 	_ = fs.WalkDir(os.DirFS(dir), ".", func(name string, entry fs.DirEntry, err error) error {
 		switch {
 		case err != nil: // whatever needs the file reports it
-		case !c.isData(name):
+		case !isData(c, name):
 			secret.LearnFile(filepath.Join(dir, name))
 		case entry.IsDir():
 			return fs.SkipDir
@@ -44,21 +43,11 @@ func learnBundle(dir string, c Config) {
 }
 
 // isData reports whether a name in the bundle of a stored config is a part of its data, corpus or tasks.
-func (c Config) isData(name string) bool {
-	return slices.ContainsFunc(c.inputs(), func(input *string) bool {
+func isData(c Config, name string) bool {
+	return slices.ContainsFunc(c.Inputs(), func(input *string) bool {
 		_, inside := within(*input, name)
 		return *input != "" && inside && (*input != "." || name != "." && corpus.IsDocument(name))
 	})
-}
-
-// learnKeyFiles reads those beside a config, such as .env, which its code may load by itself.
-func learnKeyFiles(dir string) {
-	entries, _ := os.ReadDir(dir) // the config's own files report it
-	for _, entry := range entries {
-		if secret.HasCredentialName(entry.Name()) {
-			secret.LearnFile(filepath.Join(dir, entry.Name()))
-		}
-	}
 }
 
 // CleanLogs takes the secrets out of what earlier workers printed to files, which an older hone kept as it came.
@@ -70,44 +59,6 @@ func (r *Run) CleanLogs() {
 			_ = atomicfile.WriteFile(r.path(name), []byte(clean))
 		}
 	}
-}
-
-// asSettings returns a config as JSON decodes it, with its numbers exact.
-func asSettings(config any) (settings map[string]any) {
-	text, _ := json.Marshal(config) // a config holds nothing that JSON cannot
-	decoder := json.NewDecoder(bytes.NewReader(text))
-	decoder.UseNumber()
-	_ = decoder.Decode(&settings)
-	return settings
-}
-
-func fromSettings(settings any) (c Config, err error) {
-	text, err := json.Marshal(settings)
-	if err == nil {
-		err = json.Unmarshal(text, &c)
-	}
-	return c, err
-}
-
-// Public returns the config without its secrets, to be shown and not to be run.
-func (c Config) Public() Config {
-	public, _ := fromSettings(secret.HideSetting("", asSettings(c))) // no field changes its type
-	public.Dir, public.CacheDir = c.Dir, c.CacheDir
-	return public
-}
-
-// shortestSecret keeps a placeholder such as "none" from being taken for a key.
-const shortestSecret = 16
-
-// namedSecrets returns the long values of the variables that the config names, which no file of a run may hold.
-func namedSecrets(c Config) map[string]string {
-	secrets := map[string]string{}
-	for _, variable := range secret.Variables(asSettings(c)) {
-		if value := os.Getenv(variable); len(value) >= shortestSecret {
-			secrets[variable] = value
-		}
-	}
-	return secrets
 }
 
 // A secretGuard refuses a stream that holds a secret.

@@ -1,54 +1,17 @@
 package runs
 
 import (
-	"path/filepath"
 	"slices"
 	"strconv"
-
-	"hone/internal/jsonfile"
 )
 
-// Thinks reports whether an adapter or, without one, a merged model is known to have been trained with thinking on.
-func Thinks(model, adapter string) bool {
-	if adapter == "" && isDir(model) {
-		adapter = model
-	}
-	thinking, _ := thinkingOf(adapter)
-	return thinking
-}
-
-// thinkingOf returns the thinking mode of the run that trained the weights that ref names: a run,
-// an adapter's folder within a run, or an export. It is not known for any other folder.
-func thinkingOf(ref string) (thinking, known bool) {
-	if ref == "" {
-		return false, false
-	} else if !isDir(ref) && !looksLikePath(ref) {
-		r, err := Find(ref) // whoever loads the weights meets the error too
-		return err == nil && r.manifest.Config.Thinking, err == nil
-	}
-	dir, _ := filepath.Abs(ref)
-	var records []string
-	if parent := filepath.Dir(dir); filepath.Base(dir) == startDir {
-		records = append(records, filepath.Join(parent, manifestFile))
-	} else if filepath.Base(parent) == adaptersDir {
-		records = append(records, filepath.Join(filepath.Dir(parent), manifestFile))
-	}
-	for _, path := range append(records, filepath.Join(dir, "export.json"), filepath.Join(dir, "hone", "export.json")) {
-		var record struct{ Config struct{ Thinking *bool } }
-		if jsonfile.Read(path, &record) == nil && record.Config.Thinking != nil {
-			return *record.Config.Thinking, true
-		}
-	}
-	return false, false
-}
-
 // followAdapter gives a config that does not set thinking the mode of its starting adapter. Its paths are relative to dir.
-func (d *document) followAdapter(dir string) {
-	d.follow(d.adapterRef("adapter", d.values["adapter"], dir))
+func (d *document) followAdapter(dir string, known Runs) {
+	d.follow(known, d.adapterRef("adapter", d.values["adapter"], dir))
 }
 
 // followEvaluated is followAdapter for an eval, which also samples from its models' adapters and from others.
-func (d *document) followEvaluated(dir string, others []string) {
+func (d *document) followEvaluated(dir string, others []string, known Runs) {
 	refs := append(slices.Clone(others), d.adapterRef("adapter", d.values["adapter"], dir))
 	table, _ := d.values["eval"].(map[string]any)
 	models, _ := table["model"].([]any)
@@ -57,7 +20,7 @@ func (d *document) followEvaluated(dir string, others []string) {
 			refs = append(refs, d.adapterRef("eval.model."+strconv.Itoa(i)+".adapter", keys["adapter"], dir))
 		}
 	}
-	d.follow(refs...)
+	d.follow(known, refs...)
 }
 
 func (d *document) adapterRef(key string, value any, dir string) string {
@@ -68,13 +31,16 @@ func (d *document) adapterRef(key string, value any, dir string) string {
 	return ref
 }
 
-func (d *document) follow(refs ...string) {
+func (d *document) follow(known Runs, refs ...string) {
 	if d.has("thinking") {
 		return
 	}
 	trained := map[bool]string{}
 	for _, ref := range refs {
-		if thinking, known := thinkingOf(ref); known {
+		if ref == "" {
+			continue
+		}
+		if thinking, ok := known.Thinking(ref); ok {
 			trained[thinking] = ref
 		}
 	}

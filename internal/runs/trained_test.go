@@ -33,12 +33,12 @@ func TestAConfigWithoutAModeFollowsItsAdapters(t *testing.T) {
 	require.False(t, mustLoad(t, path, "adapter="+thinker, "thinking=false").Thinking)
 	require.False(t, mustLoad(t, path, "adapter="+other).Thinking)
 
-	c, err := LoadEvalConfig(path, []string{"eval.model.mine.adapter=" + thinker})
+	c, err := LoadForEval(path, []string{"eval.model.mine.adapter=" + thinker}, Stored{})
 	require.NoError(t, err)
 	require.True(t, c.Thinking)
-	_, err = LoadEvalConfig(path, nil, thinker, other)
+	_, err = LoadForEval(path, nil, Stored{}, thinker, other)
 	require.ErrorContains(t, err, thinker+" was trained with thinking on, and "+other+" with it off")
-	_, err = LoadEvalConfig(path, []string{"thinking=false"}, thinker, other)
+	_, err = LoadForEval(path, []string{"thinking=false"}, Stored{}, thinker, other)
 	require.NoError(t, err)
 }
 

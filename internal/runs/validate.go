@@ -90,7 +90,7 @@ func (d *document) checkValues(c *Config) {
 	d.require("env.python", c.Env.Python, c.Env.Python != "", "a command or a path")
 	d.require("eval.k", e.K, e.K >= 1 && e.K <= e.Samples, fmt.Sprintf("from 1 to eval.samples (%d)", e.Samples))
 
-	if c.Method == methodDPO && d.has("data.answer") {
+	if c.Method == DPO && d.has("data.answer") {
 		d.fail("data.answer", `DPO reads the columns "chosen" and "rejected"; remove data.answer`)
 	}
 	if d.has("eval.patience") && e.Patience > 0 && c.Data.Eval == "" && !c.ownsExamples() {
