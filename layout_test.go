@@ -10,7 +10,7 @@ import (
 )
 
 func TestAFolderImportsOnlyThoseAboveIt(t *testing.T) {
-	order := []string{"kernels", "lora", "model", "engine", "data", "rollout", "runs", "rl", "export", "datagen", "bench", "api", "examples", "env", "cli", "release"}
+	order := []string{"kernels", "lora", "model", "engine", "data", "rollout", "config", "runs", "rl", "export", "datagen", "bench", "api", "examples", "env", "cli", "release"}
 	out, err := exec.Command("go", "list", "-f", `{{.ImportPath}} {{join .Deps " "}}`, "./...").Output()
 	require.NoError(t, err)
 	folder := func(path string) string {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/pelletier/go-toml/v2"
 
+	"hone/internal/config"
 	"hone/internal/runs"
 	"hone/internal/usage"
 )
@@ -50,7 +51,7 @@ type PostedConfig struct {
 }
 
 // load checks a posted config, and that it names only allowed files.
-func (s *server) load(p *PostedConfig) (c runs.Config, err error) {
+func (s *server) load(p *PostedConfig) (c config.Config, err error) {
 	if p.Config == nil {
 		return c, usage.Errorf(`config is missing; send {"config": {"method": ...}}`)
 	}
@@ -63,7 +64,7 @@ func (s *server) load(p *PostedConfig) (c runs.Config, err error) {
 	if p.Config["model"] == nil && s.options.Model != "" {
 		p.Config["model"] = s.options.Model
 	}
-	return runs.LoadPosted(p.Config, dir, s.roots, runs.Stored{})
+	return config.LoadPosted(p.Config, dir, s.roots, runs.Stored{})
 }
 
 // forCommand checks a posted config as a launch would, and returns it as the input of a command that reads the config "-".

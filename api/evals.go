@@ -10,6 +10,7 @@ import (
 
 	"github.com/danielgtaylor/huma/v2"
 
+	"hone/internal/config"
 	"hone/internal/runs"
 	"hone/internal/usage"
 	"hone/rl/evals"
@@ -61,7 +62,7 @@ func (s *server) evaluate(ctx context.Context, r *evalRequest) (*reply[any], err
 	}
 	if r.Body.Run == "" || r.Body.Config != nil {
 		if r.Body.Config != nil {
-			runs.CompleteForEval(r.Body.Config)
+			config.CompleteForEval(r.Body.Config)
 		}
 		var err error
 		if in, err = s.forCommand(&r.Body.PostedConfig); err != nil {

@@ -17,11 +17,12 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"hone/internal/config"
 	"hone/internal/runs"
 )
 
 func (s site) newRun() (*runs.Run, *runs.Writer) {
-	c, err := runs.LoadPosted(map[string]any{"method": "sft", "name": "r", "data": map[string]any{"train": "train.jsonl"}}, s.dir, nil, runs.Stored{})
+	c, err := config.LoadPosted(map[string]any{"method": "sft", "name": "r", "data": map[string]any{"train": "train.jsonl"}}, s.dir, nil, runs.Stored{})
 	require.NoError(s, err)
 	run, err := runs.Create(c)
 	require.NoError(s, err)

@@ -11,10 +11,10 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"hone/internal/config"
 	"hone/internal/datagen"
 	"hone/internal/datagen/questions"
 	"hone/internal/datagen/traces"
-	"hone/internal/runs"
 	"hone/internal/usage"
 )
 
@@ -165,7 +165,7 @@ func (a *app) dataQuestionsCommand() *cobra.Command {
 		Example: "  hone data questions config.toml -o data --set questions.count=20",
 		Args:    arguments("CONFIG"),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			c, err := runs.LoadQuestions(args[0], sets)
+			c, err := config.LoadQuestions(args[0], sets)
 			if err != nil {
 				return err
 			}

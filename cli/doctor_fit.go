@@ -10,7 +10,7 @@ import (
 	"strconv"
 
 	"hone/engine"
-	"hone/internal/runs"
+	"hone/internal/config"
 	"hone/internal/usage"
 	"hone/kernels"
 	"hone/lora"
@@ -111,7 +111,7 @@ func parseMemoryLimit(size string) (int, error) {
 	if size == "" {
 		return 0, nil
 	}
-	bytes, err := runs.ParseBytes(size)
+	bytes, err := config.ParseBytes(size)
 	if err != nil || bytes < 1 {
 		return 0, usage.Errorf("--memory-limit is %q; give a size such as 11GiB", size)
 	}

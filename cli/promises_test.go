@@ -9,13 +9,13 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"hone/api"
-	"hone/internal/runs"
+	"hone/internal/config"
 	"hone/internal/testkit/promise"
 )
 
 func TestPromisesAreKept(t *testing.T) {
 	t.Setenv("HONE_HOME", t.TempDir())
-	schema, err := json.Marshal(runs.Schema())
+	schema, err := json.Marshal(config.Schema())
 	require.NoError(t, err)
 	server, err := api.New(t.Context(), api.Options{Token: testToken})
 	require.NoError(t, err)

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 
+	"hone/internal/config"
 	"hone/internal/runs"
 	"hone/kernels"
 	"hone/rl"
@@ -17,7 +18,7 @@ const checking = "for the model to load and the config to be checked"
 
 // enqueue asks for all the devices that a config lists, or for any one GPU if it leaves the choice open.
 // What cannot be opened is asked for by its name, so that the launch's own check explains it.
-func enqueue(c runs.Config) (*runs.Ticket, error) {
+func enqueue(c config.Config) (*runs.Ticket, error) {
 	names := c.DeviceNames()
 	anyOne := slices.Equal(names, []string{"auto"}) || slices.Equal(names, []string{"cuda"})
 	if anyOne || names[0] == "all" {
@@ -33,7 +34,7 @@ func enqueue(c runs.Config) (*runs.Ticket, error) {
 }
 
 // onDevicesOf puts a job on the GPU that the queue has chosen for it. The run's config keeps the choice open for a resume.
-func onDevicesOf(ticket *runs.Ticket, c runs.Config, o rl.Options) rl.Options {
+func onDevicesOf(ticket *runs.Ticket, c config.Config, o rl.Options) rl.Options {
 	if name := ticket.Devices()[0].Name; len(c.Devices) == 0 && name != "cpu" {
 		o.Devices = []string{name}
 	}

@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"hone/internal/runs"
+	"hone/internal/config"
 )
 
 func (a *app) schemaCommand() *cobra.Command {
@@ -14,7 +14,7 @@ func (a *app) schemaCommand() *cobra.Command {
 		Short: "Print the JSON Schema of a config",
 		Args:  arguments(),
 		RunE: func(*cobra.Command, []string) error {
-			schema := runs.Schema()
+			schema := config.Schema()
 			indented, err := json.MarshalIndent(schema, "", "  ")
 			if err != nil {
 				return err

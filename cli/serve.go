@@ -18,7 +18,7 @@ import (
 	"golang.org/x/net/netutil"
 
 	"hone/api"
-	"hone/internal/runs"
+	"hone/internal/config"
 	"hone/internal/secret"
 	"hone/internal/textfile"
 	"hone/internal/usage"
@@ -66,7 +66,7 @@ func takeVariable(name string) string {
 }
 
 func (a *app) serve(ctx context.Context, f serveFlags) error {
-	limit, err := runs.ParseBytes(f.maxUpload)
+	limit, err := config.ParseBytes(f.maxUpload)
 	if err != nil || limit < 1 {
 		return usage.Errorf("--max-upload must be a size such as 500MB or 4GiB, not %q", f.maxUpload)
 	}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"hone/internal/config"
 	"hone/internal/runs"
 	"hone/internal/usage"
 	"hone/rl"
@@ -40,7 +41,7 @@ func registerSets(cmd *cobra.Command, sets *[]string) {
 // A launch is one call of the trainer.
 type launch struct {
 	launchFlags
-	config runs.Config
+	config config.Config
 	run    *runs.Run // nil unless it is a resume
 }
 

@@ -14,6 +14,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"hone/internal/config"
 	"hone/internal/data"
 	"hone/internal/runs"
 	"hone/internal/testkit/sandboxtest"
@@ -24,7 +25,7 @@ import (
 
 // requireRightBeatsShort plays every example of a config three ways: a right call and a wordy report of its result,
 // a short wrong answer, and no answer. Only the first may earn anything.
-func requireRightBeatsShort(t *testing.T, c runs.Config, tool, parameter string, argument func(row map[string]any) string) {
+func requireRightBeatsShort(t *testing.T, c config.Config, tool, parameter string, argument func(row map[string]any) string) {
 	env, err := rl.OpenEnvironment(t.Context(), c, rl.EnvironmentOptions{})
 	require.NoError(t, err)
 	defer func() { require.NoError(t, env.Close()) }()
@@ -63,7 +64,7 @@ func playThreeWays(t *testing.T, env *rl.Environment, example data.Example, tool
 	return groups[0]
 }
 
-func loadToolExample(t *testing.T, name string) runs.Config {
+func loadToolExample(t *testing.T, name string) config.Config {
 	c, err := runs.LoadConfig(filepath.Join(name, "config.toml"), nil)
 	require.NoError(t, err)
 	return c

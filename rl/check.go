@@ -7,8 +7,8 @@ import (
 	"os"
 
 	"hone/engine"
+	"hone/internal/config"
 	"hone/internal/random"
-	"hone/internal/runs"
 	"hone/kernels"
 	"hone/lora"
 	"hone/model/chat"
@@ -74,11 +74,11 @@ func checkTraining(ctx context.Context, devices []string, precision string) (str
 		return "", err
 	}
 	// The reference also cuts the batch differently, so that the CPU is not compared with itself.
-	want, err := rehearse(ctx, runs.Config{Model: dir, Device: "cpu", Precision: "f32"}, len(devices), 256)
+	want, err := rehearse(ctx, config.Config{Model: dir, Device: "cpu", Precision: "f32"}, len(devices), 256)
 	if err != nil {
 		return "", err
 	}
-	got, err := rehearse(ctx, runs.Config{Model: dir, Devices: devices, Precision: precision}, len(devices), 48)
+	got, err := rehearse(ctx, config.Config{Model: dir, Devices: devices, Precision: precision}, len(devices), 48)
 	if err != nil {
 		return "", err
 	}
@@ -95,7 +95,7 @@ func checkTraining(ctx context.Context, devices []string, precision string) (str
 	return "", fmt.Errorf("%s; the loss must fall, and both gaps stay within %.0e", detail, bound)
 }
 
-func rehearse(ctx context.Context, c runs.Config, groups, passTokens int) (r rehearsal, err error) {
+func rehearse(ctx context.Context, c config.Config, groups, passTokens int) (r rehearsal, err error) {
 	j := newJob(c, Options{})
 	defer j.Close()
 	if err := j.team.open(ctx, c, Options{}); err != nil {

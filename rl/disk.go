@@ -5,6 +5,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 
+	"hone/internal/config"
 	"hone/internal/disk"
 	"hone/internal/runs"
 )
@@ -20,7 +21,7 @@ const (
 
 // A footprint is what decides how much a run will write.
 type footprint struct {
-	config          runs.Config
+	config          config.Config
 	steps, evalRows int // the steps are those yet to be taken
 	adapterBytes    int64
 	rowBytes        int64 // the mean

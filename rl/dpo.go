@@ -8,8 +8,8 @@ import (
 	"slices"
 
 	"hone/engine"
+	"hone/internal/config"
 	"hone/internal/data"
-	"hone/internal/runs"
 	"hone/model/chat"
 )
 
@@ -42,7 +42,7 @@ func (b *base) renderPair(format *chat.Format, row data.Pair, limit int) (p pair
 	return p, nil
 }
 
-func newDPO(ctx context.Context, b *base, format *chat.Format, c runs.Config) (method, error) {
+func newDPO(ctx context.Context, b *base, format *chat.Format, c config.Config) (method, error) {
 	format, limit := b.rulesFor(format, c)
 	if err := format.CheckEnding(); err != nil {
 		return nil, err

@@ -11,15 +11,15 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"hone/engine"
+	"hone/internal/config"
 	"hone/internal/jsonfile"
-	"hone/internal/runs"
 	"hone/internal/safetensors"
 	"hone/internal/testkit/fixture"
 	"hone/lora"
 	"hone/rl/evals"
 )
 
-func dpoProject(t *testing.T, sets ...string) runs.Config {
+func dpoProject(t *testing.T, sets ...string) config.Config {
 	pairs, err := os.ReadFile(filepath.Join(fixture.Root(), "testdata", "fixtures", "dpo_pairs.jsonl"))
 	require.NoError(t, err)
 	return project(t, map[string]string{

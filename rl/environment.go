@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"hone/engine"
+	"hone/internal/config"
 	"hone/internal/data"
-	"hone/internal/runs"
 	"hone/internal/usage"
 	"hone/model/chat"
 	"hone/rollout"
@@ -25,7 +25,7 @@ type Environment struct {
 	// Train and Eval are whole: eval.max_rows has not been applied.
 	Train, Eval []data.Example
 
-	config        runs.Config
+	config        config.Config
 	format        *chat.Format
 	source        rollout.Source // nil where the examples come from [data]
 	longestPrompt int
@@ -46,7 +46,7 @@ type EnvironmentOptions struct {
 }
 
 // OpenEnvironment starts a config's tools and rewards, and reads and checks its examples.
-func OpenEnvironment(ctx context.Context, c runs.Config, o EnvironmentOptions) (*Environment, error) {
+func OpenEnvironment(ctx context.Context, c config.Config, o EnvironmentOptions) (*Environment, error) {
 	c.Train.MaxContextTokens = cmp.Or(c.Train.MaxContextTokens, defaultContext)
 	if o.Log == nil {
 		o.Log = io.Discard
@@ -157,7 +157,7 @@ func (e *Environment) Needs(rollouts, positions int) engine.Options {
 }
 
 // judgeContext returns the tokens that the local judges need for episodes of that length, or 0 if there are none.
-func judgeContext(c runs.Config, format *chat.Format, episode int) (tokens int) {
+func judgeContext(c config.Config, format *chat.Format, episode int) (tokens int) {
 	for _, spec := range c.Rewards {
 		verdict, shown := reward.LocalTokens([]reward.Spec{spec}), episode
 		if verdict == 0 {

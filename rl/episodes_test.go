@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"hone/engine"
+	"hone/internal/config"
 	"hone/internal/runs"
 	"hone/internal/testkit/fixture"
 	"hone/model/chat"
@@ -41,7 +42,7 @@ func (d interview) Run(ctx context.Context, g rollout.Group) ([]rollout.Outcome,
 	})
 }
 
-func interviewProject(t *testing.T, sets ...string) runs.Config {
+func interviewProject(t *testing.T, sets ...string) config.Config {
 	extend(t, rollout.Extension{Driver: func(l *rollout.Loop) rollout.Driver { return interview{l} }})
 	return grpoProject(t, byLetters, "", append([]string{fromAdapter, "train.max_context_tokens=256"}, sets...)...)
 }
@@ -138,7 +139,7 @@ func TestTheCalculatorExampleTrainsAModelThatCallsIt(t *testing.T) {
 	require.JSONEq(t, string(opening.Tools[0]), string(stored.Tools[0]))
 }
 
-func launch(t *testing.T, c runs.Config) *runs.Run {
+func launch(t *testing.T, c config.Config) *runs.Run {
 	job, run, err := Launch(t.Context(), c, Options{})
 	require.NoError(t, err)
 	defer job.Close()

@@ -14,6 +14,7 @@ import (
 	"sync"
 
 	"hone/engine"
+	"hone/internal/config"
 	"hone/internal/data"
 	"hone/internal/runs"
 	"hone/internal/usage"
@@ -60,7 +61,7 @@ type part struct {
 // evaluator is an eval under way.
 type evaluator struct {
 	EvalOptions
-	config  runs.Config
+	config  config.Config
 	entries []*entrant
 	store   *evals.Writer
 
@@ -117,7 +118,7 @@ func (v *evaluator) prepare(ctx context.Context) (err error) {
 	if v.Run != nil {
 		v.config, err = v.Run.ForEval(v.Config, v.Sets, v.Adapters...)
 	} else {
-		v.config, err = runs.LoadForEval(v.Config, v.Sets, runs.Stored{}, v.Adapters...)
+		v.config, err = config.LoadForEval(v.Config, v.Sets, runs.Stored{}, v.Adapters...)
 	}
 	if err != nil {
 		return err

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"hone/internal/config"
 	"hone/internal/runs"
 	"hone/internal/usage"
 	"hone/internal/web"
@@ -18,7 +19,7 @@ import (
 
 // An entrant is one of the models of an eval. Its Adapter is a folder.
 type entrant struct {
-	runs.EvalModel
+	config.EvalModel
 	step   *int   // set for the adapter of the run under evaluation
 	hash   string // of a local model's weights
 	remote *server
@@ -29,16 +30,16 @@ func (m *entrant) local() bool { return m.BaseURL == "" }
 // chooseModels lists the base model, the starting adapter, those asked for and, last, the run's own adapter.
 func (v *evaluator) chooseModels() (err error) {
 	c := v.config
-	usual := []runs.EvalModel{{Name: "base"}}
+	usual := []config.EvalModel{{Name: "base"}}
 	if c.Adapter != "" {
-		usual = append(usual, runs.EvalModel{Name: "start", Adapter: c.Adapter})
+		usual = append(usual, config.EvalModel{Name: "start", Adapter: c.Adapter})
 	}
 	asked := slices.Clone(c.Eval.Models)
 	for _, ref := range v.Adapters {
-		asked = append(asked, runs.EvalModel{Name: ref, Adapter: ref})
+		asked = append(asked, config.EvalModel{Name: ref, Adapter: ref})
 	}
-	usual = slices.DeleteFunc(usual, func(u runs.EvalModel) bool {
-		return slices.ContainsFunc(asked, func(m runs.EvalModel) bool {
+	usual = slices.DeleteFunc(usual, func(u config.EvalModel) bool {
+		return slices.ContainsFunc(asked, func(m config.EvalModel) bool {
 			return m.Name == u.Name || m.BaseURL == "" && m.Adapter == u.Adapter && len(m.Params) == 0
 		})
 	})
@@ -54,7 +55,7 @@ func (v *evaluator) chooseModels() (err error) {
 			_, _ = fmt.Fprintln(v.Log, note)
 		}
 		name := fmt.Sprintf("%s@%d", cmp.Or(v.Run.Config().Name, v.Run.ID()), step)
-		own := &entrant{EvalModel: runs.EvalModel{Name: name, Adapter: dir}, step: &step}
+		own := &entrant{EvalModel: config.EvalModel{Name: name, Adapter: dir}, step: &step}
 		v.entries = append(slices.DeleteFunc(v.entries, func(m *entrant) bool { return m.Name == own.Name && m.Adapter == own.Name }), own)
 	}
 	if err := v.keepOnly(); err != nil {
@@ -118,7 +119,7 @@ func (m *entrant) identify(ctx context.Context, v *evaluator) error {
 // identity covers all of a model that decides its replies, and not its name, key or price.
 func (m *entrant) identity() []any { return []any{m.hash, m.BaseURL, m.Model, m.Params, m.Omit} }
 
-func (m *entrant) temperature(c runs.Config) float64 {
+func (m *entrant) temperature(c config.Config) float64 {
 	if own, ok := m.Temperature(); ok {
 		return own
 	}
@@ -126,7 +127,7 @@ func (m *entrant) temperature(c runs.Config) float64 {
 }
 
 // describe gives the model as a report lists it, with the settings that its requests really have.
-func (m *entrant) describe(c runs.Config) evals.Model {
+func (m *entrant) describe(c config.Config) evals.Model {
 	d := evals.Model{Name: m.Name, Model: cmp.Or(m.Model, c.Model), Adapter: m.Adapter, Step: m.step, InputPrice: m.InputPrice, OutputPrice: m.OutputPrice}
 	d.Params, d.Reference = map[string]any{}, m.local() && (m.Adapter == "" || m.Adapter == c.Adapter)
 	if c.Train.MaxNewTokens > 0 { // SFT without rewards samples nothing

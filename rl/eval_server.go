@@ -9,9 +9,9 @@ import (
 	"sync"
 	"time"
 
+	"hone/internal/config"
 	"hone/internal/failure"
 	"hone/internal/openai"
-	"hone/internal/runs"
 	"hone/internal/web"
 	"hone/rollout"
 )
@@ -40,7 +40,7 @@ type server struct {
 	givenUp  error
 }
 
-func newServer(m runs.EvalModel, key string) *server {
+func newServer(m config.EvalModel, key string) *server {
 	params := map[string]any{}
 	maps.Copy(params, m.Params)
 	for _, field := range m.Omit {

@@ -5,16 +5,16 @@ import (
 	"slices"
 
 	"hone/engine"
+	"hone/internal/config"
 	"hone/internal/data"
 	"hone/internal/random"
-	"hone/internal/runs"
 	"hone/model/chat"
 	"hone/rollout"
 )
 
 // grpo plays a group of episodes of each example, and moves towards the better ones.
 type grpo struct {
-	config    runs.Config
+	config    config.Config
 	env       *Environment
 	eval      []data.Example
 	positions int // the model's
@@ -22,7 +22,7 @@ type grpo struct {
 	canaries  []canary
 }
 
-func newGRPO(ctx context.Context, b *base, format *chat.Format, c runs.Config) (method, error) {
+func newGRPO(ctx context.Context, b *base, format *chat.Format, c config.Config) (method, error) {
 	env, err := OpenEnvironment(ctx, c, EnvironmentOptions{Log: &b.prints, Format: format, CacheDir: c.CacheDir, rank: b.rank, checkIDs: b.checkIDs})
 	if err != nil {
 		return nil, err
@@ -54,7 +54,7 @@ func (g *grpo) evalSamples() int {
 }
 
 // groupSeeds returns one for each sample of the group at a place in a step.
-func groupSeeds(c runs.Config, samples int, stream uint64, step, place int) []uint64 {
+func groupSeeds(c config.Config, samples int, stream uint64, step, place int) []uint64 {
 	seeds := make([]uint64, samples)
 	for i := range seeds {
 		seeds[i] = random.Hash(uint64(c.Train.Seed), stream, uint64(step), uint64(place), uint64(i))

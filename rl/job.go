@@ -13,6 +13,7 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"hone/engine"
+	"hone/internal/config"
 	"hone/internal/random"
 	"hone/internal/runs"
 	"hone/internal/usage"
@@ -74,7 +75,7 @@ type outcome struct {
 // Job is a config that has passed every check, with its model loaded.
 type Job struct {
 	*base
-	config   runs.Config
+	config   config.Config
 	format   *chat.Format
 	progress func(Progress)
 	method   method
@@ -84,7 +85,7 @@ type Job struct {
 
 // Prepare checks the device, the model and every row, plans the memory and loads
 // the weights. It creates no run, so a refused launch leaves nothing behind.
-func Prepare(ctx context.Context, c runs.Config, o Options) (*Job, error) {
+func Prepare(ctx context.Context, c config.Config, o Options) (*Job, error) {
 	j := newJob(c, o)
 	err := j.team.open(ctx, c, o)
 	if err == nil {
@@ -103,7 +104,7 @@ func Prepare(ctx context.Context, c runs.Config, o Options) (*Job, error) {
 	return j, nil
 }
 
-func newJob(c runs.Config, o Options) *Job {
+func newJob(c config.Config, o Options) *Job {
 	j := &Job{base: newBase(o.Log), config: c, progress: o.Progress, failure: errNotTrained}
 	j.rank, j.team.prints = o.Rank, &j.prints
 	return j

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"hone/internal/config"
 	"hone/internal/python"
 	"hone/internal/runs"
 	"hone/internal/usage"
@@ -16,7 +17,7 @@ import (
 
 // Launch stores the bundle of a config, checks the stored copy, and makes it a pending run
 // for the job to train. A launch that is refused leaves no run behind.
-func Launch(ctx context.Context, c runs.Config, o Options) (*Job, *runs.Run, error) {
+func Launch(ctx context.Context, c config.Config, o Options) (*Job, *runs.Run, error) {
 	draft, err := runs.Stage(c)
 	if err != nil {
 		return nil, nil, err
@@ -104,7 +105,7 @@ func Resume(ctx context.Context, run *runs.Run, sets []string, o Options) (*Job,
 	return job, nil
 }
 
-func resumedConfig(run *runs.Run, sets []string) (c runs.Config, stored runs.Inventory, err error) {
+func resumedConfig(run *runs.Run, sets []string) (c config.Config, stored runs.Inventory, err error) {
 	if c, err = run.Amended(sets); err == nil {
 		stored, err = run.Inventory()
 	}

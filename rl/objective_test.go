@@ -7,7 +7,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"hone/internal/runs"
+	"hone/internal/config"
 )
 
 // twoRollouts has ratios on both sides of each clip, and an importance weight above the cap.
@@ -83,7 +83,7 @@ func TestLearningRateSchedules(t *testing.T) {
 		"linear":   {0.5, 1, 1, 0.8, 0.6, 0.4},
 		"cosine":   {0.5, 1, 1, 0.882843, 0.6, 0.317157},
 	} {
-		c := runs.TrainConfig{LearningRate: 1, MinLR: 0.2, WarmupRatio: 0.3, LRDecayStyle: style}
+		c := config.Train{LearningRate: 1, MinLR: 0.2, WarmupRatio: 0.3, LRDecayStyle: style}
 		for i, rate := range want {
 			require.InDelta(t, rate, learningRate(c, i+1, len(want)), 1e-6, style)
 		}
@@ -91,7 +91,7 @@ func TestLearningRateSchedules(t *testing.T) {
 }
 
 func TestEachEpochDealsEachRowOnce(t *testing.T) {
-	c := runs.TrainConfig{GlobalBatchSize: 4, NumEpochs: 3}
+	c := config.Train{GlobalBatchSize: 4, NumEpochs: 3}
 	plain := dataOrder{config: c, rows: 3}
 	require.Equal(t, []int{0, 1, 2, 0, 1, 2, 0, 1}, slices.Concat(plain.batch(1), plain.batch(2)))
 

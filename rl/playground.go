@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 
+	"hone/internal/config"
 	"hone/internal/data"
 	"hone/internal/runs"
 	"hone/internal/secret"
@@ -33,7 +34,7 @@ type Prompt struct {
 }
 
 // ListPrompts loads no model, but starts the tools to learn their definitions.
-func ListPrompts(ctx context.Context, c runs.Config) (p Prompts, err error) {
+func ListPrompts(ctx context.Context, c config.Config) (p Prompts, err error) {
 	c, p.Split = oneSplit(c)
 	switch c.Method {
 	case "sft":
@@ -66,7 +67,7 @@ func ListPrompts(ctx context.Context, c runs.Config) (p Prompts, err error) {
 }
 
 // oneSplit makes the eval file the only one, so that the larger is not read.
-func oneSplit(c runs.Config) (_ runs.Config, split string) {
+func oneSplit(c config.Config) (_ config.Config, split string) {
 	if c.Data.Eval == "" {
 		return c, "train"
 	}
@@ -98,7 +99,7 @@ func untilTrained(c chat.Conversation) (p Prompt) {
 	return p
 }
 
-func scorable(c runs.Config) bool {
+func scorable(c config.Config) bool {
 	return reward.LocalTokens(c.Rewards) == 0 && !slices.ContainsFunc(c.Rewards, reward.Spec.ComparesSiblings)
 }
 
@@ -126,7 +127,7 @@ type Continuation struct {
 
 // Continue plays a script. Whenever it runs out before the episode ends, ask is told what the environment has added, and gives
 // the next reply, so the tools keep their state and no call runs twice. If ask is nil or fails, the episode is left there.
-func Continue(ctx context.Context, c runs.Config, script Script, ask func(Continuation) (ScriptedReply, error)) (next Continuation, err error) {
+func Continue(ctx context.Context, c config.Config, script Script, ask func(Continuation) (ScriptedReply, error)) (next Continuation, err error) {
 	if c.Method != "grpo" {
 		return next, usage.Errorf("a run of the method %s has no environment", c.Method)
 	}

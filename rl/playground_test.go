@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"hone/internal/config"
 	"hone/internal/runs"
 	"hone/internal/sandbox"
 	"hone/internal/testkit/fixture"
@@ -30,7 +31,7 @@ func calls(name, parameter, value string) ScriptedReply {
 }
 
 // resultOf returns the one message that the environment adds to the replies.
-func resultOf(t *testing.T, c runs.Config, replies ...ScriptedReply) string {
+func resultOf(t *testing.T, c config.Config, replies ...ScriptedReply) string {
 	t.Helper()
 	next, err := Continue(t.Context(), c, Script{Replies: replies}, nil)
 	require.NoError(t, err)
@@ -40,7 +41,7 @@ func resultOf(t *testing.T, c runs.Config, replies ...ScriptedReply) string {
 	return strings.TrimSpace(next.Messages[0].Content)
 }
 
-func endOf(t *testing.T, c runs.Config, script Script) *runs.Rollout {
+func endOf(t *testing.T, c config.Config, script Script) *runs.Rollout {
 	t.Helper()
 	next, err := Continue(t.Context(), c, script, nil)
 	require.NoError(t, err)
@@ -102,7 +103,7 @@ def note(text: str) -> str:
 
 func TestThePlaygroundPlaysOtherDrivers(t *testing.T) {
 	fixture.Slow(t)
-	example := func(t *testing.T, name string, sets ...string) runs.Config {
+	example := func(t *testing.T, name string, sets ...string) config.Config {
 		c, err := runs.LoadConfig(filepath.Join(fixture.Root(), "examples", name, "config.toml"), sets)
 		require.NoError(t, err)
 		return c

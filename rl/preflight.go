@@ -5,15 +5,15 @@ import (
 	"context"
 	"errors"
 
+	"hone/internal/config"
 	"hone/internal/data"
-	"hone/internal/runs"
 	"hone/internal/usage"
 )
 
 // preflight reads and renders the train file and the eval file, if there is one.
 // Its error names every row of either that the reader or render refused.
 func preflight[Row, Out any](
-	ctx context.Context, files runs.DataConfig, render func(Row) (Out, error), read func(path string, accept func(Row) error) ([]Row, error),
+	ctx context.Context, files config.Data, render func(Row) (Out, error), read func(path string, accept func(Row) error) ([]Row, error),
 ) (train, eval []Out, err error) {
 	load := func(path string) (outs []Out, err error) {
 		_, err = read(path, func(row Row) error {

@@ -18,6 +18,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"hone/internal/config"
 	"hone/internal/data"
 	"hone/internal/failure"
 	"hone/internal/runs"
@@ -104,7 +105,7 @@ func rankZero(attempt string, progress func(Progress)) Options {
 	return Options{Devices: []string{"cuda:0"}, Rank: Rank{Count: gpuCount(), Attempt: attempt}, Progress: progress}
 }
 
-func createRun(t *testing.T, c runs.Config) *runs.Run {
+func createRun(t *testing.T, c config.Config) *runs.Run {
 	run, err := runs.Create(c)
 	require.NoError(t, err)
 	return run

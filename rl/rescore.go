@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"hone/engine"
+	"hone/internal/config"
 	"hone/internal/data"
 	"hone/internal/failure"
 	"hone/internal/runs"
@@ -24,7 +25,7 @@ import (
 
 // Rescore scores a run's stored rollouts by the rewards of c, which comes from run.WithRewards. It only
 // reads the run. The filter's mode and step pick the rollouts; those that had no reward are skipped.
-func Rescore(ctx context.Context, run *runs.Run, c runs.Config, filter runs.RolloutFilter, log io.Writer) (*Rescored, error) {
+func Rescore(ctx context.Context, run *runs.Run, c config.Config, filter runs.RolloutFilter, log io.Writer) (*Rescored, error) {
 	mode := cmp.Or(filter.Mode, "train")
 	listed, err := run.Rollouts(runs.RolloutFilter{Mode: mode, Step: filter.Step})
 	if err != nil {
@@ -88,7 +89,7 @@ func storedGroups(listed []runs.Rollout) (groups [][]runs.Rollout) {
 }
 
 // withLocalJudge loads the base model for as long as work takes, if a judge needs it.
-func withLocalJudge(ctx context.Context, run *runs.Run, c runs.Config, log io.Writer, work func(context.Context) error) error {
+func withLocalJudge(ctx context.Context, run *runs.Run, c config.Config, log io.Writer, work func(context.Context) error) error {
 	tokens := reward.LocalTokens(c.Rewards)
 	if tokens == 0 {
 		return work(ctx)
@@ -118,7 +119,7 @@ func withLocalJudge(ctx context.Context, run *runs.Run, c runs.Config, log io.Wr
 
 type rescorer struct {
 	run      *runs.Run
-	old      runs.Config
+	old      config.Config
 	rewards  *reward.Set
 	examples map[string]data.Example
 	reused   []string // the components whose stored values stand
@@ -128,7 +129,7 @@ type rescorer struct {
 var costlyKinds = []string{"judge", "ranking", "http", "tests", "given"}
 
 // plan returns the specs of c, in which each costly component that has changed at most in weight takes its stored values.
-func (r *rescorer) plan(c runs.Config) ([]reward.Spec, error) {
+func (r *rescorer) plan(c config.Config) ([]reward.Spec, error) {
 	specs := slices.Clone(c.Rewards)
 	for i, spec := range specs {
 		if slices.Contains(costlyKinds, spec.Kind) && r.unchanged(c, spec.Name) {
@@ -145,7 +146,7 @@ func (r *rescorer) plan(c runs.Config) ([]reward.Spec, error) {
 }
 
 // unchanged reports whether a component and its gates compute what they did in the run.
-func (r *rescorer) unchanged(c runs.Config, name string) bool {
+func (r *rescorer) unchanged(c config.Config, name string) bool {
 	for name != "" {
 		before, after := specNamed(r.old.Rewards, name), specNamed(c.Rewards, name)
 		before.Weight, after.Weight = nil, nil

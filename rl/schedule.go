@@ -3,8 +3,8 @@ package rl
 import (
 	"math"
 
+	"hone/internal/config"
 	"hone/internal/random"
-	"hone/internal/runs"
 )
 
 // A run's random streams. With the seed, they key every random number.
@@ -19,7 +19,7 @@ const (
 )
 
 // totalSteps returns the length of a run over that many rows.
-func totalSteps(t runs.TrainConfig, rows int) int {
+func totalSteps(t config.Train, rows int) int {
 	if t.MaxSteps > 0 {
 		return t.MaxSteps
 	}
@@ -27,7 +27,7 @@ func totalSteps(t runs.TrainConfig, rows int) int {
 }
 
 // learningRate returns the rate of a step, counted from 1. No step has a rate of zero.
-func learningRate(t runs.TrainConfig, step, total int) float64 {
+func learningRate(t config.Train, step, total int) float64 {
 	warmup := int(math.Ceil(t.WarmupRatio*float64(total) - 1e-9))
 	if step <= warmup {
 		return t.LearningRate * float64(step) / float64(warmup)
@@ -44,7 +44,7 @@ func learningRate(t runs.TrainConfig, step, total int) float64 {
 
 // dataOrder deals rows to steps. Epochs follow each other without a gap, so every batch is full.
 type dataOrder struct {
-	config runs.TrainConfig
+	config config.Train
 	rows   int
 
 	epoch       int

@@ -6,8 +6,8 @@ import (
 	"os"
 	"slices"
 
+	"hone/internal/config"
 	"hone/internal/data"
-	"hone/internal/runs"
 	"hone/model/weights"
 	"hone/rollout"
 	"hone/rollout/reward"
@@ -18,7 +18,7 @@ const quickBytes = 64 << 20
 
 // Screen makes those checks of a launch that need no device, download or user's code, and little time:
 // that the rows read and suit the built-in rewards, and that a model in a folder is one that hone knows.
-func Screen(ctx context.Context, c runs.Config) error {
+func Screen(ctx context.Context, c config.Config) error {
 	rewards, err := reward.New(inert(c.Rewards), reward.Options{Legacy: c.Data.Legacy})
 	if err != nil {
 		return err

@@ -8,8 +8,8 @@ import (
 	"slices"
 
 	"hone/engine"
+	"hone/internal/config"
 	"hone/internal/data"
-	"hone/internal/runs"
 	"hone/model/chat"
 )
 
@@ -23,7 +23,7 @@ type sft struct {
 	format      *chat.Format
 }
 
-func newSFT(ctx context.Context, b *base, format *chat.Format, c runs.Config) (method, error) {
+func newSFT(ctx context.Context, b *base, format *chat.Format, c config.Config) (method, error) {
 	format, limit := b.rulesFor(format, c)
 	if err := format.CheckEnding(); err != nil {
 		return nil, err
@@ -48,7 +48,7 @@ func newSFT(ctx context.Context, b *base, format *chat.Format, c runs.Config) (m
 
 // rulesFor returns the format of a config's rows, and their limit of tokens. A run that began before
 // rows were checked must resume, even where a row has grown by the reasoning that it used to lose.
-func (b *base) rulesFor(format *chat.Format, c runs.Config) (_ *chat.Format, limit int) {
+func (b *base) rulesFor(format *chat.Format, c config.Config) (_ *chat.Format, limit int) {
 	if c.Data.Legacy {
 		return format.Lenient(), b.checkpoint.Config.Positions
 	}

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"hone/engine"
+	"hone/internal/config"
 	"hone/internal/runs"
 	"hone/internal/usage"
 	"hone/kernels"
@@ -36,7 +37,7 @@ type team struct {
 }
 
 // open opens this process's devices, and links them to the rest. Even after an error, close must follow.
-func (t *team) open(ctx context.Context, c runs.Config, o Options) (err error) {
+func (t *team) open(ctx context.Context, c config.Config, o Options) (err error) {
 	if o.Rank.Count > 1 {
 		if t.exchange, err = o.Rank.open(o.runDir); err != nil {
 			return err

@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"hone/engine"
+	"hone/internal/config"
 	"hone/internal/runs"
 	"hone/internal/safetensors"
 	"hone/internal/testkit/emulator"
@@ -27,7 +28,7 @@ import (
 // teamProject has batches of three rows of very different lengths, and then one row, so that two devices
 // get uneven shards and four get empty ones. Nothing is clipped, and Adam's epsilon outweighs the
 // gradient, so that a gradient of the wrong scale shows in the adapter too.
-func teamProject(t *testing.T, method string, sets ...string) runs.Config {
+func teamProject(t *testing.T, method string, sets ...string) config.Config {
 	story := strings.Repeat("Once upon a time. ", 3)
 	var rows strings.Builder
 	for _, row := range [][2]string{{"Hi", "Yes"}, {"Tell me a story", story}, {"Why?", "It is so."}, {"Count.", "1 2 3"}} {

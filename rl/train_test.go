@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"hone/engine"
+	"hone/internal/config"
 	"hone/internal/data"
 	"hone/internal/runs"
 	"hone/internal/testkit/emulator"
@@ -24,7 +25,7 @@ import (
 )
 
 // project writes files to a folder, and loads its config for the Qwen3.5 fixture.
-func project(t *testing.T, files map[string]string, sets ...string) runs.Config {
+func project(t *testing.T, files map[string]string, sets ...string) config.Config {
 	dir := t.TempDir()
 	t.Setenv("HONE_HOME", filepath.Join(dir, "home"))
 	for name, text := range files {
@@ -35,12 +36,12 @@ func project(t *testing.T, files map[string]string, sets ...string) runs.Config 
 	return c
 }
 
-func sftProject(t *testing.T, rows string, sets ...string) runs.Config {
+func sftProject(t *testing.T, rows string, sets ...string) config.Config {
 	return project(t, map[string]string{"config.toml": "method = 'sft'\n[data]\ntrain = 'train.jsonl'\n", "train.jsonl": rows}, sets...)
 }
 
 // grpoProject has one reward, with the given keys.
-func grpoProject(t *testing.T, reward, python string, sets ...string) runs.Config {
+func grpoProject(t *testing.T, reward, python string, sets ...string) config.Config {
 	if _, err := exec.LookPath("python3"); python != "" && err != nil {
 		t.Skip("needs python3")
 	}
@@ -73,7 +74,7 @@ type result struct {
 	log     string
 }
 
-func train(t *testing.T, c runs.Config, tamper ...func(*Job)) result {
+func train(t *testing.T, c config.Config, tamper ...func(*Job)) result {
 	run, err := runs.Create(c)
 	require.NoError(t, err)
 	return resume(t, run, tamper...)
@@ -291,7 +292,7 @@ func TestNonFiniteStepsChangeNothingAndEndTheRun(t *testing.T) {
 	require.Equal(t, start, r.adapter)
 }
 
-func refusedLines(t *testing.T, c runs.Config) (lines []int, text string) {
+func refusedLines(t *testing.T, c config.Config) (lines []int, text string) {
 	_, err := Prepare(t.Context(), c, Options{})
 	require.True(t, usage.Is(err), err)
 	var refused *data.Error

@@ -8,6 +8,7 @@ import (
 	"io"
 	"strings"
 
+	"hone/internal/config"
 	"hone/internal/runs"
 	"hone/internal/usage"
 	"hone/rollout"
@@ -80,7 +81,7 @@ func Validate(ctx context.Context, path string, sets []string, o ValidateOptions
 	return v, ctx.Err()
 }
 
-func dryRun(ctx context.Context, c runs.Config, o ValidateOptions, v *Validation) error {
+func dryRun(ctx context.Context, c config.Config, o ValidateOptions, v *Validation) error {
 	if o.Remote != nil {
 		if c.Method != "grpo" {
 			return usage.Errorf("method = %q has no rollouts for a remote model to play; leave out --base-url", c.Method)
@@ -157,4 +158,6 @@ func warnOfOverlap[T any, K comparable](v *Validation, train, eval []T, key func
 func folded(text string) string { return strings.Join(strings.Fields(strings.ToLower(text)), " ") }
 
 // evaluations counts those of a run that has an eval set: at step 0, at each interval and at the end.
-func evaluations(t runs.TrainConfig, steps int) float64 { return float64((steps-1)/t.EvalInterval + 2) }
+func evaluations(t config.Train, steps int) float64 {
+	return float64((steps-1)/t.EvalInterval + 2)
+}

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"hone/engine"
+	"hone/internal/config"
 	"hone/internal/data"
 	"hone/internal/random"
 	"hone/internal/runs"
@@ -52,7 +53,7 @@ func (g *grpo) validate(ctx context.Context, j *Job, o ValidateOptions, v *Valid
 }
 
 // validateRemotely lets the remote model stand in for the base model as a judge too.
-func validateRemotely(ctx context.Context, c runs.Config, o ValidateOptions, v *Validation) error {
+func validateRemotely(ctx context.Context, c config.Config, o ValidateOptions, v *Validation) error {
 	env, err := OpenEnvironment(ctx, c, EnvironmentOptions{Log: o.Log})
 	if err != nil {
 		return err

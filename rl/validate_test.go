@@ -16,6 +16,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"hone/internal/config"
 	"hone/internal/data"
 	"hone/internal/runs"
 	"hone/internal/testkit/fixture"
@@ -25,7 +26,7 @@ import (
 )
 
 // validated validates the config file of a project, and checks that nothing stays behind.
-func validated(t *testing.T, c runs.Config, remote *rollout.Remote, sets ...string) Validation {
+func validated(t *testing.T, c config.Config, remote *rollout.Remote, sets ...string) Validation {
 	t.Helper()
 	sets = append([]string{"device=cpu", "model=" + c.Model}, sets...)
 	v, err := Validate(t.Context(), filepath.Join(c.Dir, "config.toml"), sets, ValidateOptions{Remote: remote})
@@ -199,7 +200,7 @@ func TestValidateListsEachErrorAtTheUsersOwnFile(t *testing.T) {
 }
 
 // launched launches a config, calls between, and trains the run.
-func launched(t *testing.T, c runs.Config, between func()) (*runs.Run, string) {
+func launched(t *testing.T, c config.Config, between func()) (*runs.Run, string) {
 	var log strings.Builder
 	job, run, err := Launch(t.Context(), c, Options{Log: &log})
 	require.NoError(t, err)

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"hone/internal/atomicfile"
+	"hone/internal/config"
 	"hone/internal/hub"
 	"hone/internal/runs"
 	"hone/internal/usage"
@@ -49,7 +50,7 @@ type Result struct {
 // Source is a saved step of a run, with its base model open.
 type Source struct {
 	run       *runs.Run
-	config    runs.Config
+	config    config.Config
 	inventory runs.Inventory
 	step      int
 	device    string

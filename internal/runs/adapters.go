@@ -12,13 +12,14 @@ import (
 	"strconv"
 	"strings"
 
+	"hone/internal/config"
 	"hone/internal/usage"
 )
 
 // ResolveAdapter returns the PEFT folder that ref names: a folder, or a run as
 // RUN, RUN@last, RUN@best or RUN@STEP.
 func ResolveAdapter(ref string) (dir string, err error) {
-	if !NamesFolder(ref) {
+	if !config.NamesFolder(ref) {
 		return runAdapter(ref)
 	} else if !isDir(ref) {
 		return "", usage.Errorf("there is no folder %s; name a PEFT adapter's folder or a run", ref)

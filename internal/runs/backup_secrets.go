@@ -13,6 +13,7 @@ import (
 	"slices"
 
 	"hone/internal/bigfile"
+	"hone/internal/config"
 	"hone/internal/secret"
 )
 
@@ -116,7 +117,7 @@ func (b *backup) copyManifest(r, copied *Run) (keys map[string]string, err error
 	secret.LearnSettings(settings)
 	if err = os.MkdirAll(copied.dir, 0o700); err != nil {
 		return nil, err
-	} else if keys = HideSecrets(settings); len(keys) == 0 {
+	} else if keys = config.HideSecrets(settings); len(keys) == 0 {
 		return nil, os.WriteFile(copied.path(manifestFile), text, 0o600)
 	}
 	return keys, writeJSON(copied.path(manifestFile), whole)

@@ -3,11 +3,13 @@ package runs
 import (
 	"errors"
 	"path/filepath"
+
+	"hone/internal/config"
 )
 
 // copyDatasets copies what a benchmax class is likely to read through a name that it builds:
 // files named for a split, and any file or folder of the project that an argument names.
-func (b *bundler) copyDatasets(env EnvConfig) error {
+func (b *bundler) copyDatasets(env config.Env) error {
 	if env.Benchmax == "" {
 		return nil
 	}

@@ -15,6 +15,7 @@ import (
 	"strconv"
 	"strings"
 
+	"hone/internal/config"
 	"hone/internal/corpus"
 	"hone/internal/secret"
 	"hone/internal/usage"
@@ -33,15 +34,15 @@ type bundler struct {
 	scanned     map[string]bool
 }
 
-func newBundler(c Config, to, runs string) *bundler {
+func newBundler(c config.Config, to, runs string) *bundler {
 	return &bundler{project: c.Dir, allowed: c.CheckAllowed, to: to, runs: runs, secrets: c.NamedSecrets(), files: map[string]string{}, scanned: map[string]bool{}}
 }
 
 // bundle copies the inputs of c and returns c with paths relative to the bundle.
-func (b *bundler) bundle(c Config) (Config, error) {
+func (b *bundler) bundle(c config.Config) (config.Config, error) {
 	errs := []error{os.MkdirAll(b.to, 0o700)}
 	for _, key := range c.Functions() {
-		if file, name, ok := SplitFunction(*key); ok {
+		if file, name, ok := config.SplitFunction(*key); ok {
 			file = b.absolute(file)
 			*key = b.place(file) + ":" + name
 			errs = append(errs, b.copyScript(file))
@@ -213,7 +214,7 @@ func (b *bundler) copyAs(path, name string) error {
 }
 
 // HashEnvironment identifies the data, tools and rewards of c, with the content of every file that a bundle would hold.
-func HashEnvironment(c Config) (string, error) {
+func HashEnvironment(c config.Config) (string, error) {
 	root, err := runsDir()
 	if err != nil {
 		return "", err
@@ -223,7 +224,7 @@ func HashEnvironment(c Config) (string, error) {
 		return "", err
 	}
 	defer func() { _ = os.RemoveAll(dir) }()
-	c = Config{Method: c.Method, Data: c.Data, Env: c.Env, Rewards: c.Rewards, Tools: c.Tools, Corpus: c.Corpus, Embedded: c.Embedded, Dir: c.Dir}
+	c = config.Config{Method: c.Method, Data: c.Data, Env: c.Env, Rewards: c.Rewards, Tools: c.Tools, Corpus: c.Corpus, Embedded: c.Embedded, Dir: c.Dir}
 	b := newBundler(c, dir, root)
 	if c, err = b.bundle(c); err != nil {
 		return "", err

@@ -12,6 +12,7 @@ import (
 
 	"github.com/gofrs/flock"
 
+	"hone/internal/config"
 	"hone/internal/disk"
 )
 
@@ -27,7 +28,7 @@ type Draft struct {
 }
 
 // Create makes a pending run from a config without checking it.
-func Create(c Config) (*Run, error) {
+func Create(c config.Config) (*Run, error) {
 	d, err := Stage(c)
 	if err != nil {
 		return nil, err
@@ -43,7 +44,7 @@ func Create(c Config) (*Run, error) {
 
 // Stage copies the inputs of c to a new folder that only its owner can read, so
 // that later edits to the originals change neither the run nor its resume.
-func Stage(c Config) (*Draft, error) {
+func Stage(c config.Config) (*Draft, error) {
 	root, err := runsDir()
 	if err != nil {
 		return nil, err
@@ -85,7 +86,7 @@ func sweepDrafts(root string) {
 }
 
 // Config returns the config, with its paths pointing at the copies.
-func (d *Draft) Config() Config { return d.run.Config() }
+func (d *Draft) Config() config.Config { return d.run.Config() }
 
 // Original rewrites the paths of copies in a message to those of the files that the user can edit.
 func (d *Draft) Original(message string) string { return d.originals.Replace(message) }

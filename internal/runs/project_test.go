@@ -6,6 +6,8 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"hone/internal/config"
 )
 
 const (
@@ -37,7 +39,7 @@ func project(t *testing.T, config string, more ...string) string {
 	return filepath.Join(dir, "config.toml")
 }
 
-func mustLoad(t *testing.T, path string, sets ...string) Config {
+func mustLoad(t *testing.T, path string, sets ...string) config.Config {
 	t.Helper()
 	c, err := LoadConfig(path, sets)
 	require.NoError(t, err)

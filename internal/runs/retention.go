@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"os"
 	"slices"
+
+	"hone/internal/config"
 )
 
 // prune deletes what the config does not keep, once step is saved. It spares all that any
@@ -74,7 +76,7 @@ func (w *Writer) pruneRollouts(through int, spared []int) error {
 // steps that have scalars and no rollouts, and so also counts for a run whose deletions were never logged.
 func (r *Run) DeletedRollouts(mode string) (map[int]int, error) {
 	c, deleted := r.manifest.Config, map[int]int{}
-	if err := checkMode(mode); err != nil || c.Method != GRPO {
+	if err := checkMode(mode); err != nil || c.Method != config.GRPO {
 		return deleted, err
 	}
 	// Every batch is full, and every evaluation is as large as the first, which stays.

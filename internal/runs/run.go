@@ -1,3 +1,7 @@
+// Package runs is what a training run is on disk: its config, a copy of its
+// inputs, its scalars, rollouts and logs, and its checkpoints.
+//
+// Any process may read a run. Only its worker, the holder of the Writer, changes it.
 package runs
 
 import (
@@ -16,6 +20,7 @@ import (
 	"github.com/gofrs/flock"
 
 	"hone/internal/atomicfile"
+	"hone/internal/config"
 	"hone/internal/suggest"
 	"hone/internal/usage"
 )
@@ -40,9 +45,9 @@ const manifestVersion = 2
 // A manifest is the part of a run that is fixed at launch. The paths of the
 // copied inputs are relative to the bundle, so that the folder can move.
 type manifest struct {
-	Version int       `json:"version"`
-	Created time.Time `json:"created"`
-	Config  Config    `json:"config"`
+	Version int           `json:"version"`
+	Created time.Time     `json:"created"`
+	Config  config.Config `json:"config"`
 }
 
 // migrate drops the limits on retention that version 1 filled in unasked. A user who
@@ -225,9 +230,9 @@ func (r *Run) Dir() string { return r.dir }
 func (r *Run) path(parts ...string) string { return filepath.Join(r.dir, filepath.Join(parts...)) }
 
 // Config returns the run's config, with its paths pointing at the run's own copies.
-func (r *Run) Config() Config { return r.locate(r.manifest.Config) }
+func (r *Run) Config() config.Config { return r.locate(r.manifest.Config) }
 
-func (r *Run) locate(c Config) Config {
+func (r *Run) locate(c config.Config) config.Config {
 	c.Dir, c.CacheDir = r.path(bundleDir), r.path(cacheDir)
 	c.Rewards = slices.Clone(c.Rewards)
 	for _, path := range c.Inputs() {
@@ -239,4 +244,9 @@ func (r *Run) locate(c Config) Config {
 		c.Adapter = r.path(startDir)
 	}
 	return c
+}
+
+func isDir(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.IsDir()
 }

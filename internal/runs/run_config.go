@@ -4,6 +4,7 @@ import (
 	"path/filepath"
 	"slices"
 
+	"hone/internal/config"
 	"hone/internal/jsonfile"
 	"hone/internal/usage"
 )
@@ -18,7 +19,9 @@ func (Stored) Adapter(ref string) (string, error) { return runAdapter(ref) }
 func (Stored) Thinking(ref string) (thinking, known bool) { return thinkingOf(ref) }
 
 // LoadConfig reads a config file, which may name a run as its adapter, and lays each KEY=VALUE of sets over it.
-func LoadConfig(path string, sets []string) (Config, error) { return Load(path, sets, Stored{}) }
+func LoadConfig(path string, sets []string) (config.Config, error) {
+	return config.Load(path, sets, Stored{})
+}
 
 // Thinks reports whether an adapter or, without one, a merged model is known to have been trained with thinking on.
 func Thinks(model, adapter string) bool {
@@ -34,7 +37,7 @@ func Thinks(model, adapter string) bool {
 func thinkingOf(ref string) (thinking, known bool) {
 	if ref == "" {
 		return false, false
-	} else if !NamesFolder(ref) {
+	} else if !config.NamesFolder(ref) {
 		r, err := Find(ref) // whoever loads the weights meets the error too
 		return err == nil && r.manifest.Config.Thinking, err == nil
 	}
@@ -55,10 +58,10 @@ func thinkingOf(ref string) (thinking, known bool) {
 }
 
 // Amended returns the config that Amend would give the run, and changes nothing.
-func (r *Run) Amended(sets []string) (Config, error) {
+func (r *Run) Amended(sets []string) (config.Config, error) {
 	c, err := r.amended(sets)
 	if err != nil {
-		return Config{}, err
+		return config.Config{}, err
 	}
 	return r.locate(c), nil
 }
@@ -83,24 +86,24 @@ func (r *Run) Amend(sets []string) error {
 	return r.writeManifest(m)
 }
 
-func (r *Run) amended(sets []string) (Config, error) {
+func (r *Run) amended(sets []string) (config.Config, error) {
 	w, err := r.withheld()
 	if err != nil {
-		return Config{}, err
+		return config.Config{}, err
 	}
 	saved, err := stepsIn(r.path(checkpointsDir))
 	if err != nil {
-		return Config{}, err
+		return config.Config{}, err
 	}
-	return r.manifest.Config.ForResume(sets, Past{Run: r.ID(), Step: slices.Max(append(saved, 0)), Withheld: w.Keys})
+	return r.manifest.Config.ForResume(sets, config.Past{Run: r.ID(), Step: slices.Max(append(saved, 0)), Withheld: w.Keys})
 }
 
 // ForEval returns the config by which to evaluate the run, and changes nothing. It is the run's own or, with
 // a path, that file's with the run's model. Each KEY=VALUE of sets is laid over it.
-func (r *Run) ForEval(path string, sets []string, adapters ...string) (Config, error) {
+func (r *Run) ForEval(path string, sets []string, adapters ...string) (config.Config, error) {
 	own := r.Config()
 	if path != "" {
-		c, err := LoadForEval(path, sets, Stored{}, append([]string{r.ID()}, adapters...)...)
+		c, err := config.LoadForEval(path, sets, Stored{}, append([]string{r.ID()}, adapters...)...)
 		c.Model, c.Adapter = own.Model, own.Adapter
 		return c, err
 	}
@@ -113,9 +116,9 @@ func (r *Run) ForEval(path string, sets []string, adapters ...string) (Config, e
 
 // WithRewards returns the run's config with other rewards, and changes nothing. They are those of
 // the config file at path, or else the run's own, with each KEY=VALUE of sets laid over them.
-func (r *Run) WithRewards(path string, sets []string) (Config, error) {
+func (r *Run) WithRewards(path string, sets []string) (config.Config, error) {
 	c := r.Config()
-	if c.Method != GRPO {
+	if c.Method != config.GRPO {
 		return c, usage.Errorf("run %s used the method %q, which has no rollouts to rescore", r.ID(), c.Method)
 	}
 	return c.ForRescore(path, sets, Stored{})

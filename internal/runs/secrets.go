@@ -9,6 +9,7 @@ import (
 	"sync"
 
 	"hone/internal/atomicfile"
+	"hone/internal/config"
 	"hone/internal/corpus"
 	"hone/internal/secret"
 	"hone/internal/usage"
@@ -29,7 +30,7 @@ func (r *Run) learnSecrets() {
 }
 
 // learnBundle reads all in a bundle that is not data. The paths of c are relative to it.
-func learnBundle(dir string, c Config) {
+func learnBundle(dir string, c config.Config) {
 	_ = fs.WalkDir(os.DirFS(dir), ".", func(name string, entry fs.DirEntry, err error) error {
 		switch {
 		case err != nil: // whatever needs the file reports it
@@ -43,7 +44,7 @@ func learnBundle(dir string, c Config) {
 }
 
 // isData reports whether a name in the bundle of a stored config is a part of its data, corpus or tasks.
-func isData(c Config, name string) bool {
+func isData(c config.Config, name string) bool {
 	return slices.ContainsFunc(c.Inputs(), func(input *string) bool {
 		_, inside := within(*input, name)
 		return *input != "" && inside && (*input != "." || name != "." && corpus.IsDocument(name))

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"unicode"
 
+	"hone/internal/config"
 	"hone/internal/slurm"
 	"hone/internal/usage"
 )
@@ -17,7 +18,7 @@ import (
 func jobName(id string) string { return "hone-" + id }
 
 // BatchScript returns the script that Submit would give Slurm for the run with this config and id.
-func BatchScript(c Config, id string) (string, error) {
+func BatchScript(c config.Config, id string) (string, error) {
 	root, err := runsDir()
 	if err != nil {
 		return "", err
@@ -26,7 +27,7 @@ func BatchScript(c Config, id string) (string, error) {
 	return script.String(), err
 }
 
-func batchScript(c Config, dir string) (script slurm.Script, err error) {
+func batchScript(c config.Config, dir string) (script slurm.Script, err error) {
 	program, err := os.Executable()
 	if err != nil {
 		return script, err
@@ -73,7 +74,7 @@ func batchScript(c Config, dir string) (script slurm.Script, err error) {
 }
 
 // tasksPerNode gives each GPU a process, except on a single node, where one drives them all and needs no NCCL.
-func tasksPerNode(c Config) (int, error) {
+func tasksPerNode(c config.Config) (int, error) {
 	switch s := c.Slurm; {
 	case s.GPUsPerNode > 0 && c.Device == "cpu":
 		return 0, usage.Errorf(`slurm.gpus_per_node is %d, but the device is the CPU; set device = "auto", or ask for no GPU`, s.GPUsPerNode)

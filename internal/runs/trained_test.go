@@ -10,7 +10,9 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"hone/internal/config"
 	"hone/internal/testkit/fixture"
+	"hone/internal/usage"
 )
 
 // storedRun is a run whose step 1 is the hybrid fixture's adapter, which lists its modules as earlier releases did.
@@ -33,12 +35,12 @@ func TestAConfigWithoutAModeFollowsItsAdapters(t *testing.T) {
 	require.False(t, mustLoad(t, path, "adapter="+thinker, "thinking=false").Thinking)
 	require.False(t, mustLoad(t, path, "adapter="+other).Thinking)
 
-	c, err := LoadForEval(path, []string{"eval.model.mine.adapter=" + thinker}, Stored{})
+	c, err := config.LoadForEval(path, []string{"eval.model.mine.adapter=" + thinker}, Stored{})
 	require.NoError(t, err)
 	require.True(t, c.Thinking)
-	_, err = LoadForEval(path, nil, Stored{}, thinker, other)
+	_, err = config.LoadForEval(path, nil, Stored{}, thinker, other)
 	require.ErrorContains(t, err, thinker+" was trained with thinking on, and "+other+" with it off")
-	_, err = LoadForEval(path, []string{"thinking=false"}, Stored{}, thinker, other)
+	_, err = config.LoadForEval(path, []string{"thinking=false"}, Stored{}, thinker, other)
 	require.NoError(t, err)
 }
 
@@ -69,4 +71,14 @@ func TestADownloadOfAStoredAdapterHasTodaysConfig(t *testing.T) {
 	require.NoError(t, err)
 	require.Equal(t, string(stored), files["adapter_model.safetensors"])
 	require.Contains(t, files["adapter_config.json"], `"target_modules": "model\\.language_model\\.`)
+}
+
+func TestAConfigsAdapterIsAFolderOrARun(t *testing.T) {
+	newHome(t)
+	path := project(t, plainGRPO)
+	r := storedRun(t, path)
+	require.Equal(t, r.stepDir(adaptersDir, 1), mustLoad(t, path, "adapter="+r.ID()+"@1").Adapter)
+	_, err := LoadConfig(path, []string{"adapter=absent"})
+	require.ErrorContains(t, err, `there is no folder "absent", and there is no run "absent"`)
+	require.True(t, usage.Is(err))
 }

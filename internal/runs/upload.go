@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 
 	"hone/internal/atomicfile"
+	"hone/internal/config"
 	"hone/internal/usage"
 	"hone/lora"
 )
@@ -16,7 +17,7 @@ const packedAdapter = "hone-start-adapter"
 
 // Pack copies the inputs of a config to the folder to, and returns the config to post beside them.
 func Pack(path string, sets []string, to string, forEval bool) (map[string]any, error) {
-	o, err := LoadOutgoing(path, sets, forEval)
+	o, err := config.LoadOutgoing(path, sets, forEval)
 	if err != nil {
 		return nil, err
 	}

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"hone/internal/bigfile"
+	"hone/internal/config"
 	"hone/internal/slurm"
 	"hone/internal/usage"
 )
@@ -34,7 +35,7 @@ func (r *Run) withheld() (w withheld, err error) {
 }
 
 // lacking returns the withheld keys of c as the assignments that they need, and the withheld files.
-func (r *Run) lacking(c Config) (sets, files []string, err error) {
+func (r *Run) lacking(c config.Config) (sets, files []string, err error) {
 	w, err := r.withheld()
 	for _, name := range slices.Sorted(maps.Keys(w.Files)) {
 		hash, err := bigfile.SHA256(context.Background(), r.path(bundleDir, name))
@@ -46,7 +47,7 @@ func (r *Run) lacking(c Config) (sets, files []string, err error) {
 }
 
 // CheckWithheld refuses a run from a backup that still lacks a secret, where c is the config that it is to be used with.
-func (r *Run) CheckWithheld(c Config) error {
+func (r *Run) CheckWithheld(c config.Config) error {
 	sets, files, err := r.lacking(c)
 	if err != nil || len(sets)+len(files) == 0 {
 		return err

@@ -259,3 +259,5 @@ func (w *Writer) close() error {
 	}
 	return w.db.Close()
 }
+
+func finite(x float64) bool { return !math.IsNaN(x) && !math.IsInf(x, 0) }

@@ -10,11 +10,11 @@ import (
 	"math"
 	"slices"
 
+	"hone/internal/config"
 	"hone/internal/corpus"
 	"hone/internal/datagen"
 	"hone/internal/datagen/pipeline"
 	"hone/internal/random"
-	"hone/internal/runs"
 	"hone/internal/usage"
 	"hone/rl"
 )
@@ -49,7 +49,7 @@ type draft struct {
 }
 
 type run struct {
-	config       runs.QuestionsConfig
+	config       config.Questions
 	job          *pipeline.Job
 	corpus       *corpus.Corpus
 	corpusConfig corpus.Config
@@ -59,8 +59,8 @@ type run struct {
 	tooLong, malformed, dependent, duplicate, trivial, ungrounded, shallow *pipeline.Stage
 }
 
-// Run writes questions as c, which is from runs.LoadQuestions, says. Of o it uses Dir, Force and Progress.
-func Run(ctx context.Context, c runs.Config, o datagen.Options, log io.Writer) (*datagen.Manifest, error) {
+// Run writes questions as c, which is from config.LoadQuestions, says. Of o it uses Dir, Force and Progress.
+func Run(ctx context.Context, c config.Config, o datagen.Options, log io.Writer) (*datagen.Manifest, error) {
 	q := c.Questions
 	o.Seed, o.EvalFraction, o.Similarity = q.Seed, q.EvalFraction, q.Similarity
 	writer := datagen.ModelOptions{BaseURL: q.BaseURL, Model: q.Model, APIKeyEnv: q.APIKeyEnv, Concurrency: q.Concurrency, Device: c.Device, Log: log}

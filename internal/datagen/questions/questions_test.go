@@ -19,10 +19,10 @@ import (
 	"github.com/stretchr/testify/require"
 	"github.com/tidwall/gjson"
 
+	"hone/internal/config"
 	"hone/internal/corpus"
 	"hone/internal/data"
 	"hone/internal/datagen"
-	"hone/internal/runs"
 	"hone/internal/testkit/fixture"
 )
 
@@ -54,16 +54,16 @@ func newEndpoint(t *testing.T, reply func(system, last string) string) *endpoint
 }
 
 // project has 30 documents of two chunks. Each chunk names a ship, and a port that few others name.
-func project(t *testing.T, settings string) runs.Config {
+func project(t *testing.T, settings string) config.Config {
 	dir, chunks := t.TempDir(), ""
 	for i := range 60 {
 		chunks += fmt.Sprintf(`{"id":"c%d","source":"doc%d","text":"The vessel ship%[1]d carried cargo%[1]d to port%[3]d in year%[1]d."}`+"\n", i, i/2, i%15)
 	}
-	config := "method = 'grpo'\n[data]\ntrain = 'not/yet.jsonl'\n[corpus]\npath = 'chunks.jsonl'\n[questions]\nmin_chars = 10\n" + settings
+	text := "method = 'grpo'\n[data]\ntrain = 'not/yet.jsonl'\n[corpus]\npath = 'chunks.jsonl'\n[questions]\nmin_chars = 10\n" + settings
 	require.NoError(t, os.WriteFile(filepath.Join(dir, "chunks.jsonl"), []byte(chunks), 0o600))
-	require.NoError(t, os.WriteFile(filepath.Join(dir, "config.toml"), []byte(config), 0o600))
+	require.NoError(t, os.WriteFile(filepath.Join(dir, "config.toml"), []byte(text), 0o600))
 	t.Setenv("HONE_HOME", dir)
-	c, err := runs.LoadQuestions(filepath.Join(dir, "config.toml"), nil)
+	c, err := config.LoadQuestions(filepath.Join(dir, "config.toml"), nil)
 	require.NoError(t, err)
 	return c
 }

@@ -1,9 +1,10 @@
-package runs
+package config
 
 import (
 	"bytes"
 	"encoding/json"
 	"io/fs"
+	"os"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -39,9 +40,13 @@ func schemaValidator(t *testing.T) func(config string) error {
 func TestSchemaAcceptsEveryExample(t *testing.T) {
 	validate, configs := schemaValidator(t), 0
 	require.NoError(t, filepath.WalkDir(filepath.Join(fixture.Root(), "examples"), func(path string, _ fs.DirEntry, err error) error {
-		if filepath.Ext(path) == ".toml" && strings.Contains("\n"+contents(t, path), "\nmethod = ") {
+		if err != nil || filepath.Ext(path) != ".toml" {
+			return err
+		}
+		text, err := os.ReadFile(path)
+		if strings.Contains("\n"+string(text), "\nmethod = ") {
 			configs++
-			assert.NoError(t, validate(contents(t, path)), path)
+			assert.NoError(t, validate(string(text)), path)
 		}
 		return err
 	}))
@@ -72,7 +77,7 @@ func TestSchemaAgreesWithTheLoader(t *testing.T) {
 		"method = 'ppo'":                         false,
 		"[data]\ntrain = 'train.jsonl'":          false,
 	} {
-		_, err := LoadConfig(project(t, config), nil)
+		_, err := Load(project(t, config), nil, noRuns{})
 		assert.Equal(t, valid, err == nil, "the loader on %s: %v", config, err)
 		assert.Equal(t, valid, validate(config) == nil, "the schema on %s", config)
 	}

@@ -1,8 +1,6 @@
-// Package runs is what a training run is on disk: its config, a copy of its
-// inputs, its scalars, rollouts and logs, and its checkpoints.
-//
-// Any process may read a run. Only its worker, the holder of the Writer, changes it.
-package runs
+// Package config reads a run's config: a TOML file with --set laid over it. It fills in the defaults,
+// reports every problem with its line, and says what a resume, an eval or a rescore may change.
+package config
 
 import (
 	"hone/internal/corpus"
@@ -26,18 +24,18 @@ type Config struct {
 	Precision string   `toml:"precision" json:"precision"`
 	Thinking  bool     `toml:"thinking" json:"thinking"`
 
-	Data    DataConfig    `toml:"data" json:"data"`
-	Train   TrainConfig   `toml:"train" json:"train"`
-	Env     EnvConfig     `toml:"env" json:"env" method:"grpo"`
-	Eval    EvalConfig    `toml:"eval" json:"eval"`
+	Data    Data          `toml:"data" json:"data"`
+	Train   Train         `toml:"train" json:"train"`
+	Env     Env           `toml:"env" json:"env" method:"grpo"`
+	Eval    Eval          `toml:"eval" json:"eval"`
 	Rewards []reward.Spec `toml:"reward" json:"reward,omitempty"`
 	Tools   []tool.Spec   `toml:"tool" json:"tool,omitempty" method:"grpo"`
 	Corpus  corpus.Config `toml:"corpus" json:"corpus,omitzero"`
 
-	Slurm SlurmConfig `toml:"slurm" json:"slurm,omitzero"`
+	Slurm Slurm `toml:"slurm" json:"slurm,omitzero"`
 
 	// Questions has its defaults only from LoadQuestions, and is no part of a run.
-	Questions QuestionsConfig `toml:"questions" json:"-"`
+	Questions Questions `toml:"questions" json:"-"`
 
 	// Embedded names what the program that loaded the config adds to its environment in Go.
 	Embedded []string `toml:"-" json:"embedded,omitempty"`
@@ -49,8 +47,8 @@ type Config struct {
 	roots []string // the folders that a posted config may copy from
 }
 
-// DataConfig is the [data] table.
-type DataConfig struct {
+// Data is the [data] table.
+type Data struct {
 	Train string `toml:"train" json:"train"`
 	Eval  string `toml:"eval" json:"eval,omitempty"`
 	// Format is "strict" or "auto".
@@ -63,12 +61,12 @@ type DataConfig struct {
 }
 
 // SFTOptions says how to read the files as SFT rows. accept may be nil.
-func (d DataConfig) SFTOptions(accept func(data.SFTRow) error) data.SFTOptions {
+func (d Data) SFTOptions(accept func(data.SFTRow) error) data.SFTOptions {
 	return data.SFTOptions{Format: d.Format, Prompt: d.Prompt, Answer: d.Answer, Legacy: d.Legacy, Accept: accept}
 }
 
 // PairOptions says how to read the files as DPO pairs. accept may be nil.
-func (d DataConfig) PairOptions(accept func(data.Pair) error) data.PairOptions {
+func (d Data) PairOptions(accept func(data.Pair) error) data.PairOptions {
 	return data.PairOptions{Prompt: d.Prompt, Legacy: d.Legacy, Accept: accept}
 }
 
@@ -80,8 +78,8 @@ func (c *Config) PromptOptions(accept func(data.Example) error) data.PromptOptio
 	}
 }
 
-// TrainConfig is the [train] table.
-type TrainConfig struct {
+// Train is the [train] table.
+type Train struct {
 	NumEpochs int `toml:"num_epochs" json:"num_epochs"`
 	// MaxSteps, unless 0, takes the place of NumEpochs.
 	MaxSteps     int     `toml:"max_steps" json:"max_steps,omitempty"`
@@ -134,8 +132,8 @@ type TrainConfig struct {
 	UpdatesPerBatch int     `toml:"updates_per_batch" json:"updates_per_batch,omitempty" method:"grpo"`
 }
 
-// EnvConfig is the [env] table.
-type EnvConfig struct {
+// Env is the [env] table.
+type Env struct {
 	System   string `toml:"system" json:"system,omitempty"`
 	Template string `toml:"template" json:"template,omitempty"`
 	// Include lists further files, folders and patterns in the config's folder for the bundle to hold.
@@ -161,8 +159,8 @@ type EnvConfig struct {
 	OutageSeconds float64 `toml:"outage_seconds" json:"outage_seconds"`
 }
 
-// EvalConfig is the [eval] table.
-type EvalConfig struct {
+// Eval is the [eval] table.
+type Eval struct {
 	Samples int `toml:"samples" json:"samples,omitempty"`
 	K       int `toml:"k" json:"k,omitempty"`
 	// MaxRows is 0 for every row.
@@ -196,8 +194,8 @@ func defaults(method string) Config {
 		Model:     "Qwen/Qwen3.5-4B",
 		Device:    "auto",
 		Precision: "bf16",
-		Data:      DataConfig{Format: "strict"},
-		Train: TrainConfig{
+		Data:      Data{Format: "strict"},
+		Train: Train{
 			NumEpochs:       1,
 			LearningRate:    1e-5,
 			LRDecayStyle:    "constant",
@@ -222,8 +220,8 @@ func defaults(method string) Config {
 	t.LearningRate, t.GlobalBatchSize = 2e-5, 16
 	t.GroupSize, t.MaxNewTokens, t.Temperature = 8, 1024, 1
 	t.Loss, t.Advantage, t.ImportanceCap, t.UpdatesPerBatch = "dapo", "mean", 2, 1
-	c.Env = EnvConfig{Python: "python3", TimeoutSeconds: 60, MaxTurns: 8, OutageSeconds: 600}
-	c.Eval = EvalConfig{Samples: 4, PassThreshold: 1}
+	c.Env = Env{Python: "python3", TimeoutSeconds: 60, MaxTurns: 8, OutageSeconds: 600}
+	c.Eval = Eval{Samples: 4, PassThreshold: 1}
 	return c
 }
 

@@ -1,6 +1,7 @@
-package runs
+package config
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"reflect"
@@ -21,8 +22,8 @@ func TestDefaults(t *testing.T) {
 	dir := filepath.Dir(path)
 	want := Config{
 		Method: "sft", Model: "Qwen/Qwen3.5-4B", Device: "auto", Precision: "bf16", Dir: dir,
-		Data: DataConfig{Train: filepath.Join(dir, "train.jsonl"), Format: "strict"},
-		Train: TrainConfig{
+		Data: Data{Train: filepath.Join(dir, "train.jsonl"), Format: "strict"},
+		Train: Train{
 			NumEpochs: 1, LearningRate: 1e-5, LRDecayStyle: "constant", AdamBeta2: 0.999, AdamEps: 1e-8, GradClip: 1,
 			GlobalBatchSize: 4, SaveInterval: 20, EvalInterval: 20, Seed: 42, Shuffle: true, ChatTokens: 8192, KeepCheckpoints: 2,
 		},
@@ -33,8 +34,8 @@ func TestDefaults(t *testing.T) {
 	w := &want.Train
 	want.Method, w.LearningRate, w.GlobalBatchSize, w.GroupSize, w.MaxNewTokens, w.Temperature = "grpo", 2e-5, 16, 8, 1024, 1
 	w.Loss, w.ClipLow, w.ClipHigh, w.Advantage, w.ImportanceCap, w.UpdatesPerBatch = "dapo", 0.2, 0.28, "mean", 2, 1
-	want.Env = EnvConfig{Python: "python3", TimeoutSeconds: 60, MaxTurns: 8, OutageSeconds: 600}
-	want.Eval = EvalConfig{Samples: 4, K: 4, Temperature: 1, PassReward: "right", PassThreshold: 1}
+	want.Env = Env{Python: "python3", TimeoutSeconds: 60, MaxTurns: 8, OutageSeconds: 600}
+	want.Eval = Eval{Samples: 4, K: 4, Temperature: 1, PassReward: "right", PassThreshold: 1}
 	want.Rewards = []reward.Spec{{Name: "right", Kind: "number"}}
 	assert.Equal(t, want, mustLoad(t, path))
 }
@@ -99,7 +100,6 @@ func TestConfigAsEditorsSaveIt(t *testing.T) {
 }
 
 func TestConfigErrors(t *testing.T) {
-	t.Setenv("HONE_HOME", t.TempDir())
 	for _, c := range []struct{ config, set, want string }{
 		{sftConfig + "lerning_rate = 1", "", "config.toml:5: unknown key train.lerning_rate; did you mean learning_rate?"},
 		{sftConfig + "Max_Steps = 1", "", ":5: unknown key train.Max_Steps; did you mean max_steps?"},
@@ -144,7 +144,8 @@ func TestConfigErrors(t *testing.T) {
 		{"devices = ['cpu']\ndevice = 'cpu'\n" + sftConfig, "", "both set"},
 		{sftConfig, "data.eval=absent.jsonl", "data.eval: there is no file"},
 		{sftConfig, "model=./absent", "there is no folder"},
-		{sftConfig, "adapter=absent", `there is no folder "absent", and there is no run "absent"`},
+		{sftConfig, "adapter=absent", `adapter: there is no run "absent"`},
+		{sftConfig, "adapter=./absent", "adapter: there is no folder"},
 		{"", "", "method is missing"},
 		{"model = 'a/b'", "", "method is missing"},
 		{"metod = 'sft'", "", ":1: unknown key metod; did you mean method?"},
@@ -168,14 +169,14 @@ func TestConfigErrors(t *testing.T) {
 		{grpoConfig, "eval.k=5", "from 1 to eval.samples (4)"},
 		{grpoConfig, "eval.pass_reward=left", `one of "right"`},
 	} {
-		_, err := LoadConfig(project(t, c.config), strings.Fields(c.set))
+		_, err := Load(project(t, c.config), strings.Fields(c.set), noRuns{})
 		assert.ErrorContains(t, err, c.want)
 		assert.True(t, usage.Is(err), c.want)
 	}
 }
 
 func TestProblemsComeTogetherInOrder(t *testing.T) {
-	_, err := LoadConfig(project(t, sftConfig+"seed = 'x'\nmax_step = 1\ngrad_clip = true"), nil)
+	_, err := Load(project(t, sftConfig+"seed = 'x'\nmax_step = 1\ngrad_clip = true"), nil, noRuns{})
 	require.Error(t, err)
 	assert.Regexp(t, `^.*:5: train.seed .*\n.*:6: unknown .*\n.*:7: train.grad_clip .*$`, err.Error())
 }
@@ -183,9 +184,51 @@ func TestProblemsComeTogetherInOrder(t *testing.T) {
 func TestEveryKeyIsDocumented(t *testing.T) {
 	page, err := os.ReadFile(filepath.Join(fixture.Root(), "docs", "config.md"))
 	require.NoError(t, err)
-	for _, table := range []any{Config{}, DataConfig{}, TrainConfig{}, EnvConfig{}, EvalConfig{}, reward.Spec{}} {
+	for _, table := range []any{Config{}, Data{}, Train{}, Env{}, Eval{}, reward.Spec{}} {
 		for name := range tomlFields(reflect.TypeOf(table)) {
 			assert.Regexp(t, "`\\[*"+name+"\\]*`", string(page))
 		}
 	}
 }
+
+const (
+	sftConfig = `method = "sft"
+[data]
+train = "train.jsonl"
+[train]
+`
+	grpoConfig = `method = "grpo"
+[data]
+train = "train.jsonl"
+[[reward]]
+name = "right"
+kind = "number"
+[train]
+`
+)
+
+// project writes a config beside two data files, and any more given as name and text. It returns the config's path.
+func project(t *testing.T, config string, more ...string) string {
+	t.Helper()
+	dir := t.TempDir()
+	files := append([]string{"config.toml", config, "train.jsonl", "train rows", "eval.jsonl", "eval rows"}, more...)
+	for i := 0; i < len(files); i += 2 {
+		path := filepath.Join(dir, files[i])
+		require.NoError(t, os.MkdirAll(filepath.Dir(path), 0o700))
+		require.NoError(t, os.WriteFile(path, []byte(files[i+1]), 0o600))
+	}
+	return filepath.Join(dir, "config.toml")
+}
+
+func mustLoad(t *testing.T, path string, sets ...string) Config {
+	t.Helper()
+	c, err := Load(path, sets, noRuns{})
+	require.NoError(t, err)
+	return c
+}
+
+// noRuns is a home without runs.
+type noRuns struct{}
+
+func (noRuns) Adapter(ref string) (string, error) { return "", fmt.Errorf("there is no run %q", ref) }
+func (noRuns) Thinking(string) (bool, bool)       { return false, false }

@@ -1,4 +1,4 @@
-package runs
+package config
 
 import (
 	"cmp"
@@ -8,8 +8,8 @@ import (
 	"slices"
 )
 
-// QuestionsConfig is the [questions] table. Training ignores it.
-type QuestionsConfig struct {
+// Questions is the [questions] table. Training ignores it.
+type Questions struct {
 	Count int `toml:"count" json:"count"`
 	// Mix weighs "single_hop", "multi_hop" and "comparison".
 	Mix map[string]float64 `toml:"mix" json:"mix"`
@@ -47,7 +47,7 @@ func LoadQuestions(path string, sets []string) (Config, error) {
 		return Config{}, err
 	}
 	c := defaults(GRPO)
-	c.Questions = QuestionsConfig{
+	c.Questions = Questions{
 		Count: 200, MaxHops: 2, MinChars: 200, Attempts: 4, Grounding: "model", MaxOverlap: 0.5,
 		Similarity: 0.7, EvalFraction: 0.2, SplitBy: "document", Seed: 42, Concurrency: 8,
 	}
@@ -88,7 +88,7 @@ func LoadQuestions(path string, sets []string) (Config, error) {
 	return c, d.err()
 }
 
-func (d *document) checkQuestions(q QuestionsConfig) {
+func (d *document) checkQuestions(q Questions) {
 	d.within("questions.count", float64(q.Count), 1, 1e6)
 	d.within("questions.max_hops", float64(q.MaxHops), 2, 4)
 	d.count("questions.min_chars", q.MinChars, 1)

@@ -1,4 +1,4 @@
-package runs
+package config
 
 import (
 	"cmp"
@@ -9,8 +9,8 @@ import (
 	"unicode"
 )
 
-// SlurmConfig is the [slurm] table. It counts only for a run that is submitted.
-type SlurmConfig struct {
+// Slurm is the [slurm] table. It counts only for a run that is submitted.
+type Slurm struct {
 	// Nodes is 0 for one.
 	Nodes       int    `toml:"nodes" json:"nodes,omitempty"`
 	GPUsPerNode int    `toml:"gpus_per_node" json:"gpus_per_node,omitempty"`
@@ -27,10 +27,10 @@ type SlurmConfig struct {
 const defaultWarning = 120
 
 // Warning returns WarningSeconds or its default.
-func (s SlurmConfig) Warning() int { return cmp.Or(s.WarningSeconds, defaultWarning) }
+func (s Slurm) Warning() int { return cmp.Or(s.WarningSeconds, defaultWarning) }
 
 // Seconds reads Time. It is 0 if that sets no limit.
-func (s SlurmConfig) Seconds() (total int) {
+func (s Slurm) Seconds() (total int) {
 	fields := strings.Split(strings.Replace(s.Time, "-", ":", 1), ":")
 	units := []int{86400, 3600, 60, 1}
 	if !strings.Contains(s.Time, "-") {
@@ -52,7 +52,7 @@ var (
 		"ntasks-per-node", "open-mode", "output", "signal", "test-only", "wait", "wrap"}
 )
 
-func (d *document) checkSlurm(s SlurmConfig) {
+func (d *document) checkSlurm(s Slurm) {
 	d.count("slurm.nodes", s.Nodes, 1)
 	d.count("slurm.gpus_per_node", s.GPUsPerNode, 0)
 	d.within("slurm.warning_seconds", float64(s.WarningSeconds), 1, 65535)
