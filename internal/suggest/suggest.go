@@ -4,6 +4,8 @@ package suggest
 import (
 	"fmt"
 	"strings"
+
+	"github.com/hbollon/go-edlib"
 )
 
 // Hint suggests the option nearest to word, as the tail of a message, or returns "".
@@ -22,7 +24,7 @@ func Nearest(word string, options []string) string {
 	best, bestCost := "", 0
 	for _, option := range options {
 		lower := strings.ToLower(option)
-		cost := distance([]rune(word), []rune(lower))
+		cost := edlib.OSADamerauLevenshteinDistance(word, lower)
 		slip := cost <= max(1, len(word)/3) && cost < len(word)
 		part := min(len(word), len(lower)) >= 4 && (strings.Contains(lower, word) || strings.Contains(word, lower))
 		if (slip || part) && (best == "" || cost < bestCost) {
@@ -30,27 +32,4 @@ func Nearest(word string, options []string) string {
 		}
 	}
 	return best
-}
-
-// distance counts the insertions, deletions, changes and swaps of neighbours between a and b.
-func distance(a, b []rune) int {
-	before, above, row := make([]int, len(b)+1), make([]int, len(b)+1), make([]int, len(b)+1)
-	for j := range row {
-		row[j] = j
-	}
-	for i := range a {
-		before, above, row = above, row, before
-		row[0] = i + 1
-		for j := range b {
-			change := above[j]
-			if a[i] != b[j] {
-				change++
-			}
-			row[j+1] = min(change, above[j+1]+1, row[j]+1)
-			if i > 0 && j > 0 && a[i] == b[j-1] && a[i-1] == b[j] {
-				row[j+1] = min(row[j+1], before[j-1]+1)
-			}
-		}
-	}
-	return row[len(b)]
 }
