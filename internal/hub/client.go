@@ -157,12 +157,11 @@ func (c *client) explain(response *http.Response, file string) error {
 		}
 		return usage.Errorf("%s: %w %s; check the name, and that it is a transformers model with safetensors weights", summary, cause, file)
 	case status == http.StatusTooManyRequests || status == http.StatusRequestTimeout || status >= http.StatusInternalServerError:
-		wait := response.Header.Get("Retry-After")
+		wait := web.AskedWait(response.Header)
 		if match := rateLimitPattern.FindStringSubmatch(response.Header.Get("RateLimit")); match != nil && status == http.StatusTooManyRequests {
-			wait = match[1]
+			wait, _ = time.ParseDuration(match[1] + "s") // 0 leaves the wait to us
 		}
-		seconds, _ := strconv.Atoi(wait) // 0 leaves the wait to us
-		return transient{error: errors.New(summary), wait: time.Duration(min(seconds, 300)) * time.Second}
+		return transient{error: errors.New(summary), wait: min(wait, 5*time.Minute).Round(time.Millisecond)}
 	}
 	return errors.New(summary)
 }

@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/gofrs/flock"
+	"github.com/sethvargo/go-retry"
 
 	"hone/internal/disk"
 )
@@ -31,24 +32,26 @@ var tryLock = (*flock.Flock).TryLock
 
 // retry repeats an attempt until it works, fails for good, or keeps failing without getting further.
 func (r *repo) retry(ctx context.Context, attempt func() (advanced bool, err error)) error {
-	for failures := 0; ; failures++ {
+	var failures uint64 // in a row
+	var last transient
+	own := retry.WithMaxRetries(maxAttempts-1, retry.NewExponential(firstWait))
+	pauses := func(uint64) (time.Duration, bool) {
+		pause, stop := own(failures)
+		if failures++; last.wait > 0 && !stop {
+			r.say("%v; waiting %v as the hub asks", last, last.wait)
+		}
+		return max(pause, last.wait), stop
+	}
+	return retry.Do(ctx, pauses, func(context.Context) error {
 		advanced, err := attempt()
 		if advanced {
 			failures = 0
 		}
-		t, isTransient := errors.AsType[transient](err)
-		if !isTransient || r.impatient || failures+1 == maxAttempts {
-			return err
+		if errors.As(err, &last) && !r.impatient {
+			return retry.RetryableError(err)
 		}
-		if t.wait > 0 {
-			r.say("%v; waiting %v as the hub asks", err, t.wait)
-		}
-		select {
-		case <-time.After(max(t.wait, firstWait<<failures)):
-		case <-ctx.Done():
-			return ctx.Err()
-		}
-	}
+		return err
+	})
 }
 
 // fetchBlob puts a file's verified content in the cache. It goes on from where an earlier try stopped.

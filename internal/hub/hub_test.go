@@ -334,13 +334,18 @@ func TestMockHubRefusalsAreExplained(t *testing.T) {
 }
 
 func TestMockHubRateLimitIsRetried(t *testing.T) {
-	h := newMockHub(t)
-	h.intercept = func(w http.ResponseWriter, _ *http.Request) bool {
-		h.intercept = nil
-		w.Header().Set("RateLimit", `"api";r=0;t=1`)
-		fail(w, http.StatusTooManyRequests, "")
-		return true
+	for _, c := range []struct{ header, value, want string }{
+		{"RateLimit", `"api";r=0;t=1`, "waiting 1s"},
+		{"Retry-After", "0.02", "waiting 20ms"},
+	} {
+		h := newMockHub(t)
+		h.intercept = func(w http.ResponseWriter, _ *http.Request) bool {
+			h.intercept = nil
+			w.Header().Set(c.header, c.value)
+			fail(w, http.StatusTooManyRequests, "")
+			return true
+		}
+		_, progress := resolve(t, model)
+		assert.Contains(t, progress, c.want)
 	}
-	_, progress := resolve(t, model)
-	assert.Contains(t, progress, "waiting 1s")
 }

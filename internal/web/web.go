@@ -11,7 +11,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"math/rand/v2"
 	"net/http"
 	"net/url"
 	"os"
@@ -20,9 +19,11 @@ import (
 	"strings"
 	"time"
 	"unicode"
+
+	"github.com/sethvargo/go-retry"
 )
 
-// maxWait bounds the pause between attempts. A server that asks for more gets no further attempt.
+// maxWait is where the pause between attempts stops growing. A server that asks for more gets no further attempt.
 const maxWait = time.Minute
 
 // Client holds the settings of calls to one service. Its zero value works, and it is safe for concurrent use.
@@ -103,33 +104,40 @@ func (c Client) exchange(ctx context.Context, method, address string, body []byt
 // Do sends a JSON body, or none, and returns the body of a 2xx response. It tries again after
 // a broken connection, a timeout, 408, 429 or 5xx, as far as AtMostOnce allows. If ctx ends, the error is that of ctx.
 func (c Client) Do(ctx context.Context, method, address string, body []byte) ([]byte, error) {
-	backoff := cmp.Or(c.Backoff, time.Second/2)
-	for attempt := 1; ; attempt++ {
-		watched, delivery := Watch(ctx)
-		answer, err := c.attempt(watched, method, address, body)
-		if err == nil {
-			return answer, nil
-		} else if ctx.Err() != nil {
-			return nil, ctx.Err()
-		}
-		wait := backoff/2 + rand.N(backoff/2+1) // spread, so that siblings do not all return at once
-		again := !errors.Is(err, errTooLarge) && !errors.As(err, new(*tls.CertificateVerificationError))
-		if s, ok := errors.AsType[*StatusError](err); ok {
-			again, wait = s.temporary(), max(wait, s.retryAfter)
-		}
-		if !again || delivery.Delivered() || wait > maxWait || attempt >= cmp.Or(c.Attempts, 4) {
-			if attempt > 1 {
-				err = fmt.Errorf("%w (after %d attempts)", err, attempt)
-			}
-			return nil, fmt.Errorf("%s: %w", public(address), err)
-		}
-		select {
-		case <-time.After(wait):
-			backoff = min(2*backoff, maxWait)
-		case <-ctx.Done():
-			return nil, ctx.Err()
-		}
+	var attempts int
+	var asked time.Duration // by the last response
+	own := retry.WithMaxRetries(uint64(cmp.Or(c.Attempts, 4)-1), retry.NewExponential(cmp.Or(c.Backoff, time.Second/2)))
+	own = retry.WithJitterPercent(25, retry.WithCappedDuration(maxWait, own)) // spread, so that siblings do not all return at once
+	pauses := func(retries uint64) (time.Duration, bool) {
+		pause, stop := own(retries)
+		return max(pause, asked), stop || asked > maxWait
 	}
+	answer, err := retry.DoValue(ctx, pauses, func(ctx context.Context) ([]byte, error) {
+		ctx, delivery := Watch(ctx)
+		answer, err := c.attempt(ctx, method, address, body)
+		attempts, asked = attempts+1, RetryAfter(err)
+		if err != nil && mayPass(err) && !delivery.Delivered() {
+			err = retry.RetryableError(err)
+		}
+		return answer, err
+	})
+	switch {
+	case err == nil:
+		return answer, nil
+	case ctx.Err() != nil:
+		return nil, ctx.Err()
+	case attempts > 1:
+		err = fmt.Errorf("%w (after %d attempts)", err, attempts)
+	}
+	return nil, fmt.Errorf("%s: %w", public(address), err)
+}
+
+// mayPass reports whether another attempt could end otherwise.
+func mayPass(err error) bool {
+	if s, ok := errors.AsType[*StatusError](err); ok {
+		return s.temporary()
+	}
+	return !errors.Is(err, errTooLarge) && !errors.As(err, new(*tls.CertificateVerificationError))
 }
 
 var errTooLarge = errors.New("the response is too large")
@@ -177,7 +185,7 @@ func (c Client) attempt(ctx context.Context, method, address string, body []byte
 	answer, err := io.ReadAll(io.LimitReader(response.Body, limit+1))
 	switch {
 	case response.StatusCode/100 != 2:
-		return nil, &StatusError{response.StatusCode, c.quote(string(answer)), retryAfter(response.Header.Get("Retry-After"))}
+		return nil, &StatusError{response.StatusCode, c.quote(string(answer)), AskedWait(response.Header)}
 	case err != nil:
 		return nil, broken(err)
 	case int64(len(answer)) > limit:
@@ -186,13 +194,14 @@ func (c Client) attempt(ctx context.Context, method, address string, body []byte
 	return answer, nil
 }
 
-// retryAfter reads the header in either form: seconds, or a date.
-func retryAfter(header string) time.Duration {
+// AskedWait reads a response's Retry-After in either form: seconds, or a date. It is 0 without one.
+func AskedWait(h http.Header) time.Duration {
+	header := h.Get("Retry-After")
 	if seconds, err := strconv.ParseFloat(header, 64); err == nil && seconds > 0 {
 		return time.Duration(min(seconds, 1e6) * float64(time.Second))
 	}
 	if date, err := http.ParseTime(header); err == nil {
-		return time.Until(date)
+		return max(time.Until(date), 0)
 	}
 	return 0
 }

@@ -75,6 +75,31 @@ func TestMockServerThatAsksForALongWaitIsLeftAlone(t *testing.T) {
 	}
 }
 
+func TestMockServerGetsThePauseThatItAsksFor(t *testing.T) {
+	url, count := mock(t, func(n int64, w http.ResponseWriter, _ *http.Request) {
+		if n == 1 {
+			w.Header().Set("Retry-After", "0.05")
+			w.WriteHeader(503)
+		}
+	})
+	start := time.Now()
+	_, err := quick.Do(t.Context(), http.MethodGet, url, nil)
+	require.NoError(t, err)
+	assert.GreaterOrEqual(t, time.Since(start), 50*time.Millisecond)
+	assert.EqualValues(t, 2, count.Load())
+}
+
+func TestRetryAfterIsReadInEveryFormThatServersSend(t *testing.T) {
+	soon := time.Now().Add(time.Hour).UTC()
+	for header, want := range map[string]time.Duration{
+		"120": 2 * time.Minute, "20.5": 20500 * time.Millisecond, "1e30": 1e6 * time.Second,
+		soon.Format(http.TimeFormat): time.Hour, soon.Format(time.ANSIC): time.Hour,
+		"Sun, 06 Nov 1994 08:49:37 GMT": 0, "-10": 0, "NaN": 0, "soon": 0, "": 0,
+	} {
+		assert.InDelta(t, want, AskedWait(http.Header{"Retry-After": {header}}), float64(want/100), header)
+	}
+}
+
 func TestMockServerThatNeverAnswers(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
