@@ -54,7 +54,7 @@ func TestEveryLayoutStreams(t *testing.T) {
 		{"[", row + ","},
 		{"", "{\n\"prompt\":\"a\"}"},
 		{"Title\nprompt;completion\n", "\"a\nb\";c\r\n"},
-		{wide("prompt\tcompletion\n"), wide("a\tb\n")},
+		{"\xff\xfe" + wide("prompt\tcompletion\n"), wide("a\tb\n")},
 	} {
 		read, err := scanEndless(t, c[0], c[1], 30_000)
 		require.NoError(t, err, c)

@@ -16,13 +16,13 @@ var lineEnd, marks = regexp.MustCompile(`\r?\r?\n|\r`), regexp.MustCompile(`(?m)
 
 // FuzzReader checks that neither the encoding nor the size of the reads changes the text.
 func FuzzReader(f *testing.F) {
-	f.Add("🚲\r\r\n\ufeff\ufeffb\ufeff\r\r\r\n\x1a\x1a")
+	f.Add("🚲\r\r\n\ufeff\ufeffb\ufeff\r\r\r\n\x1a\ufffd")
 	f.Fuzz(func(t *testing.T, text string) {
-		if !utf8.ValidString(text) {
+		if !utf8.ValidString(text) || strings.HasSuffix(text, "\x1a") {
 			return
 		}
-		text = strings.Repeat("a", 64) + text // past the first read
-		want := marks.ReplaceAllString(lineEnd.ReplaceAllString(strings.TrimSuffix(text, "\x1a"), "\n"), "")
+		text = strings.Repeat("a", headBytes) + text // past the first read
+		want := marks.ReplaceAllString(lineEnd.ReplaceAllString(text, "\n"), "")
 		wide, err := unicode.UTF16(unicode.BigEndian, unicode.UseBOM).NewEncoder().String(text)
 		require.NoError(t, err)
 		for _, saved := range []string{text, wide} {

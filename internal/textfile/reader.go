@@ -3,19 +3,19 @@ package textfile
 import (
 	"bufio"
 	"bytes"
-	"encoding/binary"
-	"fmt"
 	"io"
-	"unicode/utf16"
-	"unicode/utf8"
 
+	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 )
+
+// headBytes is how much of a file decides whether it is text.
+const headBytes = 1 << 10
 
 // NewReader is Decode for a file of any size. What is not text gives an *Error, at once or while reading.
 func NewReader(raw io.Reader) (io.Reader, error) {
 	r := bufio.NewReader(raw)
-	head, err := r.Peek(64)
+	head, err := r.Peek(headBytes)
 	if err != nil && err != io.EOF {
 		return nil, err
 	}
@@ -24,12 +24,16 @@ func NewReader(raw io.Reader) (io.Reader, error) {
 			return nil, &Error{Message: f.message}
 		}
 	}
-	var text io.Reader = r
-	if width, order := wideEncoding(head); width > 1 {
-		text = transform.NewReader(r, &narrower{width: width, order: order})
+	if text, _, _ := transform.Bytes(newDecoder(), head); bytes.IndexByte(text, 0) >= 0 {
+		return nil, &Error{Message: zeroBytes}
 	}
-	return transform.NewReader(text, new(tidier)), nil
+	return transform.NewReader(transform.NewReader(r, &checker{Transformer: newDecoder()}), new(tidier)), nil
 }
+
+// newDecoder converts UTF-16 that has a byte order mark, and takes anything else for UTF-8.
+func newDecoder() transform.Transformer { return unicode.BOMOverride(transform.Nop) }
+
+const zeroBytes = "the file holds zero bytes, as UTF-32, UTF-16 without a byte order mark and binary files do; if it is text, save it as UTF-8"
 
 var binaryFormats = []struct{ magic, message string }{
 	{"\x1f\x8b", "this is a gzip file, not text; unpack it first"},
@@ -40,59 +44,28 @@ var binaryFormats = []struct{ magic, message string }{
 	{"version https://git-lfs.github.com/spec/", "this is a Git LFS pointer, not the file itself; run git lfs pull"},
 }
 
-// wideEncoding returns the bytes per code unit, from the byte order mark or
-// else from the zero bytes of two leading ASCII characters.
-func wideEncoding(raw []byte) (int, binary.ByteOrder) {
-	starts := func(mark string) bool { return bytes.HasPrefix(raw, []byte(mark)) }
-	zeros := func(i int) bool { return len(raw) >= 4 && raw[i] == 0 && raw[i+2] == 0 && raw[1-i] != 0 }
-	switch {
-	case starts("\xff\xfe\x00\x00"):
-		return 4, binary.LittleEndian
-	case starts("\x00\x00\xfe\xff"):
-		return 4, binary.BigEndian
-	case starts("\xff\xfe"), zeros(1):
-		return 2, binary.LittleEndian
-	case starts("\xfe\xff"), zeros(0):
-		return 2, binary.BigEndian
-	}
-	return 1, nil
-}
-
-// narrower converts UTF-16 or UTF-32 to UTF-8. It stops at damage, which the
-// decoders of x/text would silently replace.
-type narrower struct {
-	transform.NopResetter
-	width int
-	order binary.ByteOrder
+// checker stops at what a decoder would pass on as text: damage, which becomes U+FFFD, and a last Ctrl-Z.
+type checker struct {
+	transform.Transformer
 	lines int
+	last  byte
 }
 
-func (n *narrower) Transform(dst, src []byte, atEOF bool) (written, read int, _ error) {
-	for read < len(src) {
-		rest, r, size := src[read:], rune(-1), n.width
-		switch {
-		case len(rest) < 4 && !atEOF:
-			return written, read, transform.ErrShortSrc
-		case len(dst)-written < utf8.UTFMax:
-			return written, read, transform.ErrShortDst
-		case len(rest) < n.width:
-		case n.width == 4:
-			r = rune(n.order.Uint32(rest))
-		default:
-			if r = rune(n.order.Uint16(rest)); utf16.IsSurrogate(r) && len(rest) >= 4 {
-				if pair := utf16.DecodeRune(r, rune(n.order.Uint16(rest[2:]))); pair != utf8.RuneError {
-					r, size = pair, 4
-				}
-			}
-		}
-		if !utf8.ValidRune(r) {
-			return written, read, &Error{n.lines + 1, fmt.Sprintf("the text is not valid UTF-%d; save the file as UTF-8", 8*n.width)}
-		} else if r == '\n' {
-			n.lines++
-		}
-		written, read = written+utf8.EncodeRune(dst[written:], r), read+size
+func (c *checker) Transform(dst, src []byte, atEOF bool) (written, read int, err error) {
+	written, read, err = c.Transformer.Transform(dst, src, atEOF)
+	count := func(in []byte, text string) int { return bytes.Count(in, []byte(text)) }
+	text, raw := dst[:written], src[:read]
+	if n := count(text, "\ufffd"); n > 0 && n > count(raw, "\ufffd")+count(raw, "\xfd\xff")+count(raw, "\xff\xfd") {
+		before, _, _ := bytes.Cut(text, []byte("\ufffd"))
+		return len(before), read, &Error{c.lines + count(before, "\n") + 1, "the text is not valid UTF-16; save the file as UTF-8"}
 	}
-	return written, read, nil
+	if written > 0 {
+		c.lines, c.last = c.lines+count(text, "\n"), text[written-1]
+	}
+	if atEOF && err == nil && c.last == '\x1a' {
+		err = &Error{c.lines + 1, "the file ends in Ctrl-Z (0x1A), as the copy command of Windows leaves it; delete that last character"}
+	}
+	return written, read, err
 }
 
 // tidier evens out line ends and removes marks.
@@ -112,7 +85,7 @@ func (t *tidier) Transform(dst, src []byte, atEOF bool) (written, read int, _ er
 			return written, read, transform.ErrShortDst
 		case !t.inLine && starts("\ufeff"): // joined files keep their marks, at the start of a line
 			read += len("\ufeff")
-		case string(rest) == "\x1a", starts("\r\n"), starts("\r\r\n"): // the first is the end-of-file mark of DOS's copy
+		case starts("\r\n"), starts("\r\r\n"):
 			read++
 		case rest[0] == '\r', rest[0] == '\n':
 			dst[written], t.inLine = '\n', false

@@ -1,4 +1,4 @@
-// Package textfile reads text as editors, shells and spreadsheets save it.
+// Package textfile reads text as editors, shells and spreadsheets save it: in UTF-8, or in UTF-16 with a byte order mark.
 package textfile
 
 import (

@@ -76,7 +76,9 @@ func trustedRoots() (roots *x509.CertPool, unusable error) {
 		}
 		if raw, err := os.ReadFile(path); err != nil {
 			unusable = fmt.Errorf("%s cannot be read: %w", variable, err)
-		} else if text, _ := textfile.Decode(raw); !roots.AppendCertsFromPEM(text) {
+		} else if text, bad := textfile.Decode(raw); bad != nil {
+			unusable = fmt.Errorf("%s names %s: %w", variable, path, bad)
+		} else if !roots.AppendCertsFromPEM(text) {
 			unusable = fmt.Errorf("%s names %s, which holds no PEM certificate", variable, path)
 		}
 	}
