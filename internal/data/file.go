@@ -2,13 +2,14 @@ package data
 
 import (
 	"bytes"
-	"encoding/json"
 	"errors"
 	"io"
 	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/go-json-experiment/json/jsontext"
 )
 
 // layout is how a file holds its rows.
@@ -180,14 +181,21 @@ func (s *source) streamRows(array bool, visit func(int, value)) {
 	}
 }
 
+// longestSlip is the most that jsontext quotes in an error: a pair of surrogates.
+const longestSlip = len(`\ud83d\ude00`)
+
+// nextValue finds where a row ends. It leaves the faults that spoil only that row to jsonRow.
 func (s *source) nextValue(visit func(int, value)) {
 	for !s.stopped {
-		var raw json.RawMessage
-		err := json.NewDecoder(bytes.NewReader(s.text)).Decode(&raw)
-		syntax, invalid := errors.AsType[*json.SyntaxError](err)
-		switch {
+		d := jsontext.NewDecoder(bytes.NewBuffer(s.text), jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
+		raw, err := d.ReadValue()
+		syntax, invalid := errors.AsType[*jsontext.SyntacticError](err)
+		switch invalid = invalid && syntax.Err != io.ErrUnexpectedEOF; {
+		case invalid && len(s.text) < int(syntax.ByteOffset)+longestSlip && s.extend():
+			continue
 		case invalid:
-			s.pass(int(max(syntax.Offset-1, 0)))
+			err = explain(err, s.text)
+			s.pass(int(syntax.ByteOffset))
 		case (err != nil || len(raw) == len(s.text)) && s.extend(): // a number has no end of its own
 			continue
 		case err == nil:
@@ -198,9 +206,9 @@ func (s *source) nextValue(visit func(int, value)) {
 			return
 		default:
 			s.pass(len(bytes.TrimRight(s.text, " \t\n")))
-			err = io.ErrUnexpectedEOF
+			err = errors.New("not valid JSON: it ends too early (the file is cut short)")
 		}
-		s.addAt(s.at, "%v", syntaxError(err))
+		s.addAt(s.at, "%v", err)
 		s.stopped = true
 	}
 }

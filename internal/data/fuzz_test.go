@@ -31,6 +31,7 @@ func FuzzJSONRow(f *testing.F) {
 	addSamples(f, func(sample []byte) { f.Add(bytes.SplitN(sample, []byte("\n"), 2)[0]) })
 	f.Fuzz(func(t *testing.T, raw []byte) {
 		v, err := parseJSON(raw)
+		require.True(t, err != nil || json.Valid(raw))
 		var want, got any
 		if err != nil || json.Unmarshal(raw, &want) != nil { // only hone reads an integer beyond float64
 			return
@@ -57,6 +58,7 @@ func anyHeader([]string) string { return "" }
 // FuzzBlocks checks that the place where a block ends changes nothing, and an array against encoding/json.
 func FuzzBlocks(f *testing.F) {
 	f.Add("[{\"a\":1} ,\n 12]", uint8(13))
+	f.Add("[{“a”:1}]", uint8(3))
 	addSamples(f, func(sample []byte) { f.Add(string(sample), uint8(40)) })
 	array := func(s *source, visit func(int, value)) { s.streamRows(true, visit) }
 	f.Fuzz(func(t *testing.T, text string, cut uint8) {
