@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"hone/engine"
-	"hone/model/chat"
+	"hone/model/token"
 )
 
 var workNames = []string{"sft", "sft-shared", "decode", "decode-one", "grpo"}
@@ -69,7 +69,7 @@ func (b *bench) stepping(phases ...phase) func(context.Context, *engine.Engine, 
 }
 
 // backward gives each trained token of a row that row's slope.
-func backward(rows []chat.Sequence, slope func(row int) float32) phase {
+func backward(rows []token.Sequence, slope func(row int) float32) phase {
 	return phase{"backward", func(ctx context.Context, e *engine.Engine) error {
 		_, err := e.Backward(ctx, engine.Batch{Sequences: rows}, func(row int, s engine.Scores) []float32 {
 			return slices.Repeat([]float32{slope(row)}, len(s.LogProbs))
@@ -90,11 +90,11 @@ func (b *bench) sft(shared bool) workload {
 		group, sharing = b.Rows, fmt.Sprintf("the first %d shared", promptTokens)
 	}
 	var needed work
-	var rows []chat.Sequence
+	var rows []token.Sequence
 	for i := range b.Rows / group {
 		needed.addGroup(group, promptTokens, b.Trained)
 		for range group {
-			rows = append(rows, chat.Continuation(randomIDs(promptTokens, vocab, i), randomIDs(b.Trained, vocab, b.Rows+len(rows))))
+			rows = append(rows, token.Continuation(randomIDs(promptTokens, vocab, i), randomIDs(b.Trained, vocab, b.Rows+len(rows))))
 		}
 	}
 	return workload{
@@ -131,10 +131,10 @@ func (b *bench) grpo() workload {
 	if shortest := requests[b.Prompts-1].MaxTokens; shortest < longest {
 		length = fmt.Sprintf("%d to %d", shortest, longest)
 	}
-	rows := make([]chat.Sequence, b.Prompts*b.Samples)
+	rows := make([]token.Sequence, b.Prompts*b.Samples)
 	sample := phase{"sample", func(ctx context.Context, e *engine.Engine) error {
 		return e.Generate(ctx, engine.Live, requests, func(s engine.Sample) error {
-			rows[s.Request*b.Samples+s.Index] = chat.Continuation(requests[s.Request].Prompt, s.IDs)
+			rows[s.Request*b.Samples+s.Index] = token.Continuation(requests[s.Request].Prompt, s.IDs)
 			return nil
 		})
 	}}

@@ -13,6 +13,7 @@ import (
 	"hone/internal/hub"
 	"hone/internal/usage"
 	"hone/model/chat"
+	"hone/model/token"
 )
 
 // A tokenView is a file of rows, of any layout, as one model sees it.
@@ -33,7 +34,7 @@ func (v *tokenView) register(cmd *cobra.Command) {
 type tokenRow struct {
 	line int
 	// sides returns the sequences of each side of a pair, or else of the only side. It is nil for a row that is marked as not to be trained.
-	sides func() ([][]chat.Sequence, error)
+	sides func() ([][]token.Sequence, error)
 }
 
 // openFormat loads the model's template, and settles the method.
@@ -78,24 +79,24 @@ func (v *tokenView) scan(format *chat.Format, path string, accept func(tokenRow)
 	switch v.method {
 	case "dpo":
 		_, err = data.ReadPairs(path, data.PairOptions{Prompt: o.Prompt, Accept: func(row data.Pair) error {
-			return accept(tokenRow{row.Line, func() ([][]chat.Sequence, error) {
+			return accept(tokenRow{row.Line, func() ([][]token.Sequence, error) {
 				sides, err := format.Pair(row.Chosen, row.Rejected)
 				return sides[:], err
 			}})
 		}})
 	case "grpo":
 		_, err = data.ReadExamples(path, data.PromptOptions{Prompt: o.Prompt, Answer: o.Answer, Accept: func(row data.Example) error {
-			return accept(tokenRow{row.Line, func() ([][]chat.Sequence, error) {
+			return accept(tokenRow{row.Line, func() ([][]token.Sequence, error) {
 				prompt, err := format.CheckedPrompt(chat.Conversation{Messages: row.Messages, Tools: row.Tools}, v.thinking)
-				return [][]chat.Sequence{{chat.Continuation(prompt, nil)}}, err
+				return [][]token.Sequence{{token.Continuation(prompt, nil)}}, err
 			}})
 		}})
 	default:
 		o.Format, o.Skip = "auto", func(line int) { _ = accept(tokenRow{line: line}) } // nothing is rendered, so nothing fails
 		o.Accept = func(row data.SFTRow) error {
-			return accept(tokenRow{row.Line, func() ([][]chat.Sequence, error) {
+			return accept(tokenRow{row.Line, func() ([][]token.Sequence, error) {
 				sequences, err := format.Sequences(row.Conversation)
-				return [][]chat.Sequence{sequences}, err
+				return [][]token.Sequence{sequences}, err
 			}})
 		}
 		_, err = data.CheckSFT(path, o)

@@ -8,12 +8,12 @@ import (
 	"hone/kernels"
 	"hone/kernels/ops"
 	"hone/model"
-	"hone/model/chat"
+	"hone/model/token"
 )
 
 // Batch is a set of sequences to score or to train on. Their common prefixes run once.
 type Batch struct {
-	Sequences   []chat.Sequence
+	Sequences   []token.Sequence
 	Temperature float32 // divides the logits; 0 means 1
 }
 

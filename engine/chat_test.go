@@ -13,7 +13,7 @@ import (
 
 	"hone/internal/testkit/emulator"
 	"hone/lora"
-	"hone/model/chat"
+	"hone/model/token"
 )
 
 var someUpdate = AdamW{Rate: 1e-2, Beta1: 0.9, Beta2: 0.9, Eps: 1e-8}
@@ -127,7 +127,7 @@ func TestChatChangesNoBitOfSamplingOrTraining(t *testing.T) {
 					}))
 				})
 				// The shared prompt is cut into passes, so keys, states and their gradients wait in the arena while chat runs.
-				amid(func() { meanLoss(t, e, []chat.Sequence{reply(prompt, samples[0].IDs), reply(prompt, samples[1].IDs)}) })
+				amid(func() { meanLoss(t, e, []token.Sequence{reply(prompt, samples[0].IDs), reply(prompt, samples[1].IDs)}) })
 				_, err := e.Update(someUpdate)
 				require.NoError(t, err)
 			}
@@ -157,7 +157,7 @@ func TestAReplyKeepsTheWeightsThatItBeganWith(t *testing.T) {
 	for range 3 { // the third version finds no place until the first has finished
 		want = append(want, sampledIDs(t, e, Live, request))
 		e.chat = nil // so that the reply is still under way at the update
-		meanLoss(t, e, []chat.Sequence{reply([]int32{5, 6}, []int32{7, 8})})
+		meanLoss(t, e, []token.Sequence{reply([]int32{5, 6}, []int32{7, 8})})
 		chatters = append(chatters, ask(t, c, Weights{Live: true}, request))
 		c.step(t.Context())
 		_, err := e.Update(someUpdate)

@@ -15,7 +15,7 @@ import (
 	"hone/internal/testkit/emulator"
 	"hone/kernels"
 	"hone/lora"
-	"hone/model/chat"
+	"hone/model/token"
 	"hone/model/weights"
 )
 
@@ -166,7 +166,7 @@ func TestTheFormulasMatchExecution(t *testing.T) {
 	}
 
 	r := rand.New(rand.NewPCG(19, 20))
-	rows := []chat.Sequence{reply(randomIDs(r, 1), randomIDs(r, 84)), reply(randomIDs(r, 1), randomIDs(r, 3))}
+	rows := []token.Sequence{reply(randomIDs(r, 1), randomIDs(r, 84)), reply(randomIDs(r, 1), randomIDs(r, 3))}
 	emulator.TakeTraffic(t)
 	launches := emulator.Record(t, func() {
 		meanLoss(t, e, rows)

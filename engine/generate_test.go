@@ -7,7 +7,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"hone/model/chat"
+	"hone/model/token"
 )
 
 // generate returns the samples by request and index, with those two fields cleared.
@@ -112,7 +112,7 @@ func TestAnUpdateMovesOnlyTheLivePolicy(t *testing.T) {
 	require.NotEqual(t, before, generate(t, e, Base, requests))
 
 	stale := e.newSampler(Live)
-	meanLoss(t, e, []chat.Sequence{reply([]int32{5, 6}, []int32{7, 8})})
+	meanLoss(t, e, []token.Sequence{reply([]int32{5, 6}, []int32{7, 8})})
 	_, err := e.Update(AdamW{Rate: 1e-2, Beta1: 0.9, Beta2: 0.9, Eps: 1e-8})
 	require.NoError(t, err)
 	_, err = stale.step(t.Context())

@@ -8,7 +8,7 @@ import (
 
 	"hone/internal/testkit/emulator"
 	"hone/kernels"
-	"hone/model/chat"
+	"hone/model/token"
 )
 
 func TestReplayedDecodeIsBitEqualToDirectLaunches(t *testing.T) {
@@ -28,7 +28,7 @@ func TestReplayedDecodeIsBitEqualToDirectLaunches(t *testing.T) {
 		o.before = generate(t, e, Live, requests)
 		before = emulator.TakeCounts(t)
 
-		meanLoss(t, e, []chat.Sequence{reply([]int32{5, 6}, []int32{7, 8})})
+		meanLoss(t, e, []token.Sequence{reply([]int32{5, 6}, []int32{7, 8})})
 		_, err := e.Update(AdamW{Rate: 1e-2, Beta1: 0.9, Beta2: 0.9, Eps: 1e-8})
 		require.NoError(t, err)
 		emulator.TakeCounts(t)

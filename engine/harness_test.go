@@ -15,7 +15,7 @@ import (
 	"hone/internal/testkit/fixture"
 	"hone/kernels"
 	"hone/lora"
-	"hone/model/chat"
+	"hone/model/token"
 	"hone/model/weights"
 )
 
@@ -101,7 +101,7 @@ func (e *Engine) gradient(t testing.TB) []float32 {
 }
 
 // meanLoss runs backward on the mean of -ln p over the trained tokens.
-func meanLoss(t testing.TB, e *Engine, sequences []chat.Sequence) (float64, []Scores) {
+func meanLoss(t testing.TB, e *Engine, sequences []token.Sequence) (float64, []Scores) {
 	tokens, loss := 0, 0.0
 	for _, s := range sequences {
 		tokens += len(slices.DeleteFunc(slices.Clone(s.Trained[1:]), func(trained bool) bool { return !trained }))
@@ -117,8 +117,8 @@ func meanLoss(t testing.TB, e *Engine, sequences []chat.Sequence) (float64, []Sc
 }
 
 // reply is the ids of context and then of trained, with loss on the latter.
-func reply(context, trained []int32) chat.Sequence {
-	return chat.Sequence{IDs: slices.Concat(context, trained), Trained: append(make([]bool, len(context)), slices.Repeat([]bool{true}, len(trained))...)}
+func reply(context, trained []int32) token.Sequence {
+	return token.Sequence{IDs: slices.Concat(context, trained), Trained: append(make([]bool, len(context)), slices.Repeat([]bool{true}, len(trained))...)}
 }
 
 func randomIDs(r *rand.Rand, n int) []int32 {

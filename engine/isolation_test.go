@@ -7,7 +7,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"hone/model/chat"
+	"hone/model/token"
 )
 
 // The lengths end inside the convolution's window, and inside, on and past a DeltaNet chunk's edge.
@@ -16,7 +16,7 @@ func TestAPackedRowSeesNothingOfTheRowBeforeIt(t *testing.T) {
 		r := rand.New(rand.NewPCG(31, 32))
 		e := openFamily(t, "qwen3_5").start(t, b, Options{})
 		second := reply([]int32{500}, randomIDs(r, 6))
-		secondsPart := func(rows ...chat.Sequence) (Scores, []float32) {
+		secondsPart := func(rows ...token.Sequence) (Scores, []float32) {
 			scores, err := e.Backward(t.Context(), Batch{Sequences: rows}, func(i int, s Scores) []float32 {
 				if i < len(rows)-1 {
 					return make([]float32, len(s.LogProbs))

@@ -10,7 +10,7 @@ import (
 
 	"hone/internal/safetensors"
 	"hone/internal/testkit/fixture"
-	"hone/model/chat"
+	"hone/model/token"
 )
 
 // bounds are the distances allowed from the values of transformers and PEFT.
@@ -64,7 +64,7 @@ func (r reference) values(t testing.TB, name string) []float32 {
 }
 
 // loraCase returns the batch of lora.json, its loss, and the log-probabilities of its trained tokens.
-func (r reference) loraCase(t testing.TB) (batch []chat.Sequence, loss float64, logProbs []float32) {
+func (r reference) loraCase(t testing.TB) (batch []token.Sequence, loss float64, logProbs []float32) {
 	var want struct {
 		Loss      float64
 		Sequences []struct {
@@ -81,7 +81,7 @@ func (r reference) loraCase(t testing.TB) (batch []chat.Sequence, loss float64, 
 				logProbs = append(logProbs, s.LogProbs[i])
 			}
 		}
-		batch = append(batch, chat.Sequence{IDs: s.IDs, Trained: trained})
+		batch = append(batch, token.Sequence{IDs: s.IDs, Trained: trained})
 	}
 	return batch, want.Loss, logProbs
 }
@@ -94,7 +94,7 @@ func allLogProbs(scores []Scores) (all []float32) {
 }
 
 // checkGradient leaves the gradient of lora.json's batch in the engine.
-func (r reference) checkGradient(t *testing.T, e *Engine, within bounds) []chat.Sequence {
+func (r reference) checkGradient(t *testing.T, e *Engine, within bounds) []token.Sequence {
 	batch, wantLoss, wantLogProbs := r.loraCase(t)
 	loss, scores := meanLoss(t, e, batch)
 	within.checkLogProbs(t, allLogProbs(scores), wantLogProbs)
@@ -192,7 +192,7 @@ func TestOtherSizesMatchPEFT(t *testing.T) {
 func TestNonFiniteGradientNeverReachesTheWeights(t *testing.T) {
 	eachBackEnd(t, []backEnd{cpuF32, cudaF32}, func(t *testing.T, b backEnd) {
 		e := openFamily(t, "llama").start(t, b, Options{})
-		batch, step := []chat.Sequence{reply([]int32{1, 2}, []int32{3, 4})}, AdamW{Rate: 1e-3, Beta1: 0.9, Beta2: 0.9, Eps: 1e-8, MaxNorm: 1}
+		batch, step := []token.Sequence{reply([]int32{1, 2}, []int32{3, 4})}, AdamW{Rate: 1e-3, Beta1: 0.9, Beta2: 0.9, Eps: 1e-8, MaxNorm: 1}
 		meanLoss(t, e, batch)
 		_, err := e.Update(step)
 		require.NoError(t, err)

@@ -11,7 +11,7 @@ import (
 	"hone/kernels/ops"
 	"hone/lora"
 	"hone/model"
-	"hone/model/chat"
+	"hone/model/token"
 )
 
 // Plan is how an engine uses its memory. Only PassTokens changes the bits of a
@@ -252,7 +252,7 @@ func (e *Engine) batchCache(p Plan) model.CacheSize {
 }
 
 // passes cuts a batch into passes that fit the plan.
-func (e *Engine) passes(sequences []chat.Sequence, backward bool) []*pass {
+func (e *Engine) passes(sequences []token.Sequence, backward bool) []*pass {
 	root := buildTree(sequences, e.minSaving)
 	root.limitSharing(min(maxSharing, e.sharedNodes(e.plan)))
 	return schedule(root, e.plan.capacity(), e.batchCache(e.plan), backward)

@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
 
-	"hone/model/chat"
+	"hone/model/token"
 )
 
 // script is a conversation: a prompt, and what a tool adds after each turn but the last.
@@ -23,7 +23,7 @@ type script struct {
 
 // transcript is what came of a script.
 type transcript struct {
-	chat.Sequence
+	token.Sequence
 	logProbs []float32
 }
 
@@ -116,7 +116,7 @@ func TestLaterTurnsReuseTheCacheAndAgreeWithTheTrainer(t *testing.T) {
 			s := script{prompt: randomIDs(r, 20), outputs: [][]int32{randomIDs(r, 2), nil, randomIDs(r, 70)}, tokens: tokens}
 			transcripts, d := playInTurn(t, e, []script{s})
 			require.Equal(t, 19+2+70, d.prefilled, "only what was not sampled is prefilled")
-			scores, err := e.Score(t.Context(), Batch{Sequences: []chat.Sequence{transcripts[0].Sequence}}, Live)
+			scores, err := e.Score(t.Context(), Batch{Sequences: []token.Sequence{transcripts[0].Sequence}}, Live)
 			require.NoError(t, err)
 			f32Bounds.checkLogProbs(t, transcripts[0].logProbs, allLogProbs(scores))
 		}

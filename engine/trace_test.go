@@ -18,7 +18,7 @@ import (
 	"hone/kernels/ops"
 	"hone/lora"
 	"hone/model"
-	"hone/model/chat"
+	"hone/model/token"
 	"hone/model/weights"
 )
 
@@ -124,7 +124,7 @@ func (tr tracer) start(t *testing.T, o Options) *Engine {
 // checkStep trains on unshared rows, and allows one wait for each pass.
 func checkStep(t *testing.T, e *Engine, rows, tokens int) (passes int) {
 	r := rand.New(rand.NewPCG(13, 14))
-	var sequences []chat.Sequence
+	var sequences []token.Sequence
 	for range rows {
 		sequences = append(sequences, reply(randomIDs(r, 1), randomIDs(r, tokens-1)))
 	}

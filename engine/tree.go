@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"hone/kernels/ops"
-	"hone/model/chat"
+	"hone/model/token"
 )
 
 // maxSharing is the most shared segments above a leaf. It bounds the states
@@ -45,7 +45,7 @@ type member struct {
 
 // buildTree merges the sequences' common prefixes, wherever that saves at least
 // minSaving tokens, under a root with no tokens. Sequences with no target are left out.
-func buildTree(sequences []chat.Sequence, minSaving int) *node {
+func buildTree(sequences []token.Sequence, minSaving int) *node {
 	var members []member
 	for i, s := range sequences {
 		end := len(s.IDs) - 1

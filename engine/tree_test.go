@@ -10,13 +10,13 @@ import (
 
 	"hone/kernels/ops"
 	"hone/model"
-	"hone/model/chat"
+	"hone/model/token"
 )
 
 // family returns sequences whose shared prefixes have the given lengths, one for each level.
 // Every shared node has a leaf and the next shared node as children, and the last has three leaves.
-func family(r *rand.Rand, shared []int, leaf int) []chat.Sequence {
-	var sequences []chat.Sequence
+func family(r *rand.Rand, shared []int, leaf int) []token.Sequence {
+	var sequences []token.Sequence
 	var prefix []int32
 	for level, n := range shared {
 		prefix = slices.Concat(prefix, randomIDs(r, n))
@@ -67,7 +67,7 @@ func TestTreeEqualsItsSequencesRunOneByOne(t *testing.T) {
 				alone, want := r.start(t, cpuF32, Options{}), make([]float32, len(r.adapter.Values))
 				var wantLogProbs []float32
 				for _, s := range sequences {
-					scores, err := alone.Backward(t.Context(), Batch{Sequences: []chat.Sequence{s}}, coupled)
+					scores, err := alone.Backward(t.Context(), Batch{Sequences: []token.Sequence{s}}, coupled)
 					require.NoError(t, err)
 					wantLogProbs = append(wantLogProbs, scores[0].LogProbs...)
 					for i, g := range alone.gradient(t) {
@@ -95,7 +95,7 @@ func TestTreeEqualsItsSequencesRunOneByOne(t *testing.T) {
 func TestAGroupsPromptRunsOnce(t *testing.T) {
 	r := rand.New(rand.NewPCG(3, 4))
 	system := randomIDs(r, 30)
-	var sequences []chat.Sequence
+	var sequences []token.Sequence
 	for i := range 4 {
 		prompt := slices.Concat(system, []int32{int32(400 + i)}, randomIDs(r, 49))
 		for range 8 {
@@ -108,8 +108,8 @@ func TestAGroupsPromptRunsOnce(t *testing.T) {
 }
 
 // relatedSequences returns sequences that each start with a part of an earlier one.
-func relatedSequences(r *rand.Rand, n int) []chat.Sequence {
-	sequences := []chat.Sequence{reply(randomIDs(r, 1+r.IntN(60)), randomIDs(r, 5))}
+func relatedSequences(r *rand.Rand, n int) []token.Sequence {
+	sequences := []token.Sequence{reply(randomIDs(r, 1+r.IntN(60)), randomIDs(r, 5))}
 	for range n - 1 {
 		other := sequences[r.IntN(len(sequences))].IDs
 		prompt := slices.Concat(other[:r.IntN(min(len(other), 80))], randomIDs(r, 1+r.IntN(20)))
@@ -119,7 +119,7 @@ func relatedSequences(r *rand.Rand, n int) []chat.Sequence {
 }
 
 // sizesOf returns the tightest options that allow a batch.
-func sizesOf(sequences []chat.Sequence) Options {
+func sizesOf(sequences []token.Sequence) Options {
 	o := Options{BatchSequences: len(sequences)}
 	for _, s := range sequences {
 		o.Context, o.BatchTokens = max(o.Context, len(s.IDs)), o.BatchTokens+len(s.IDs)

@@ -11,8 +11,8 @@ import (
 	"hone/internal/random"
 	"hone/kernels"
 	"hone/lora"
-	"hone/model/chat"
 	"hone/model/randmodel"
+	"hone/model/token"
 	"hone/rollout"
 )
 
@@ -119,9 +119,9 @@ func rehearse(ctx context.Context, c config.Config, groups, passTokens int) (r r
 		return ids
 	}
 	prompt := tokens(70, 0)
-	var rows [][]chat.Sequence
+	var rows [][]token.Sequence
 	for i := range uint64(groups) {
-		rows = append(rows, []chat.Sequence{chat.Continuation(prompt, tokens(5, 2*i+1)), chat.Continuation(prompt, tokens(19, 2*i+2))})
+		rows = append(rows, []token.Sequence{token.Continuation(prompt, tokens(5, 2*i+1)), token.Continuation(prompt, tokens(19, 2*i+2))})
 	}
 	batch := j.team.splitRows(rows)
 	for range 4 {
@@ -141,7 +141,7 @@ func rehearse(ctx context.Context, c config.Config, groups, passTokens int) (r r
 	var sampled lesson
 	request := engine.Request{Prompt: prompt, Seeds: []uint64{1, 2}, MaxTokens: 8, Temperature: 1}
 	err = j.team.workers[len(j.team.workers)-1].engine.Generate(ctx, engine.Live, []engine.Request{request}, func(s engine.Sample) error {
-		sampled.add(rollout.Trace{Sequence: chat.Continuation(prompt, s.IDs), LogProbs: s.LogProbs}, 0)
+		sampled.add(rollout.Trace{Sequence: token.Continuation(prompt, s.IDs), LogProbs: s.LogProbs}, 0)
 		return nil
 	})
 	if err != nil {

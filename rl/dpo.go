@@ -11,6 +11,7 @@ import (
 	"hone/internal/config"
 	"hone/internal/data"
 	"hone/model/chat"
+	"hone/model/token"
 )
 
 // dpo raises the odds of each pair's chosen reply over its rejected one, relative to the policy at step 0.
@@ -25,7 +26,7 @@ type dpo struct {
 }
 
 // pair holds the sequences of the chosen reply, then those of the rejected one.
-type pair [2][]chat.Sequence
+type pair [2][]token.Sequence
 
 // pairScore is the log-probability of each reply of a pair.
 type pairScore [2]float64
@@ -65,7 +66,7 @@ func (d *dpo) rows() (train, eval int) { return len(d.train), len(d.eval) }
 
 func (d *dpo) close() {}
 
-func joinPairs(pairs []pair) (rows [][]chat.Sequence) {
+func joinPairs(pairs []pair) (rows [][]token.Sequence) {
 	for _, p := range pairs {
 		rows = append(rows, slices.Concat(p[0], p[1]))
 	}

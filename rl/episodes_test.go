@@ -16,6 +16,7 @@ import (
 	"hone/internal/runs"
 	"hone/internal/testkit/fixture"
 	"hone/model/chat"
+	"hone/model/token"
 	"hone/rollout"
 	"hone/rollout/reward"
 )
@@ -79,7 +80,7 @@ func TestOnlySampledTokensAreTrainedAndTheTrainerAgreesOnThem(t *testing.T) {
 		require.NotEqual(t, stretches[1], stretches[min(3, len(stretches)-2)])
 		require.LessOrEqual(t, len(r.Sequence.IDs), 256)
 
-		scores, err := job.engine.Score(t.Context(), engine.Batch{Sequences: []chat.Sequence{r.Sequence}, Temperature: 1}, engine.Live)
+		scores, err := job.engine.Score(t.Context(), engine.Batch{Sequences: []token.Sequence{r.Sequence}, Temperature: 1}, engine.Live)
 		require.NoError(t, err)
 		require.Len(t, r.LogProbs, r.Tokens)
 		require.InDeltaSlice(t, scores[0].LogProbs, r.LogProbs, 1e-3)

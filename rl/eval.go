@@ -20,6 +20,7 @@ import (
 	"hone/internal/usage"
 	"hone/lora"
 	"hone/model/chat"
+	"hone/model/token"
 	"hone/rl/evals"
 	"hone/rollout/reward"
 )
@@ -54,8 +55,8 @@ type EvalProgress struct {
 type part struct {
 	split     string
 	examples  []data.Example
-	sequences [][]chat.Sequence // of each row, for SFT or DPO on a local model
-	rejected  [][]chat.Sequence // for DPO, whose sequences are those of the chosen replies
+	sequences [][]token.Sequence // of each row, for SFT or DPO on a local model
+	rejected  [][]token.Sequence // for DPO, whose sequences are those of the chosen replies
 }
 
 // evaluator is an eval under way.

@@ -12,6 +12,7 @@ import (
 	"hone/engine"
 	"hone/internal/data"
 	"hone/model/chat"
+	"hone/model/token"
 	"hone/rl/evals"
 )
 
@@ -125,7 +126,7 @@ func (v *evaluator) score(ctx context.Context, m *entrant, p part) error {
 	return nil
 }
 
-func (v *evaluator) rowLosses(ctx context.Context, m *entrant, sequences [][]chat.Sequence) (all []evals.Loss, err error) {
+func (v *evaluator) rowLosses(ctx context.Context, m *entrant, sequences [][]token.Sequence) (all []evals.Loss, err error) {
 	for rows := range slices.Chunk(sequences, evalBatchRows) {
 		var losses []evals.Loss
 		if key := hashOf("loss", m.hash, rows); !v.store.Get(key, &losses) {

@@ -5,7 +5,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"hone/model/chat"
+	"hone/model/token"
 	"hone/rollout"
 	"hone/rollout/reward"
 )
@@ -17,7 +17,7 @@ func TestAGroupWithNoRewardVarianceCostsNoBackwardPass(t *testing.T) {
 		for _, total := range rewards {
 			group = append(group, rollout.Rollout{
 				Outcome: rollout.Outcome{Score: &reward.Score{Total: total}},
-				Trace:   rollout.Trace{Sequence: chat.Sequence{IDs: []int32{int32(i), 7, 8}}, LogProbs: []float32{-1, -1}},
+				Trace:   rollout.Trace{Sequence: token.Sequence{IDs: []int32{int32(i), 7, 8}}, LogProbs: []float32{-1, -1}},
 			})
 		}
 		groups = append(groups, group)

@@ -22,6 +22,7 @@ import (
 	"hone/internal/testkit/fixture"
 	"hone/lora"
 	"hone/model/chat"
+	"hone/model/token"
 	"hone/model/weights"
 	"hone/rollout"
 	"hone/rollout/reward"
@@ -109,7 +110,7 @@ func TestOddSplitsAndSpareRowsAreKeptAsSampled(t *testing.T) {
 			splits++
 		}
 		// Later turns were sampled after the first, so they agree only if they saw its very ids.
-		scores, err := job.engine.Score(t.Context(), engine.Batch{Sequences: []chat.Sequence{r.Sequence}, Temperature: temperature}, engine.Live)
+		scores, err := job.engine.Score(t.Context(), engine.Batch{Sequences: []token.Sequence{r.Sequence}, Temperature: temperature}, engine.Live)
 		require.NoError(t, err)
 		require.InDeltaSlice(t, scores[0].LogProbs, r.LogProbs, 1e-5)
 	}
@@ -127,7 +128,7 @@ func TestALoneWinnersAdvantageIsBounded(t *testing.T) {
 }
 
 func TestFailedRolloutsLeaveTheAdvantagesOfTheSmallerGroup(t *testing.T) {
-	trace := rollout.Trace{Sequence: chat.Sequence{IDs: []int32{6, 7, 8}}, LogProbs: []float32{-1, -1}}
+	trace := rollout.Trace{Sequence: token.Sequence{IDs: []int32{6, 7, 8}}, LogProbs: []float32{-1, -1}}
 	earning := func(total float64) rollout.Rollout {
 		return rollout.Rollout{Outcome: rollout.Outcome{Score: &reward.Score{Total: total}}, Trace: trace}
 	}

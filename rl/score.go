@@ -10,6 +10,7 @@ import (
 	"hone/engine"
 	"hone/internal/data"
 	"hone/model/chat"
+	"hone/model/token"
 )
 
 // scoreBatchRows is how many rows are scored before any is printed.
@@ -39,7 +40,7 @@ func Score(ctx context.Context, o ModelOptions, path string, emit func(Scored) e
 	// Rows of ids need no tokenizer.
 	format := sync.OnceValues(b.loadFormat)
 	longest := 0
-	rows, err := convertAll(ctx, path, inputs, func(in data.Input) (int, []chat.Sequence, error) {
+	rows, err := convertAll(ctx, path, inputs, func(in data.Input) (int, []token.Sequence, error) {
 		sequences, err := sequencesOf(in, format)
 		for _, s := range sequences {
 			longest = max(longest, len(s.IDs))
@@ -61,22 +62,22 @@ func Score(ctx context.Context, o ModelOptions, path string, emit func(Scored) e
 	return nil
 }
 
-func sequencesOf(in data.Input, format func() (*chat.Format, error)) ([]chat.Sequence, error) {
+func sequencesOf(in data.Input, format func() (*chat.Format, error)) ([]token.Sequence, error) {
 	if in.IDs != nil {
-		return []chat.Sequence{allTrained(in.IDs)}, nil
+		return []token.Sequence{allTrained(in.IDs)}, nil
 	}
 	f, err := format()
 	if err != nil {
 		return nil, err
 	}
 	if in.Text != nil {
-		return []chat.Sequence{allTrained(f.Tokenizer().Encode(*in.Text))}, f.Tokenizer().Err()
+		return []token.Sequence{allTrained(f.Tokenizer().Encode(*in.Text))}, f.Tokenizer().Err()
 	}
 	return f.Sequences(*in.Conversation)
 }
 
-func allTrained(ids []int32) chat.Sequence {
-	return chat.Sequence{IDs: ids, Trained: slices.Repeat([]bool{true}, len(ids))}
+func allTrained(ids []int32) token.Sequence {
+	return token.Sequence{IDs: ids, Trained: slices.Repeat([]bool{true}, len(ids))}
 }
 
 // checkInput refuses a row that the model cannot take, with room left for more tokens.
@@ -90,7 +91,7 @@ func (b *base) checkInput(ids []int32, room int) error {
 	return b.checkIDs(ids)
 }
 
-func (b *base) scoreRows(ctx context.Context, rows [][]chat.Sequence, emit func(Scored) error) error {
+func (b *base) scoreRows(ctx context.Context, rows [][]token.Sequence, emit func(Scored) error) error {
 	var batch engine.Batch
 	for _, s := range slices.Concat(rows...) {
 		batch.Sequences = append(batch.Sequences, allTrained(s.IDs))

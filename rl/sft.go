@@ -11,6 +11,7 @@ import (
 	"hone/internal/config"
 	"hone/internal/data"
 	"hone/model/chat"
+	"hone/model/token"
 )
 
 // evalBatchRows bounds the host's memory during an evaluation.
@@ -18,7 +19,7 @@ const evalBatchRows = 1024
 
 // sft imitates conversations. A row is several sequences where its template rewrites history.
 type sft struct {
-	train, eval [][]chat.Sequence
+	train, eval [][]token.Sequence
 	batchSize   int
 	format      *chat.Format
 }
@@ -28,7 +29,7 @@ func newSFT(ctx context.Context, b *base, format *chat.Format, c config.Config) 
 	if err := format.CheckEnding(); err != nil {
 		return nil, err
 	}
-	render := func(row data.SFTRow) ([]chat.Sequence, error) {
+	render := func(row data.SFTRow) ([]token.Sequence, error) {
 		return b.renderTrained(format, row.Conversation, limit)
 	}
 	train, eval, err := preflight(ctx, c.Data, render, func(path string, accept func(data.SFTRow) error) ([]data.SFTRow, error) {
@@ -56,7 +57,7 @@ func (b *base) rulesFor(format *chat.Format, c config.Config) (_ *chat.Format, l
 }
 
 // renderTrained returns the sequences of a conversation that has something to train, within a limit of tokens.
-func (b *base) renderTrained(format *chat.Format, c chat.Conversation, limit int) ([]chat.Sequence, error) {
+func (b *base) renderTrained(format *chat.Format, c chat.Conversation, limit int) ([]token.Sequence, error) {
 	sequences, err := format.Sequences(c)
 	if err != nil {
 		return nil, err
@@ -64,7 +65,7 @@ func (b *base) renderTrained(format *chat.Format, c chat.Conversation, limit int
 	return sequences, b.checkTrainable(sequences, limit)
 }
 
-func (b *base) checkTrainable(sequences []chat.Sequence, limit int) error {
+func (b *base) checkTrainable(sequences []token.Sequence, limit int) error {
 	for _, s := range sequences {
 		if len(s.IDs) > limit {
 			return fmt.Errorf("the row has %d tokens, above the limit of %d; shorten it, or raise train.max_context_tokens",
@@ -110,7 +111,7 @@ func (s *sft) step(ctx context.Context, t *trainer, batch []int) (outcome, error
 }
 
 // trainedTokens counts the tokens that carry loss.
-func trainedTokens(sequences []chat.Sequence) int {
+func trainedTokens(sequences []token.Sequence) int {
 	n := 0
 	for _, s := range sequences {
 		for _, trained := range s.Trained[1:] {
@@ -123,15 +124,15 @@ func trainedTokens(sequences []chat.Sequence) int {
 }
 
 // meanSlope is each token's slope where the loss is one mean, over every trained token, of -ln p.
-func meanSlope(sequences []chat.Sequence) float32 { return -1 / float32(trainedTokens(sequences)) }
+func meanSlope(sequences []token.Sequence) float32 { return -1 / float32(trainedTokens(sequences)) }
 
 // meanObjective is that loss for a team.
-func meanObjective(sequences []chat.Sequence) objective {
+func meanObjective(sequences []token.Sequence) objective {
 	return objective{Slopes: slices.Repeat([]float32{meanSlope(sequences)}, len(sequences))}
 }
 
 // meanLikelihood is that loss for a single engine.
-func meanLikelihood(sequences []chat.Sequence) engine.Objective {
+func meanLikelihood(sequences []token.Sequence) engine.Objective {
 	slope := []float32{meanSlope(sequences)}
 	return func(_ int, s engine.Scores) []float32 { return slices.Repeat(slope, len(s.LogProbs)) }
 }
@@ -148,7 +149,7 @@ func (s *sft) evaluate(ctx context.Context, t *trainer) (outcome, error) {
 	return outcome{scalars: totals.scalars()}, nil
 }
 
-func countTokens(sequences []chat.Sequence) int {
+func countTokens(sequences []token.Sequence) int {
 	n := 0
 	for _, s := range sequences {
 		n += len(s.IDs)

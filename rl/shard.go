@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"hone/engine"
-	"hone/model/chat"
+	"hone/model/token"
 	"hone/rollout"
 )
 
@@ -73,7 +73,7 @@ func (t *team) split(b engine.Batch, sizes []int) splitBatch {
 }
 
 // splitRows is split for units that are each a list of sequences.
-func (t *team) splitRows(rows [][]chat.Sequence) splitBatch {
+func (t *team) splitRows(rows [][]token.Sequence) splitBatch {
 	sizes := make([]int, len(rows))
 	for i, row := range rows {
 		sizes[i] = len(row)
@@ -82,7 +82,7 @@ func (t *team) splitRows(rows [][]chat.Sequence) splitBatch {
 }
 
 // distinctTokens counts once the prompt that a sequence shares with the first, as the engine computes it once.
-func distinctTokens(sequences []chat.Sequence) int {
+func distinctTokens(sequences []token.Sequence) int {
 	n := countTokens(sequences)
 	for i := 1; i < len(sequences); i++ {
 		first, s := sequences[0], sequences[i]

@@ -20,7 +20,7 @@ import (
 	"hone/internal/testkit/fixture"
 	"hone/internal/usage"
 	"hone/kernels/ops"
-	"hone/model/chat"
+	"hone/model/token"
 	"hone/rollout"
 	"hone/rollout/reward"
 )
@@ -264,13 +264,13 @@ func TestWorkIsDealtByTokens(t *testing.T) {
 	require.Equal(t, []int{1, 0}, deal([]int{1, 2}, 4))
 
 	// A long prompt that a group shares is computed once, so its group is the lightest.
-	group := func(prompt, reply int) (sequences []chat.Sequence) {
+	group := func(prompt, reply int) (sequences []token.Sequence) {
 		for i := range int32(4) {
-			sequences = append(sequences, chat.Continuation(make([]int32, prompt), slices.Repeat([]int32{i}, reply)))
+			sequences = append(sequences, token.Continuation(make([]int32, prompt), slices.Repeat([]int32{i}, reply)))
 		}
 		return sequences
 	}
 	devices := team{members: make([]member, 2)}
-	split := devices.splitRows([][]chat.Sequence{group(100, 1), group(1, 40), group(1, 30)})
+	split := devices.splitRows([][]token.Sequence{group(100, 1), group(1, 40), group(1, 30)})
 	require.Equal(t, shards{{4, 5, 6, 7}, {0, 1, 2, 3, 8, 9, 10, 11}}, split.shards)
 }

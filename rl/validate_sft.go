@@ -10,6 +10,7 @@ import (
 
 	"hone/engine"
 	"hone/model/chat"
+	"hone/model/token"
 )
 
 // TrainedRow is an SFT row as the model will see it.
@@ -21,7 +22,7 @@ type TrainedRow struct {
 }
 
 func (s *sft) screen(_ context.Context, j *Job, v *Validation) error {
-	warnOfOverlap(v, s.train, s.eval, lastPrompt, func(row []chat.Sequence) string {
+	warnOfOverlap(v, s.train, s.eval, lastPrompt, func(row []token.Sequence) string {
 		reply, within := "", false
 		for _, span := range s.format.Spans(row[len(row)-1]) {
 			if span.Trained && within {
@@ -40,7 +41,7 @@ func (s *sft) screen(_ context.Context, j *Job, v *Validation) error {
 }
 
 // lastPrompt identifies all that comes before a row's last trained turn.
-func lastPrompt(row []chat.Sequence) [sha256.Size]byte {
+func lastPrompt(row []token.Sequence) [sha256.Size]byte {
 	s, start := row[len(row)-1], 0
 	for i := 1; i < len(s.IDs); i++ {
 		if s.Trained[i] && !s.Trained[i-1] {

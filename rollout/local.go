@@ -9,6 +9,7 @@ import (
 	"hone/engine"
 	"hone/internal/random"
 	"hone/model/chat"
+	"hone/model/token"
 )
 
 // Local is a Model on this process's engine. It lasts as long as its Sampler.
@@ -43,7 +44,7 @@ func (l *Local) Open(sampling Sampling) *Session {
 		if err != nil {
 			return Reply{}, err
 		}
-		t.Sequence = chat.Sequence{
+		t.Sequence = token.Sequence{
 			IDs:     slices.Concat(ids, sample.IDs),
 			Trained: slices.Concat(t.Sequence.Trained, make([]bool, len(ids)-len(t.Sequence.IDs)), slices.Repeat([]bool{true}, len(sample.IDs))),
 		}

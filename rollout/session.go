@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"hone/model/chat"
+	"hone/model/token"
 	"hone/rollout/reward"
 )
 
@@ -57,7 +58,7 @@ type Trace struct {
 	Conversation chat.Conversation
 	// Sequence holds the ids as they were sampled, never re-encoded text, and trains only those. LogProbs are the
 	// sampler's, one for each trained id. Only a Local model has either.
-	Sequence chat.Sequence
+	Sequence token.Sequence
 	LogProbs []float32
 
 	PromptTokens int // before the first reply

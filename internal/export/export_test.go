@@ -25,6 +25,7 @@ import (
 	"hone/internal/usage"
 	"hone/lora"
 	"hone/model/chat"
+	"hone/model/token"
 	"hone/model/weights"
 	"hone/rl"
 	"hone/rl/evals"
@@ -295,8 +296,8 @@ func mockServer(t *testing.T, s *Source, share float64, extraPromptTokens int) s
 		}
 		prompt, _ := s.format.Prompt(request.Conversation, false)
 		reply := s.format.Tokenizer().Encode("the answer is in the box")
-		sequence := chat.Sequence{IDs: slices.Concat(prompt, reply), Trained: append(make([]bool, len(prompt)), slices.Repeat([]bool{true}, len(reply))...)}
-		adapted, base, _ := s.logProbs(r.Context(), s.checkpoint, s.adapter, []chat.Sequence{sequence})
+		sequence := token.Sequence{IDs: slices.Concat(prompt, reply), Trained: append(make([]bool, len(prompt)), slices.Repeat([]bool{true}, len(reply))...)}
+		adapted, base, _ := s.logProbs(r.Context(), s.checkpoint, s.adapter, []token.Sequence{sequence})
 		var content []any
 		for i := range reply {
 			content = append(content, map[string]any{"token": s.format.Tokenizer().Decode(reply[i : i+1]), "logprob": base[i] + share*(adapted[i]-base[i])})

@@ -7,7 +7,7 @@ import (
 	"hone/engine"
 	"hone/kernels"
 	"hone/lora"
-	"hone/model/chat"
+	"hone/model/token"
 	"hone/model/weights"
 )
 
@@ -36,7 +36,7 @@ func gapOf(got, adapted, base []float64) Gap {
 
 // logProbs scores the trained tokens with the adapter, which may be nil, and then without it.
 // It works in float32, so that our own rounding is not blamed on others, unless only the run's precision fits.
-func (s *Source) logProbs(ctx context.Context, model *weights.Checkpoint, adapter *lora.Adapter, sequences []chat.Sequence) (with, without []float64, err error) {
+func (s *Source) logProbs(ctx context.Context, model *weights.Checkpoint, adapter *lora.Adapter, sequences []token.Sequence) (with, without []float64, err error) {
 	o := engine.Options{Adapter: adapter}
 	for _, sequence := range sequences {
 		o.Context = max(o.Context, len(sequence.IDs))
@@ -63,7 +63,7 @@ func (s *Source) logProbs(ctx context.Context, model *weights.Checkpoint, adapte
 	return with, without, err
 }
 
-func flatScores(ctx context.Context, e *engine.Engine, policy engine.Policy, sequences []chat.Sequence) (all []float64, err error) {
+func flatScores(ctx context.Context, e *engine.Engine, policy engine.Policy, sequences []token.Sequence) (all []float64, err error) {
 	scores, err := e.Score(ctx, engine.Batch{Sequences: sequences}, policy)
 	for _, s := range scores {
 		for _, logProb := range s.LogProbs {

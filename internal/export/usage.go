@@ -9,6 +9,7 @@ import (
 	"hone/internal/runs"
 	"hone/internal/secret"
 	"hone/model/chat"
+	"hone/model/token"
 )
 
 const (
@@ -102,7 +103,7 @@ func trainedConversations(run *runs.Run) (all []chat.Conversation, err error) {
 var errNoProbes = errors.New("the run has no conversation to try")
 
 // replies returns the probes with the start of each reply marked as trained.
-func (u trainedUsage) replies(format *chat.Format) (all []chat.Sequence, err error) {
+func (u trainedUsage) replies(format *chat.Format) (all []token.Sequence, err error) {
 	for _, c := range u.probes {
 		sequences, err := format.Lenient().Sequences(c)
 		if err != nil {
@@ -111,7 +112,7 @@ func (u trainedUsage) replies(format *chat.Format) (all []chat.Sequence, err err
 		s := sequences[0]
 		if start := slices.Index(s.Trained, true); start > 0 {
 			end := min(len(s.IDs), start+probeTokens)
-			all = append(all, chat.Sequence{IDs: s.IDs[:end], Trained: s.Trained[:end]})
+			all = append(all, token.Sequence{IDs: s.IDs[:end], Trained: s.Trained[:end]})
 		}
 	}
 	if len(all) == 0 {

@@ -15,6 +15,7 @@ import (
 	"hone/internal/usage"
 	"hone/internal/web"
 	"hone/model/chat"
+	"hone/model/token"
 )
 
 const (
@@ -93,7 +94,7 @@ type prober struct {
 	url, model string
 	ids        map[string]int32 // by text, where that is valid and names one token
 
-	sequences   []chat.Sequence
+	sequences   []token.Sequence
 	theirs      []float64
 	otherPrompt string
 }
@@ -180,7 +181,7 @@ func (p *prober) ask(ctx context.Context, c chat.Conversation, s sampling) error
 
 // add keeps a reply up to its first token that cannot be told by its text, such as a stop token or part of a character.
 func (p *prober) add(prompt []int32, reply []servedToken) {
-	s := chat.Sequence{IDs: slices.Clone(prompt), Trained: make([]bool, len(prompt))}
+	s := token.Sequence{IDs: slices.Clone(prompt), Trained: make([]bool, len(prompt))}
 	for _, t := range reply {
 		id, known := p.ids[t.Token]
 		if !known || t.LogProb == nil {

@@ -6,6 +6,8 @@ import (
 	"strings"
 	"testing"
 
+	"hone/model/token"
+
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -26,7 +28,7 @@ func reasoned(thought, answer string) Message {
 	return Message{Role: "assistant", Reasoning: thought, Content: answer}
 }
 
-func sequencesOf(t *testing.T, f *Format, messages ...Message) []Sequence {
+func sequencesOf(t *testing.T, f *Format, messages ...Message) []token.Sequence {
 	t.Helper()
 	sequences, err := f.Sequences(talk(messages...))
 	require.NoError(t, err)

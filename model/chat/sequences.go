@@ -6,27 +6,10 @@ import (
 	"strings"
 	"unicode"
 
+	"hone/model/token"
+
 	"hone/internal/usage"
 )
-
-// Sequence is a run of tokens for supervised training.
-type Sequence struct {
-	IDs []int32
-	// Trained[i] says that IDs[i] carries loss.
-	Trained []bool
-}
-
-// Continuation is a prompt and a reply, with loss on the reply.
-func Continuation(prompt, reply []int32) (s Sequence) {
-	s.append(prompt, false)
-	s.append(reply, true)
-	return s
-}
-
-func (s *Sequence) append(ids []int32, trained bool) {
-	s.IDs = append(s.IDs, ids...)
-	s.Trained = append(s.Trained, slices.Repeat([]bool{trained}, len(ids))...)
-}
 
 // Sequences renders a conversation for supervised training. Each assistant turn of weight 1
 // follows exactly the ids that Prompt gives for the messages before it, with thinking on if
@@ -37,7 +20,7 @@ func (s *Sequence) append(ids []int32, trained bool) {
 // may have nothing trained: when no turn is, or when later messages rewrite the last that is.
 //
 // It is an error if the template leaves out any part of the conversation but the thinking of earlier turns.
-func (f *Format) Sequences(c Conversation) ([]Sequence, error) {
+func (f *Format) Sequences(c Conversation) ([]token.Sequence, error) {
 	c = f.asMeant(c)
 	whole, err := f.render(c, options{thinking: Last(c.Messages, "assistant").thinks()})
 	endsTrained := err == nil && IsTrained(c.Messages[len(c.Messages)-1])
@@ -48,8 +31,8 @@ func (f *Format) Sequences(c Conversation) ([]Sequence, error) {
 		return nil, usage.Wrap(err)
 	}
 
-	var done []Sequence
-	var current Sequence
+	var done []token.Sequence
+	var current token.Sequence
 	var currentText string
 	for i, m := range c.Messages {
 		if !IsTrained(m) {
@@ -72,23 +55,23 @@ func (f *Format) Sequences(c Conversation) ([]Sequence, error) {
 		// Ids decide, not text: in a later prompt, tokens may merge across an earlier prompt's end.
 		context := f.encode(prompt)
 		if len(context) < len(current.IDs) || !slices.Equal(context[:len(current.IDs)], current.IDs) {
-			done, current = append(done, current), Sequence{}
+			done, current = append(done, current), token.Sequence{}
 		}
-		current.append(context[len(current.IDs):], false)
-		current.append(f.encode(reply), true)
+		current.Append(context[len(current.IDs):], false)
+		current.Append(f.encode(reply), true)
 		currentText = prompt + reply
 	}
 	if rest, extends := strings.CutPrefix(whole, currentText); extends {
-		current.append(f.encode(rest), false)
+		current.Append(f.encode(rest), false)
 	} else if !endsTrained {
-		done, current = append(done, current), Continuation(f.encode(whole), nil)
+		done, current = append(done, current), token.Continuation(f.encode(whole), nil)
 	}
 	return append(done, current), f.tokenizer.Err()
 }
 
 // Pair returns the trained sequences of two replies to one prompt. Where only one of them thinks, the template
 // gives them prompts that end differently. Those endings are the choice to think, so they carry loss too.
-func (f *Format) Pair(chosen, rejected Conversation) (sides [2][]Sequence, err error) {
+func (f *Format) Pair(chosen, rejected Conversation) (sides [2][]token.Sequence, err error) {
 	var histories [2][]Message
 	var prompts [2][]int32
 	for i, c := range [...]Conversation{chosen, rejected} {
@@ -96,7 +79,7 @@ func (f *Format) Pair(chosen, rejected Conversation) (sides [2][]Sequence, err e
 			return sides, err
 		}
 		first := sides[i][0]
-		sides[i] = slices.DeleteFunc(sides[i], func(s Sequence) bool { return !slices.Contains(s.Trained, true) })
+		sides[i] = slices.DeleteFunc(sides[i], func(s token.Sequence) bool { return !slices.Contains(s.Trained, true) })
 		histories[i] = c.Messages[:max(0, slices.IndexFunc(c.Messages, IsTrained))]
 		prompts[i] = first.IDs[:max(0, slices.Index(first.Trained, true))]
 	}

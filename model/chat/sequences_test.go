@@ -5,13 +5,15 @@ import (
 	"strings"
 	"testing"
 
+	"hone/model/token"
+
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"hone/internal/usage"
 )
 
-func trained(s Sequence) (ids []int32) {
+func trained(s token.Sequence) (ids []int32) {
 	for i, id := range s.IDs {
 		if s.Trained[i] {
 			ids = append(ids, id)
@@ -21,7 +23,7 @@ func trained(s Sequence) (ids []int32) {
 }
 
 // spell writes sequences with ^ and $ for the start and end of a turn, and brackets around what is trained.
-func spell(f *Format, sequences []Sequence) (texts []string) {
+func spell(f *Format, sequences []token.Sequence) (texts []string) {
 	for _, s := range sequences {
 		var text strings.Builder
 		for i, id := range s.IDs {
@@ -77,7 +79,7 @@ func TestSequences(t *testing.T) {
 }
 
 // assertTrainedAsSampled checks that the trained runs are the assistant's turns, each after the ids of its prompt.
-func assertTrainedAsSampled(t *testing.T, f *Format, c Conversation, sequences []Sequence) {
+func assertTrainedAsSampled(t *testing.T, f *Format, c Conversation, sequences []token.Sequence) {
 	t.Helper()
 	var want, got [][]int32
 	for i, m := range c.Messages {
@@ -101,7 +103,7 @@ func assertTrainedAsSampled(t *testing.T, f *Format, c Conversation, sequences [
 
 func TestSpellingsOfACallGiveTheSameIDs(t *testing.T) {
 	f := reasoningFormat(t)
-	sequences := func(content, arguments string) []Sequence {
+	sequences := func(content, arguments string) []token.Sequence {
 		var m Message
 		require.NoError(t, json.Unmarshal([]byte(`{"role": "assistant", `+content+`"tool_calls": [{"function": {"name": "f"`+arguments+`}}]}`), &m))
 		s, err := f.Sequences(talk(user("Q"), m))

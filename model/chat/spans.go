@@ -1,6 +1,10 @@
 package chat
 
-import "strings"
+import (
+	"strings"
+
+	"hone/model/token"
+)
 
 // Span is a stretch of text whose tokens are all trained, or all context.
 type Span struct {
@@ -12,7 +16,7 @@ type Span struct {
 
 // Spans returns the text of a sequence, special tokens included, cut where
 // the loss starts and ends, and around each spelling of a special token.
-func (f *Format) Spans(s Sequence) (spans []Span) {
+func (f *Format) Spans(s token.Sequence) (spans []Span) {
 	for start, end := 0, 0; start < len(s.IDs); start = end {
 		for end < len(s.IDs) && s.Trained[end] == s.Trained[start] {
 			end++

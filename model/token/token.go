@@ -1,0 +1,24 @@
+// Package token holds the sequence of tokens that chat formats write and the engine runs.
+package token
+
+import "slices"
+
+// Sequence is a run of tokens to score or to train on.
+type Sequence struct {
+	IDs []int32
+	// Trained[i] says that IDs[i] is scored and carries loss. The first token never is, since nothing predicts it.
+	Trained []bool
+}
+
+// Continuation is a prompt and a reply, with loss on the reply.
+func Continuation(prompt, reply []int32) (s Sequence) {
+	s.Append(prompt, false)
+	s.Append(reply, true)
+	return s
+}
+
+// Append adds tokens that all carry loss, or that all carry none.
+func (s *Sequence) Append(ids []int32, trained bool) {
+	s.IDs = append(s.IDs, ids...)
+	s.Trained = append(s.Trained, slices.Repeat([]bool{trained}, len(ids))...)
+}
