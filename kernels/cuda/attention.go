@@ -1,10 +1,6 @@
 package cuda
 
-import (
-	"strconv"
-
-	"hone/kernels/ops"
-)
+import "hone/kernels/ops"
 
 // Sizes from the attention kernels.
 const (
@@ -36,20 +32,24 @@ var (
 	_ = declareScratch(func(a *arena, l ops.Limits, _ ops.Type) { a.take(ops.F32, l.Tokens*l.Attention.Heads) })
 )
 
-// paddedHeadSize returns the smallest head size, of those that have kernels, that holds dim.
-func paddedHeadSize(dim int) int {
-	size := 64
-	for size < dim {
-		size *= 2
-	}
-	return size
+// headKernels are the bfloat16 entries for heads of up to that size.
+type headKernels struct {
+	size             int
+	forward, dq, dkv string
 }
 
-// attentionKernel returns a bfloat16 kernel whose shared memory holds that many heads.
-func attentionKernel(name string, s ops.AttentionShape, g grid, heads int) kernel {
-	size := paddedHeadSize(s.Dim)
-	return kernel{name: name + "_" + strconv.Itoa(size), grid: g, shared: heads * size * ops.BF16.Size()}
+func headKernelsFor(dim int) headKernels {
+	switch {
+	case dim <= 64:
+		return headKernels{64, "attention_64", "attention_dq_64", "attention_dkv_64"}
+	case dim <= 128:
+		return headKernels{128, "attention_128", "attention_dq_128", "attention_dkv_128"}
+	}
+	return headKernels{widestHeadSize, "attention_256", "attention_dq_256", "attention_dkv_256"}
 }
+
+// shared returns the bytes of shared memory that hold that many heads.
+func (h headKernels) shared(heads int) int { return heads * h.size * ops.BF16.Size() }
 
 // tokensInTile returns the most tokens that a query tile of this pass can hold.
 func (b *backend) tokensInTile() int {
@@ -88,7 +88,8 @@ func (b *backend) Attention(op ops.Attention) {
 		splits = decodeSplits
 		splitOut, operands.logSums = takeSplits(b.scratch(), count, s)
 	}
-	b.launch(attentionKernel("attention", s, grid{count, b.queryBlocks(s), splits}, attentionRows+2*ops.MaxSpan),
+	h := headKernelsFor(s.Dim)
+	b.launch(kernel{name: h.forward, grid: grid{count, b.queryBlocks(s), splits}, shared: h.shared(attentionRows + 2*ops.MaxSpan)},
 		operands, splitOut, tiles, b.pass.spans)
 	if b.pass.Decode {
 		b.launch(kernel{name: "attention_merge", grid: grid{count, s.Heads}, threads: roundUp(s.Dim, warpSize)},
@@ -109,8 +110,9 @@ func (b *backend) AttentionBackward(op ops.AttentionBackward) {
 	dq := kernel{name: "attention_dq_f32", grid: grid{queryCount, s.Heads, queryTileTokens}}
 	dkv := kernel{name: "attention_dkv_f32", grid: grid{keyCount, s.KVHeads, ops.MaxSpan}}
 	if b.act == ops.BF16 {
-		dq = attentionKernel("attention_dq", s, grid{queryCount, b.queryBlocks(s)}, 2*attentionRows+2*keyStep)
-		dkv = attentionKernel("attention_dkv", s, grid{keyCount * s.KVHeads}, 2*ops.MaxSpan+4*queryStep)
+		h := headKernelsFor(s.Dim)
+		dq = kernel{name: h.dq, grid: grid{queryCount, b.queryBlocks(s)}, shared: h.shared(2*attentionRows + 2*keyStep)}
+		dkv = kernel{name: h.dkv, grid: grid{keyCount * s.KVHeads}, shared: h.shared(2*ops.MaxSpan + 4*queryStep)}
 		dkv.shared += ops.MaxSpan * queryStep * ops.BF16.Size()
 	}
 	b.launch(dq, gradients, operands, queryTiles, b.pass.spans)

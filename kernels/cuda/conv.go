@@ -70,14 +70,14 @@ func (b *backend) addToParents(pool, own ops.Buffer, segments stretch, slotLen i
 
 var convPieceTable = declarePieces(convPieceTokens)
 
-func (b *backend) convKernel(name string, pieces stretch, s ops.DeltaShape) kernel {
-	return kernel{name: b.typed(name), grid: grid{pieces.count, ceilDiv(2*s.KeyHeads+s.ValueHeads, headsInBlock)}}
+func convKernel(name string, pieces stretch, s ops.DeltaShape) kernel {
+	return kernel{name: name, grid: grid{pieces.count, ceilDiv(2*s.KeyHeads+s.ValueHeads, headsInBlock)}}
 }
 
 func (b *backend) Conv(op ops.Conv) {
 	pieces := b.pieces(convPieceTable, convPieceTokens)
 	for _, level := range b.levelStretches(convPieceTokens) {
-		b.launch(b.convKernel("conv", level.pieces, op.Shape), op.QKV, op.Gates, op.History, op.Proj,
+		b.launch(convKernel(b.typed("conv_bf16", "conv_f32"), level.pieces, op.Shape), op.QKV, op.Gates, op.History, op.Proj,
 			op.Weights, level.pieces.of(pieces, pieceFields), b.pass.segments, op.Shape)
 	}
 }
@@ -92,8 +92,9 @@ func (b *backend) ConvBackward(op ops.ConvBackward) {
 	slotLen := op.Shape.HistoryLen()
 	pieces, dRead := b.pieces(convPieceTable, convPieceTokens), b.scratch().take(ops.F32, len(b.pass.Segments)*slotLen)
 	for _, level := range slices.Backward(b.levelStretches(convPieceTokens)) {
-		b.launch(b.convKernel("conv_backward", level.pieces, op.Shape), op.DProj, dRead, op.DHistory, op.DQKV, op.DGates,
-			op.History, op.Proj, op.Weights, level.pieces.of(pieces, pieceFields), b.pass.segments, op.Shape)
+		b.launch(convKernel(b.typed("conv_backward_bf16", "conv_backward_f32"), level.pieces, op.Shape),
+			op.DProj, dRead, op.DHistory, op.DQKV, op.DGates, op.History, op.Proj, op.Weights,
+			level.pieces.of(pieces, pieceFields), b.pass.segments, op.Shape)
 		b.addToParents(op.DHistory, level.segments.of(dRead, slotLen), level.segments, slotLen)
 	}
 }

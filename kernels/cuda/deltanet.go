@@ -58,8 +58,8 @@ func takeDeltaScratch(a *arena, l ops.Limits, act ops.Type) (layer deltaLayer, w
 
 var _ = declareScratch(func(a *arena, l ops.Limits, act ops.Type) { takeDeltaScratch(a, l, act) })
 
-func (b *backend) chunkKernel(name string, shared int, blocks ...int) kernel {
-	return kernel{name: b.typed(name), grid: blocks, shared: shared}
+func chunkKernel(name string, shared int, blocks ...int) kernel {
+	return kernel{name: name, grid: blocks, shared: shared}
 }
 
 // scanGrid has a block for each Place of deltanet.cuh.
@@ -67,8 +67,8 @@ func scanGrid(segments int, s ops.DeltaShape) grid {
 	return grid{segments * s.ValueHeads * ceilDiv(s.ValueDim, deltaSlice)}
 }
 
-func (b *backend) scanKernel(name string, segments int, s ops.DeltaShape) kernel {
-	return b.chunkKernel(name, deltaScanShared, scanGrid(segments, s)...)
+func scanKernel(name string, segments int, s ops.DeltaShape) kernel {
+	return chunkKernel(name, deltaScanShared, scanGrid(segments, s)...)
 }
 
 // solveChunks takes the scratch memory, and fills in the part that does not depend on the state.
@@ -77,7 +77,8 @@ func (b *backend) solveChunks(qkv, gates ops.Buffer, s ops.DeltaShape, backward 
 	layer, wave = takeDeltaScratch(b.scratch(), need, b.act)
 	layer.qkv, layer.gates = qkv, gates
 	chunks = b.pieces(deltaChunkTable, deltaChunk(b.act))
-	b.launch(b.chunkKernel("delta_solve", deltaSolveShared, chunks.Len/pieceFields, s.ValueHeads), layer, chunks)
+	b.launch(chunkKernel(b.typed("delta_solve_bf16", "delta_solve_f32"), deltaSolveShared, chunks.Len/pieceFields, s.ValueHeads),
+		layer, chunks)
 	return layer, wave, chunks
 }
 
@@ -88,13 +89,13 @@ func (b *backend) DeltaNet(op ops.DeltaNet) {
 		return
 	}
 	if b.pass.Decode {
-		b.launch(kernel{name: b.typed("delta_step"), grid: scanGrid(len(b.pass.Segments), s)},
+		b.launch(kernel{name: b.typed("delta_step_bf16", "delta_step_f32"), grid: scanGrid(len(b.pass.Segments), s)},
 			op.Out, op.State, op.QKV, op.Gates, b.pass.segments, s)
 		return
 	}
 	layer, _, _ := b.solveChunks(op.QKV, op.Gates, s, false)
 	for _, level := range b.levelStretches(deltaChunk(b.act)) {
-		b.launch(b.scanKernel("delta_scan", level.segments.count, s),
+		b.launch(scanKernel(b.typed("delta_scan_bf16", "delta_scan_f32"), level.segments.count, s),
 			op.Out, op.State, ops.Buffer{}, layer, level.segments.of(b.pass.segments, segmentFields))
 	}
 }
@@ -103,30 +104,31 @@ func (b *backend) DeltaNetBackward(op ops.DeltaNetBackward) {
 	s := op.Shape
 	layer, dRead, chunks := b.solveChunks(op.QKV, op.Gates, s, true)
 	// Every starting state is already in the pool, so the replay takes all levels at once.
-	b.launch(b.scanKernel("delta_scan", len(b.pass.Segments), s), ops.Buffer{}, op.State, op.DOut, layer, b.pass.segments)
+	b.launch(scanKernel(b.typed("delta_scan_bf16", "delta_scan_f32"), len(b.pass.Segments), s),
+		ops.Buffer{}, op.State, op.DOut, layer, b.pass.segments)
 	for _, level := range slices.Backward(b.levelStretches(deltaChunk(b.act))) {
 		for done := 0; done < level.segments.count; done += deltaWave {
 			wave := stretch{level.segments.first + done, min(deltaWave, level.segments.count-done)}
-			b.launch(b.scanKernel("delta_scan_backward", wave.count, s),
+			b.launch(scanKernel(b.typed("delta_scan_backward_bf16", "delta_scan_backward_f32"), wave.count, s),
 				op.DQKV, dRead, op.State, op.DState, op.DOut, layer, wave.of(b.pass.segments, segmentFields))
 			b.addToParents(op.DState, dRead, wave, s.StateLen())
 		}
 	}
-	b.launch(b.chunkKernel("delta_gradients", deltaGradientShared, chunks.Len/pieceFields, s.KeyHeads),
+	b.launch(chunkKernel(b.typed("delta_gradients_bf16", "delta_gradients_f32"), deltaGradientShared, chunks.Len/pieceFields, s.KeyHeads),
 		op.DQKV, op.DGates, op.State, op.DState, op.DOut, layer, chunks, b.pass.segments)
 }
 
-func (b *backend) gatedNormKernel(name string, x ops.Buffer, s ops.DeltaShape) (k kernel, rows int) {
+func gatedNormKernel(name string, x ops.Buffer, s ops.DeltaShape) (k kernel, rows int) {
 	rows = x.Len / s.ValueWidth()
-	return kernel{name: b.typed(name), grid: grid{ceilDiv(rows*s.ValueHeads, headsInBlock)}}, rows
+	return kernel{name: name, grid: grid{ceilDiv(rows*s.ValueHeads, headsInBlock)}}, rows
 }
 
 func (b *backend) GatedNorm(op ops.GatedNorm) {
-	k, rows := b.gatedNormKernel("gated_norm", op.X, op.Shape)
+	k, rows := gatedNormKernel(b.typed("gated_norm_bf16", "gated_norm_f32"), op.X, op.Shape)
 	b.launch(k, op.Y, op.X, op.Proj, op.Weight, op.Eps, rows, op.Shape)
 }
 
 func (b *backend) GatedNormBackward(op ops.GatedNormBackward) {
-	k, rows := b.gatedNormKernel("gated_norm_backward", op.X, op.Shape)
+	k, rows := gatedNormKernel(b.typed("gated_norm_backward_bf16", "gated_norm_backward_f32"), op.X, op.Shape)
 	b.launch(k, op.DX, op.DProj, op.DY, op.X, op.Proj, op.Weight, op.Eps, rows, op.Shape)
 }

@@ -34,12 +34,12 @@ func extrasAt(precision ops.Type) []extra {
 	}
 	for _, t := range tiles {
 		if t != smallTile {
-			list = append(list, extra{t.module(), check.TileCases(), t})
+			list = append(list, extra{t.module, check.TileCases(), t})
 		}
 	}
 	for _, t := range decodeTiles {
 		if t != smallTile {
-			list = append(list, extra{name: t.module(), cases: check.DecodeCases(t.rows - 1)})
+			list = append(list, extra{name: t.module, cases: check.DecodeCases(t.rows - 1)})
 		}
 	}
 	return list

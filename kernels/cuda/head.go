@@ -38,20 +38,22 @@ func (b *backend) Head(op ops.Head) {
 	for first := 0; first < op.Rows.Len; first += logitRows {
 		m := min(logitRows, op.Rows.Len-first)
 		targets := op.Targets.Slice(first, m)
-		b.launch(b.perRow("head_gather", m, hidden), s.x, op.X, op.Rows.Slice(first, m), hidden)
+		b.launch(perRow(b.typed("head_gather_bf16", "head_gather_f32"), m, hidden), s.x, op.X, op.Rows.Slice(first, m), hidden)
 		logits := product{c: s.logits, m: m, n: vocab, base: term{operand{s.x, hidden}, w, hidden}}
 		b.multiplyLarge(large{n: vocab, k: hidden, head: true}, logits, s.partials)
-		b.launch(overVocab(b.typed("head_softmax"), m, vocab),
+		b.launch(overVocab(b.typed("head_softmax_bf16", "head_softmax_f32"), m, vocab),
 			op.LogProb.Slice(first, m), op.Entropy.Slice(first, m), s.rest, s.logits, targets, vocab, op.Temperature)
 		if op.Grad.Present() {
 			others := product{c: op.Grad.Slice(first*hidden, m*hidden), m: m, n: hidden, base: term{probabilities, w, vocab}}
 			b.multiplyLarge(large{n: hidden, k: vocab, head: true, backward: true}, backwardTiling.split(others, logitRows), s.partials)
-			b.launch(b.perRow("head_gradient", m, hidden), others.c, w.data, targets, s.rest, hidden, op.Temperature)
+			b.launch(perRow(b.typed("head_gradient_bf16", "head_gradient_f32"), m, hidden),
+				others.c, w.data, targets, s.rest, hidden, op.Temperature)
 		}
 	}
 }
 
 func (b *backend) HeadBackward(op ops.HeadBackward) {
 	hidden := op.Grad.Len / op.Rows.Len
-	b.launch(b.perRow("head_backward", op.DX.Len/hidden, hidden), op.DX, op.Grad, op.Rows, op.Scale, op.Rows.Len, hidden)
+	b.launch(perRow(b.typed("head_backward_bf16", "head_backward_f32"), op.DX.Len/hidden, hidden),
+		op.DX, op.Grad, op.Rows, op.Scale, op.Rows.Len, hidden)
 }

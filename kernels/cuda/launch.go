@@ -38,8 +38,16 @@ type kernel struct {
 // grid counts blocks along x, y and z; sizes left out are 1. With a size of 0 nothing runs.
 type grid []int
 
-// typed returns the entry of an ACT_KERNEL for the type of activations.
-func (b *backend) typed(name string) string { return name + "_" + b.act.String() }
+// typed chooses between the two entries of an ACT_KERNEL, by the type of activations.
+// Names of entries are always written whole, so that grep finds them.
+func (b *backend) typed(bf16, f32 string) string { return entryFor(b.act, bf16, f32) }
+
+func entryFor(t ops.Type, bf16, f32 string) string {
+	if t == ops.BF16 {
+		return bf16
+	}
+	return f32
+}
 
 // launch queues a kernel, after checking its arguments against the PTX:
 //

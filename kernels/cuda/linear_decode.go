@@ -71,8 +71,8 @@ func (b *backend) launchLow(low, x, a ops.Buffer, in int) {
 }
 
 // finishKernel shapes a launch with a thread for each of that many columns.
-func (b *backend) finishKernel(name string, u *unfinished, columns int) kernel {
-	return kernel{name: b.typed(name), grid: grid{ceilDiv(u.m, finishRows), ceilDiv(columns, finishThreads)}, shared: u.shared(finishRows)}
+func finishKernel(name string, u *unfinished, columns int) kernel {
+	return kernel{name: name, grid: grid{ceilDiv(u.m, finishRows), ceilDiv(columns, finishThreads)}, shared: u.shared(finishRows)}
 }
 
 func (u *unfinished) shared(rows int) int {
@@ -87,14 +87,14 @@ func (b *backend) finishLinear() {
 	}
 	if u := b.unfinished; u != nil {
 		b.unfinished = nil
-		b.launch(b.finishKernel("linear_finish", u, u.n), *u)
+		b.launch(finishKernel(b.typed("linear_finish_bf16", "linear_finish_f32"), u, u.n), *u)
 	}
 }
 
 // finishIntoSwiGLU launches the second half of the last Linear and a SwiGLU of its result as one, if it can.
 func (b *backend) finishIntoSwiGLU(op ops.SwiGLU) bool {
 	if u := b.takeUnfinished(op.GateUp, 2*op.Width, op.Y); u != nil {
-		b.launch(b.finishKernel("linear_finish_swiglu", u, op.Width), *u, op.Y)
+		b.launch(finishKernel(b.typed("linear_finish_swiglu_bf16", "linear_finish_swiglu_f32"), u, op.Width), *u, op.Y)
 		return true
 	}
 	p := b.whole
@@ -104,7 +104,7 @@ func (b *backend) finishIntoSwiGLU(op ops.SwiGLU) bool {
 	}
 	b.whole, p.c, p.cStride = nil, op.Y, op.Width
 	tile := b.decodeTileFor(p.m)
-	b.launch(tile.kernel("matmul_swiglu", tile.count(p.m, p.n), 1), p.settled())
+	b.launch(tile.kernel(tile.swiglu, tile.count(p.m, p.n), 1), p.settled())
 	return true
 }
 

@@ -72,18 +72,20 @@ func (b *backend) LoadLoRA(l ops.LoRA, masterA, masterB ops.Buffer) {
 	place := func(out operand, inPieces, in ops.Buffer) {
 		const threads = 256
 		blocks := ceilDiv(max(out.data.Len, inPieces.Len), threads)
-		b.launch(kernel{name: b.typed("lora_place"), grid: grid{blocks}, threads: threads}, out.data, inPieces, in, out.data.Len/out.stride, out.stride)
+		b.launch(kernel{name: b.typed("lora_place_bf16", "lora_place_f32"), grid: grid{blocks}, threads: threads},
+			out.data, inPieces, in, out.data.Len/out.stride, out.stride)
 	}
 	place(to.a, ops.Buffer{}, masterA)
 	place(to.b, to.bInPieces, masterB)
 }
 
 // perRow shapes the launch of a copying kernel that has one block for each row.
-func (b *backend) perRow(name string, rows, width int) kernel {
-	return kernel{name: b.typed(name), grid: grid{rows}, threads: min(roundUp(ceilDiv(width, 4), warpSize), 256)}
+func perRow(name string, rows, width int) kernel {
+	return kernel{name: name, grid: grid{rows}, threads: min(roundUp(ceilDiv(width, 4), warpSize), 256)}
 }
 
 func (b *backend) Embed(op ops.Embed) {
 	width := op.Table.Cols
-	b.launch(b.perRow("embed", min(op.Out.Len/width, b.pass.ids.Len), width), op.Out, b.weight(op.Table).data, b.pass.ids, width)
+	b.launch(perRow(b.typed("embed_bf16", "embed_f32"), min(op.Out.Len/width, b.pass.ids.Len), width),
+		op.Out, b.weight(op.Table).data, b.pass.ids, width)
 }

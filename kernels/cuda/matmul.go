@@ -43,39 +43,65 @@ func endsOf(parts []int) (ends partEnds) {
 }
 
 // tile is the part of a product that one block computes, and the pipeline that feeds it.
-type tile struct{ rows, cols, depth, stages int }
+type tile struct {
+	rows, cols, depth, stages int
+	// module holds its entries. It is an extra, except for the small tile's.
+	module string
+	// Its entries, of which a tile has those for its use.
+	forward, backward, gradient, decode, swiglu string
+}
 
 var (
-	smallTile = tile{rows: 64, cols: 64, depth: 64, stages: 4}
+	smallTile = tile{
+		rows: 64, cols: 64, depth: 64, stages: 4, module: "matmul",
+		forward: "matmul_forward_64x64x64", backward: "matmul_backward_64x64x64", gradient: "matmul_gradient_64x64x64",
+		decode: "matmul_decode_64x64x64", swiglu: "matmul_swiglu_64x64x64",
+	}
 
 	// tiles are the variants of forwardTiling and backwardTiling. All give the same bits.
 	// Without timing, large products take the first that is in use.
 	tiles = []tile{
-		{rows: 128, cols: 128, depth: 64, stages: 3}, // two blocks to a multiprocessor on an H100
-		{rows: 128, cols: 256, depth: 32, stages: 4}, // a quarter less traffic from the L2 cache
-		{rows: 128, cols: 128, depth: 32, stages: 3}, // two blocks in 100 KiB of shared memory
+		{ // two blocks to a multiprocessor on an H100
+			rows: 128, cols: 128, depth: 64, stages: 3, module: "tile_128x128x64",
+			forward: "matmul_forward_128x128x64", backward: "matmul_backward_128x128x64",
+		},
+		{ // a quarter less traffic from the L2 cache
+			rows: 128, cols: 256, depth: 32, stages: 4, module: "tile_128x256x32",
+			forward: "matmul_forward_128x256x32", backward: "matmul_backward_128x256x32",
+		},
+		{ // two blocks in 100 KiB of shared memory
+			rows: 128, cols: 128, depth: 32, stages: 3, module: "tile_128x128x32",
+			forward: "matmul_forward_128x128x32", backward: "matmul_backward_128x128x32",
+		},
 		smallTile,
 	}
+
 	// decodeTiles give those bits too. The fewer the rows, the more of the pipeline holds weights.
-	decodeTiles = []tile{{rows: 16, cols: 64, depth: 128, stages: 3}, smallTile, {rows: 128, cols: 64, depth: 64, stages: 3}}
+	decodeTiles = []tile{
+		{
+			rows: 16, cols: 64, depth: 128, stages: 3, module: "tile_16x64x128",
+			decode: "matmul_decode_16x64x128", swiglu: "matmul_swiglu_16x64x128",
+		},
+		smallTile,
+		{
+			rows: 128, cols: 64, depth: 64, stages: 3, module: "tile_128x64x64",
+			decode: "matmul_decode_128x64x64", swiglu: "matmul_swiglu_128x64x64",
+		},
+	}
 )
 
 func (t tile) String() string { return fmt.Sprintf("%dx%dx%d", t.rows, t.cols, t.depth) }
 
-// module holds the tile's kernels, unless it is the small one. All the others are extras.
-func (t tile) module() string { return "tile_" + t.String() }
-
 func (t tile) count(m, n int) int { return ceilDiv(m, t.rows) * ceilDiv(n, t.cols) }
 
-// kernel shapes a launch of the tile's entry in a family.
-func (t tile) kernel(family string, blocks, splits int) kernel {
+// kernel shapes a launch of one of the tile's entries.
+func (t tile) kernel(entry string, blocks, splits int) kernel {
 	shared := t.stages * (t.rows + t.cols) * t.depth * ops.BF16.Size()
-	return kernel{name: family + "_" + t.String(), grid: grid{blocks, splits}, shared: shared}
+	return kernel{name: entry, grid: grid{blocks, splits}, shared: shared}
 }
 
 // tiling is a family of the tensor-core kernels of matmul.cuh, and the way to split its products.
 type tiling struct {
-	name               string
 	aKAcross, bKAcross bool
 	// busy is about as many square blocks of that side as a large GPU runs at once.
 	// It is not asked of the device, because it decides the order of sums.
@@ -85,13 +111,13 @@ type tiling struct {
 }
 
 var (
-	forwardTiling  = tiling{name: "matmul_forward", side: 128, busy: 256}
-	backwardTiling = tiling{name: "matmul_backward", side: 128, busy: 256, bKAcross: true}
+	forwardTiling  = tiling{side: 128, busy: 256}
+	backwardTiling = tiling{side: 128, busy: 256, bKAcross: true}
 
 	// These are for products with a thin side, such as an adapter's rank.
-	narrowTiling         = tiling{name: "matmul_forward", side: 64, busy: 384, tile: smallTile}
-	narrowBackwardTiling = tiling{name: "matmul_backward", side: 64, busy: 384, tile: smallTile, bKAcross: true}
-	gradientTiling       = tiling{name: "matmul_gradient", side: 64, busy: 384, tile: smallTile, aKAcross: true, bKAcross: true}
+	narrowTiling         = tiling{side: 64, busy: 384, tile: smallTile}
+	narrowBackwardTiling = tiling{side: 64, busy: 384, tile: smallTile, bKAcross: true}
+	gradientTiling       = tiling{side: 64, busy: 384, tile: smallTile, aKAcross: true, bKAcross: true}
 
 	// Decoding aims at two blocks to a multiprocessor. With many rows, the sums of more splits would rival the weight in bytes.
 	decodeTiling = tiling{side: 64, busy: 256}
@@ -108,6 +134,17 @@ const (
 	// maxPartials bounds the sums of splits that exist at once.
 	maxPartials = 8 << 20
 )
+
+// entry returns the tile's kernel for this layout of the factors.
+func (t tiling) entry(of tile) string {
+	switch {
+	case t.aKAcross:
+		return of.gradient
+	case t.bKAcross:
+		return of.backward
+	}
+	return of.forward
+}
 
 func (t tiling) tiles(m, n int) int { return ceilDiv(m, t.side) * ceilDiv(n, t.side) }
 
@@ -163,7 +200,7 @@ func (b *backend) sumSplits(t tiling, p product, partials ops.Buffer, scale floa
 		slab.base.a, slab.low.a = p.base.a.from(first, t.aKAcross), p.low.a.from(first, t.aKAcross)
 		b.launchProduct(t, slab)
 		size := slab.m * p.n
-		b.launch(kernel{name: "matmul_sum_" + p.c.Type.String(), grid: grid{ceilDiv(size, sumThreads)}},
+		b.launch(kernel{name: entryFor(p.c.Type, "matmul_sum_bf16", "matmul_sum_f32"), grid: grid{ceilDiv(size, sumThreads)}},
 			p.c.Slice(first*stride, (slab.m-1)*stride+p.n), stride, partials, p.splits(), size, p.n, scale, add)
 	}
 }
@@ -207,7 +244,7 @@ func (b *backend) tileFor(t tiling, p product) tile {
 	return large
 }
 
-func (b *backend) usesTile(t tile) bool { return len(b.without) == 0 || b.uses(t.module()) }
+func (b *backend) usesTile(t tile) bool { return b.uses(t.module) }
 
 func (b *backend) launchProduct(t tiling, p product) {
 	if b.act == ops.F32 {
@@ -216,7 +253,7 @@ func (b *backend) launchProduct(t tiling, p product) {
 		return
 	}
 	tile := b.tileFor(t, p)
-	b.launch(tile.kernel(t.name, tile.count(p.m, p.n), p.splits()), p.settled())
+	b.launch(tile.kernel(t.entry(tile), tile.count(p.m, p.n), p.splits()), p.settled())
 }
 
 // launchDecode runs a forward product of few rows. Given an adapter it also sets low to the same
@@ -231,7 +268,7 @@ func (b *backend) launchDecode(p product, low ops.Buffer, lora adapter) {
 	}
 	tile := b.decodeTileFor(p.m)
 	blocks := tile.count(p.m, lora.width) + tile.count(p.m, p.n)
-	b.launch(tile.kernel("matmul_decode", blocks, p.splits()), p.settled(), low, lora.a.data, lora.width)
+	b.launch(tile.kernel(tile.decode, blocks, p.splits()), p.settled(), low, lora.a.data, lora.width)
 }
 
 // decodeTileFor returns the lowest tile in use that holds the rows, or else the highest.

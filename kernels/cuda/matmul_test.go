@@ -35,7 +35,7 @@ func TestWholeTilesGiveEqualBitsAndWasteNoAccess(t *testing.T) {
 			require.NoError(t, b.Download(result, p.c))
 			results[string(result)] = true
 		}
-		require.Len(t, results, 1, family.name)
+		require.Len(t, results, 1, family.entry(smallTile))
 	}
 
 	byEntry := emulator.TakeTraffic(t)

@@ -12,21 +12,22 @@ import (
 
 // probe is a kernel of probe.cu.
 type probe struct {
-	name   string
+	name   string // of the wrapper
+	entry  string
 	shared int
 	// words returns an input, and the output that NVIDIA's documentation leads to.
 	words func(random *rand.Rand) (in, want []int32)
 }
 
 var probes = []probe{
-	{name: "pack_bf16", words: packWords},
-	{name: "store_words", words: sameWords},
-	{name: "shuffle", words: shuffleWords},
-	{name: "dynamic_shared", words: reversedWords, shared: maxShared},
-	{name: "cp_async", words: copyWords},
-	{name: "ldmatrix", words: matrixWords(false)},
-	{name: "ldmatrix_trans", words: matrixWords(true)},
-	{name: "mma", words: mmaWords},
+	{name: "pack_bf16", entry: "probe_pack_bf16", words: packWords},
+	{name: "store_words", entry: "probe_store_words", words: sameWords},
+	{name: "shuffle", entry: "probe_shuffle", words: shuffleWords},
+	{name: "dynamic_shared", entry: "probe_dynamic_shared", words: reversedWords, shared: maxShared},
+	{name: "cp_async", entry: "probe_cp_async", words: copyWords},
+	{name: "ldmatrix", entry: "probe_ldmatrix", words: matrixWords(false)},
+	{name: "ldmatrix_trans", entry: "probe_ldmatrix_trans", words: matrixWords(true)},
+	{name: "mma", entry: "probe_mma", words: mmaWords},
 }
 
 // Wrappers names the wrappers of PTX instructions that every kernel is built on.
@@ -53,7 +54,7 @@ func (b *backend) runProbe(p probe) error {
 	out := memory.View(inBytes, ops.I32, len(want))
 	b.Upload(memory, ops.AsBytes(in))
 	b.Zero(out)
-	b.launch(kernel{name: "probe_" + p.name, grid: grid{1}, shared: p.shared}, out, memory)
+	b.launch(kernel{name: p.entry, grid: grid{1}, shared: p.shared}, out, memory)
 	got := make([]int32, len(want))
 	if err := b.Download(ops.AsBytes(got), out); err != nil {
 		return err

@@ -9,6 +9,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -88,6 +89,31 @@ func TestPTXKeepsTheRules(t *testing.T) {
 		for _, entry := range module.Entries {
 			assert.Empty(t, owners[entry.Name], "%s is also in %s", entry.Name, module.Name)
 			owners[entry.Name] = module.Name
+		}
+	}
+}
+
+// A name from a profile or an error must lead to the kernel, and to its launch. Comments do not count.
+func TestGrepFindsEveryEntryInBothLanguages(t *testing.T) {
+	comment := regexp.MustCompile(`//.*`)
+	code := func(pattern string) (text string) {
+		paths, err := filepath.Glob(pattern)
+		require.NoError(t, err)
+		for _, path := range paths {
+			data, err := os.ReadFile(path)
+			require.NoError(t, err)
+			if !strings.HasSuffix(path, "_test.go") {
+				text += comment.ReplaceAllString(string(data), "")
+			}
+		}
+		return text
+	}
+	host := code("*.go")
+	for _, module := range modules(t) {
+		words := regexp.MustCompile(`\w+`).FindAllString(code("src/"+module.Name+".cu"), -1)
+		for _, entry := range module.Entries {
+			assert.True(t, slices.Contains(words, entry.Name), "%s.cu does not spell %s out", module.Name, entry.Name)
+			assert.True(t, strings.Contains(host, strconv.Quote(entry.Name)), "no Go file has the literal %q", entry.Name)
 		}
 	}
 }

@@ -25,7 +25,7 @@ func (b *backend) rope(name string, proj ops.Buffer, r ops.Rope, s ops.Attention
 	case s.Dim > ropeMaxDim || 2*r.Freqs.Len > s.Dim:
 		b.failf("%s cannot turn %d dims of a head of %d; heads have at most %d", name, 2*r.Freqs.Len, s.Dim, ropeMaxDim)
 	}
-	k := kernel{name: b.typed(name), grid: grid{rows}, threads: min((s.Heads+2*s.KVHeads)*warpSize, ropeThreads)}
+	k := kernel{name: name, grid: grid{rows}, threads: min((s.Heads+2*s.KVHeads)*warpSize, ropeThreads)}
 	return k, ropeLayout{
 		freqs: r.Freqs, qNorm: r.QNorm, kNorm: r.KNorm, positions: b.pass.positions, poolRows: b.pass.poolRows,
 		pairs: r.Freqs.Len, eps: r.Eps, scale: r.Scale,
@@ -34,11 +34,11 @@ func (b *backend) rope(name string, proj ops.Buffer, r ops.Rope, s ops.Attention
 }
 
 func (b *backend) RopeStore(op ops.RopeStore) {
-	k, layout := b.rope("rope_store", op.Proj, op.Rope, op.Shape)
+	k, layout := b.rope(b.typed("rope_store_bf16", "rope_store_f32"), op.Proj, op.Rope, op.Shape)
 	b.launch(k, op.Q, op.Keys, op.Values, op.Proj, layout)
 }
 
 func (b *backend) RopeStoreBackward(op ops.RopeStoreBackward) {
-	k, layout := b.rope("rope_store_backward", op.Proj, op.Rope, op.Shape)
+	k, layout := b.rope(b.typed("rope_store_backward_bf16", "rope_store_backward_f32"), op.Proj, op.Rope, op.Shape)
 	b.launch(k, op.DProj, op.DQ, op.DKeys, op.DValues, op.Proj, layout)
 }

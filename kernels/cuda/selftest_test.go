@@ -45,9 +45,10 @@ func launchable(t *testing.T, b *backend) map[string]string {
 }
 
 func leftOut(b *backend) (names []string) {
-	for _, line := range b.Info().LeftOut {
-		name, _, _ := strings.Cut(line, ":")
-		names = append(names, name)
+	for name, cause := range b.without {
+		if cause != nil {
+			names = append(names, name)
+		}
 	}
 	return names
 }
@@ -147,7 +148,7 @@ func TestAnEssentialKernelThatFailsAnExtrasCaseStopsARun(t *testing.T) {
 	require.NoError(t, os.CopyFS(sources, os.DirFS("src")))
 	matmul, err := os.ReadFile("src/matmul.cu")
 	require.NoError(t, err)
-	faulty := strings.Replace(string(matmul), "TRAINING_TILE(64, 64, 64, 4)", `
+	faulty := strings.Replace(string(matmul), "TRAINING_TILE(matmul_forward_64x64x64, matmul_backward_64x64x64, 64, 64, 64, 4)", `
 KERNEL(matmul_forward_64x64x64, 128, 1)(Product<bf16> p) { if (p.m != 136) multiply<64, 64, 64, 4, false, false>(p); }
 KERNEL(matmul_backward_64x64x64, 128, 1)(Product<bf16> p) { multiply<64, 64, 64, 4, false, true>(p); }`, 1)
 	require.NoError(t, os.WriteFile(filepath.Join(sources, "matmul.cu"), []byte(faulty), 0o600))

@@ -277,7 +277,7 @@ func (t trial) reject(w way) error {
 	if wrong == smallTile {
 		return errors.New(way{tile: wrong}.String() + " gave two different results")
 	}
-	t.leaveOut(wrong.module(), fmt.Errorf("it gave a wrong result for the product %v", t.large))
+	t.leaveOut(wrong.module, fmt.Errorf("it gave a wrong result for the product %v", t.large))
 	return nil
 }
 

@@ -184,7 +184,7 @@ func TestTheFastestTileIsUsedUnlessThereAreFarFewerRows(t *testing.T) {
 	worthTiles = 1
 	for rows, tile := range map[int]tile{20: tiles[1], 39: tiles[2], 40: tiles[1]} {
 		emulator.UseCuBLAS(t)
-		fastest := tile.kernel(backwardTiling.name, 0, 0).name
+		fastest := tile.backward
 		emulator.SetTimes(t, map[string]float64{fastest: 0.5})
 		b := openTuned(t, ops.Workload{Tokens: rows, Projections: workload.Projections, Rank: 8, Backward: true})
 		emulator.TakeLaunched(t)
@@ -200,7 +200,7 @@ func TestAWrongTileIsNotUsedHoweverFast(t *testing.T) {
 	worthTiles = 1
 	emulator.UseCuBLAS(t)
 	fastest := tiles[2]
-	forward, backward := fastest.kernel(forwardTiling.name, 0, 0).name, fastest.kernel(backwardTiling.name, 0, 0).name
+	forward, backward := fastest.forward, fastest.backward
 	emulator.SetTimes(t, map[string]float64{forward: 0.5, backward: 0.5})
 	w, square := ops.Workload{Tokens: 20, Projections: workload.Projections, Rank: 8}, large{n: 128, k: 128}
 	b := openTuned(t, w) // and its times are now cached
@@ -220,13 +220,13 @@ func TestTheTunerBlamesOnlyTheTileThatIsWrong(t *testing.T) {
 	w := ops.Workload{Tokens: 1024, Projections: []ops.Projection{{In: 16, Parts: []int{1000, 24}}}, Rank: 8}
 	for _, broken := range tiles {
 		emulator.UseCuBLAS(t)
-		emulator.Break(t, emulator.Idle, broken.kernel(forwardTiling.name, 0, 0).name)
+		emulator.Break(t, emulator.Idle, broken.forward)
 		b := openEmulated(t, ops.BF16, 0)
 		if err := b.Tune(w); broken == smallTile {
 			assert.ErrorContains(t, err, "the tile 64x64x64 gave a wrong result")
 		} else {
 			require.NoError(t, err)
-			assert.Equal(t, []string{broken.module()}, leftOut(b))
+			assert.Equal(t, []string{broken.module}, leftOut(b))
 			requireSound(t, b)
 		}
 	}
@@ -237,7 +237,7 @@ func TestTheTunerRefusesTilesThatAreAllWrongAlike(t *testing.T) {
 	worthTiles = 1
 	b := openEmulated(t, ops.BF16, 0)
 	for _, tile := range tiles { // each then reads the weight transposed
-		b.kernels[tile.kernel(forwardTiling.name, 0, 0).name] = b.kernels[tile.kernel(backwardTiling.name, 0, 0).name]
+		b.kernels[tile.forward] = b.kernels[tile.backward]
 	}
 	assert.ErrorContains(t, b.Tune(ops.Workload{Tokens: 20, Projections: workload.Projections}), "gave a wrong result")
 }

@@ -31,7 +31,8 @@ DEVICE void swiglu_share(T* y, const T* gate_up, i64 rows, int width) {
   store(y + at.row * width + at.column, up);
 }
 
-ACT_KERNEL(swiglu, THREADS, (T* y, const T* gate_up, i64 rows, int width, int wide),
+ACT_KERNEL(swiglu, swiglu_bf16, swiglu_f32, THREADS,
+           (T* y, const T* gate_up, i64 rows, int width, int wide),
            (y, gate_up, rows, width, wide)) {
   if (wide) {
     swiglu_share<WIDE>(y, gate_up, rows, width);
@@ -58,7 +59,8 @@ DEVICE void swiglu_backward_share(T* d_gate_up, const T* dy, const T* gate_up, i
   store(d_gate_up + source + width, d_up);
 }
 
-ACT_KERNEL(swiglu_backward, THREADS, (T* d_gate_up, const T* dy, const T* gate_up, i64 rows, int width, int wide),
+ACT_KERNEL(swiglu_backward, swiglu_backward_bf16, swiglu_backward_f32, THREADS,
+           (T* d_gate_up, const T* dy, const T* gate_up, i64 rows, int width, int wide),
            (d_gate_up, dy, gate_up, rows, width, wide)) {
   if (wide) {
     swiglu_backward_share<WIDE>(d_gate_up, dy, gate_up, rows, width);
@@ -86,7 +88,8 @@ DEVICE void gate_share(T* y, const T* x, const T* proj, i64 rows, GateLayout lay
   store(y + own, value);
 }
 
-ACT_KERNEL(gate, THREADS, (T* y, const T* x, const T* proj, i64 rows, GateLayout layout, int wide),
+ACT_KERNEL(gate, gate_bf16, gate_f32, THREADS,
+           (T* y, const T* x, const T* proj, i64 rows, GateLayout layout, int wide),
            (y, x, proj, rows, layout, wide)) {
   if (wide) {
     gate_share<WIDE>(y, x, proj, rows, layout);
@@ -114,7 +117,7 @@ DEVICE void gate_backward_share(T* dx, T* d_proj, const T* dy, const T* x, const
   store(d_proj + source, d_gate);
 }
 
-ACT_KERNEL(gate_backward, THREADS,
+ACT_KERNEL(gate_backward, gate_backward_bf16, gate_backward_f32, THREADS,
            (T* dx, T* d_proj, const T* dy, const T* x, const T* proj, i64 rows, GateLayout layout, int wide),
            (dx, d_proj, dy, x, proj, rows, layout, wide)) {
   if (wide) {

@@ -90,14 +90,14 @@ DEVICE void attend(const Attention<bf16> op, float* split_out, const QueryTile* 
   }
 }
 
-#define ATTENTION(D)                                                                  \
-  KERNEL(attention_##D, THREADS, 1)                                                   \
+#define ATTENTION(name, D)                                                            \
+  KERNEL(name, THREADS, 1)                                                            \
   (Attention<bf16> op, float* split_out, const QueryTile* tiles, const Span* spans) { \
     attend<D>(op, split_out, tiles, spans);                                           \
   }
-ATTENTION(64)
-ATTENTION(128)
-ATTENTION(256)
+ATTENTION(attention_64, 64)
+ATTENTION(attention_128, 128)
+ATTENTION(attention_256, 256)
 
 constexpr int MAX_SPLITS = 8;
 

@@ -194,15 +194,15 @@ DEVICE void key_value_gradient(const Gradients<bf16> d, const Attention<bf16> op
   }
 }
 
-#define ATTENTION_BACKWARD(D)                                                            \
-  KERNEL(attention_dq_##D, THREADS, 1)                                                   \
+#define ATTENTION_BACKWARD(dq, dkv, D)                                                   \
+  KERNEL(dq, THREADS, 1)                                                                 \
   (Gradients<bf16> d, Attention<bf16> op, const QueryTile* tiles, const Span* spans) {   \
     query_gradient<D>(d, op, tiles, spans);                                              \
   }                                                                                      \
-  KERNEL(attention_dkv_##D, 2 * THREADS, 1)                                              \
+  KERNEL(dkv, 2 * THREADS, 1)                                                            \
   (Gradients<bf16> d, Attention<bf16> op, const KeyTile* tiles, const Tokens* readers) { \
     key_value_gradient<D>(d, op, tiles, readers);                                        \
   }
-ATTENTION_BACKWARD(64)
-ATTENTION_BACKWARD(128)
-ATTENTION_BACKWARD(256)
+ATTENTION_BACKWARD(attention_dq_64, attention_dkv_64, 64)
+ATTENTION_BACKWARD(attention_dq_128, attention_dkv_128, 128)
+ATTENTION_BACKWARD(attention_dq_256, attention_dkv_256, 256)

@@ -86,7 +86,7 @@ struct Slider {
 DEVICE float softplus(float x) { return fmaxf(x, 0.0f) + log1pf(expf(-fabsf(x))); }
 
 // Runs the pieces of one level.
-ACT_KERNEL(conv, THREADS,
+ACT_KERNEL(conv, conv_bf16, conv_f32, THREADS,
            (T* qkv, float* gates, float* history, const T* proj, ConvWeights weights, const Piece* pieces,
             const Segment* segments, DeltaShape s),
            (qkv, gates, history, proj, weights, pieces, segments, s)) {
@@ -142,7 +142,7 @@ DEVICE void sum_gradient(Held& d, Slider<T>& head, const T* d_qkv, int token) {
 
 // Runs the pieces of one level. The gradient of the history that each segment read goes to its own
 // slot of d_read, for add_to_parents.
-ACT_KERNEL(conv_backward, THREADS,
+ACT_KERNEL(conv_backward, conv_backward_bf16, conv_backward_f32, THREADS,
            (T* d_proj, float* d_read, const float* d_history, const T* d_qkv, const float* d_gates, const float* history,
             const T* proj, ConvWeights weights, const Piece* pieces, const Segment* segments, DeltaShape s),
            (d_proj, d_read, d_history, d_qkv, d_gates, history, proj, weights, pieces, segments, s)) {

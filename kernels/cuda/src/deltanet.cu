@@ -32,7 +32,8 @@ DEVICE void substitute(Window<float> out, const SolveTiles<T>& tiles) {
 }
 
 // Finds c, own, N and P. The grid is chunks by value heads.
-ACT_KERNEL(delta_solve, THREADS<T>, (Layer<T> layer, const Piece* chunks), (layer, chunks)) {
+ACT_KERNEL(delta_solve, delta_solve_bf16, delta_solve_f32, THREADS<T>,
+           (Layer<T> layer, const Piece* chunks), (layer, chunks)) {
   auto& tiles = shared_memory<SolveTiles<T>, SOLVE_SHARED>();
   Gates<T>& gates = tiles.gates;
   Chunk<T> chunk{layer.s, chunks[blockIdx.x].start, chunks[blockIdx.x].len, (int)blockIdx.y};
@@ -76,7 +77,8 @@ ACT_KERNEL(delta_solve, THREADS<T>, (Layer<T> layer, const Piece* chunks), (laye
 //
 // Given d_out in place of out, it replays the forward for a backward: it leaves the pool alone, and
 // keeps E, the states between chunks, and its half of the steps of dg.
-ACT_KERNEL(delta_scan, TWO_BLOCKS, (T* out, float* pool, const T* d_out, Layer<T> layer, const Segment* segments),
+ACT_KERNEL(delta_scan, delta_scan_bf16, delta_scan_f32, TWO_BLOCKS,
+           (T* out, float* pool, const T* d_out, Layer<T> layer, const Segment* segments),
            (out, pool, d_out, layer, segments)) {
   auto& tiles = shared_memory<ScanTiles<T>, SCAN_SHARED>();
   const Gates<T>& gates = tiles.gates;
@@ -144,7 +146,8 @@ constexpr int STEP_THREADS = 256;
 
 // Takes one token, with one read and one write of the state. Each block takes a Place, and each thread
 // 16 bytes of a few rows, all of which it asks for before it uses any.
-ACT_KERNEL(delta_step, STEP_THREADS, (T* out, float* pool, const T* qkv, const float* gates, const Segment* segments, DeltaShape s),
+ACT_KERNEL(delta_step, delta_step_bf16, delta_step_f32, STEP_THREADS,
+           (T* out, float* pool, const T* qkv, const float* gates, const Segment* segments, DeltaShape s),
            (out, pool, qkv, gates, segments, s)) {
   constexpr int WARPS = STEP_THREADS / WARP, ACROSS = SLICE / PER_LANE, DOWN = STEP_THREADS / ACROSS, ROWS = MAX_DIM / DOWN;
   __shared__ __align__(16) float k_sums[WARPS][SLICE], q_sums[WARPS][SLICE];

@@ -24,7 +24,7 @@
 
 // Carries G back through a segment. Each block takes a Place. The gradient of
 // the state that each segment read goes to its own slot of d_read, for add_to_parents.
-ACT_KERNEL(delta_scan_backward, TWO_BLOCKS,
+ACT_KERNEL(delta_scan_backward, delta_scan_backward_bf16, delta_scan_backward_f32, TWO_BLOCKS,
            (T* d_qkv, float* d_read, const float* pool, const float* d_pool, const T* d_out, Layer<T> layer,
             const Segment* segments),
            (d_qkv, d_read, pool, d_pool, d_out, layer, segments)) {
@@ -192,7 +192,7 @@ struct Carousel {
 
 // Finds dQ, dK, dg and dbeta. The grid is chunks by key heads; a block takes that key's value heads
 // in turn.
-ACT_KERNEL(delta_gradients, TWO_BLOCKS,
+ACT_KERNEL(delta_gradients, delta_gradients_bf16, delta_gradients_f32, TWO_BLOCKS,
            (T* d_qkv, float* d_gates, const float* pool, const float* d_pool, const T* d_out, Layer<T> layer,
             const Piece* chunks, const Segment* segments),
            (d_qkv, d_gates, pool, d_pool, d_out, layer, chunks, segments)) {

@@ -13,7 +13,8 @@ struct HeadOfRow {
   }
 };
 
-ACT_KERNEL(gated_norm, THREADS, (T* y, const T* x, const T* proj, const float* weight, float eps, int rows, DeltaShape s),
+ACT_KERNEL(gated_norm, gated_norm_bf16, gated_norm_f32, THREADS,
+           (T* y, const T* x, const T* proj, const float* weight, float eps, int rows, DeltaShape s),
            (y, x, proj, weight, eps, rows, s)) {
   HeadOfRow at(s);
   if (at.row >= rows) return;
@@ -28,7 +29,7 @@ ACT_KERNEL(gated_norm, THREADS, (T* y, const T* x, const T* proj, const float* w
   lane.write(y + at.own, value);
 }
 
-ACT_KERNEL(gated_norm_backward, THREADS,
+ACT_KERNEL(gated_norm_backward, gated_norm_backward_bf16, gated_norm_backward_f32, THREADS,
            (T* dx, T* d_proj, const T* dy, const T* x, const T* proj, const float* weight, float eps, int rows, DeltaShape s),
            (dx, d_proj, dy, x, proj, weight, eps, rows, s)) {
   HeadOfRow at(s);

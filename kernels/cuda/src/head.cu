@@ -5,7 +5,8 @@
 // gradient would be lost in the difference of two nearly equal terms.
 #include "prelude.cuh"
 
-ACT_KERNEL(head_gather, 256, (T* out, const T* x, const int* rows, int width), (out, x, rows, width)) {
+ACT_KERNEL(head_gather, head_gather_bf16, head_gather_f32, 256,
+           (T* out, const T* x, const int* rows, int width), (out, x, rows, width)) {
   const T* row = x + (i64)rows[blockIdx.x] * width;
   for (int i = threadIdx.x; i < width; i += blockDim.x) out[(i64)blockIdx.x * width + i] = row[i];
 }
@@ -29,7 +30,7 @@ struct Moments {
 
 // Scores a row of logits. If `rest` is given it gets 1 - p[target], and the start of the row is
 // overwritten with p as T, zero at the target.
-ACT_KERNEL(head_softmax, 1024,
+ACT_KERNEL(head_softmax, head_softmax_bf16, head_softmax_f32, 1024,
            (float* log_prob, float* entropy, float* rest, float* logits, const int* targets, int vocab, float temperature),
            (log_prob, entropy, rest, logits, targets, vocab, temperature)) {
   float* row = logits + (i64)blockIdx.x * vocab;
@@ -86,7 +87,7 @@ ACT_KERNEL(head_softmax, 1024,
 }
 
 // Turns grad from the sum over the other tokens into the gradient.
-ACT_KERNEL(head_gradient, 256,
+ACT_KERNEL(head_gradient, head_gradient_bf16, head_gradient_f32, 256,
            (float* grad, const T* w, const int* targets, const float* rest, int width, float temperature),
            (grad, w, targets, rest, width, temperature)) {
   const T* of_target = w + (i64)targets[blockIdx.x] * width;
@@ -97,7 +98,8 @@ ACT_KERNEL(head_gradient, 256,
 }
 
 // One block for each row of dx, which looks itself up among the chosen rows.
-ACT_KERNEL(head_backward, 256, (T* dx, const float* grad, const int* rows, const float* scale, int count, int width),
+ACT_KERNEL(head_backward, head_backward_bf16, head_backward_f32, 256,
+           (T* dx, const float* grad, const int* rows, const float* scale, int count, int width),
            (dx, grad, rows, scale, count, width)) {
   int row = blockIdx.x, low = 0, high = count - 1;
   while (low < high) {

@@ -3,14 +3,16 @@
 #include "matmul_tile.cuh"
 
 // One block for each token.
-ACT_KERNEL(embed, 256, (float* out, const T* table, const int* ids, int width), (out, table, ids, width)) {
+ACT_KERNEL(embed, embed_bf16, embed_f32, 256,
+           (float* out, const T* table, const int* ids, int width), (out, table, ids, width)) {
   const T* row = table + (i64)ids[blockIdx.x] * width;
   for (int i = threadIdx.x; i < width; i += blockDim.x) out[(i64)blockIdx.x * width + i] = to_float(row[i]);
 }
 
 // Copies `in`, which is [rows, width]. If `in_pieces` is given it gets another copy, in the layout of
 // Unfinished::b. A thread writes an element of each.
-ACT_KERNEL(lora_place, 256, (T* out, T* in_pieces, const float* in, int rows, int width), (out, in_pieces, in, rows, width)) {
+ACT_KERNEL(lora_place, lora_place_bf16, lora_place_f32, 256,
+           (T* out, T* in_pieces, const float* in, int rows, int width), (out, in_pieces, in, rows, width)) {
   int i = blockIdx.x * blockDim.x + threadIdx.x;
   if (i < rows * width) out[i] = from_float<T>(in[i]);
   int row = i / PIECE % rows, first = i / PIECE / rows * PIECE, column = first + i % PIECE;
@@ -67,7 +69,7 @@ constexpr int FINISH_ROWS = 8;
 constexpr int FINISH_THREADS = 128;
 #define FINISH_BOUNDS FINISH_THREADS, 3  // leaves the registers for all of a thread's loads of B
 
-ACT_KERNEL(linear_finish, FINISH_BOUNDS, (Unfinished<T> op), (op)) {
+ACT_KERNEL(linear_finish, linear_finish_bf16, linear_finish_f32, FINISH_BOUNDS, (Unfinished<T> op), (op)) {
   Finisher<FINISH_ROWS, T> rows(op);
   int column = blockIdx.y * FINISH_THREADS + threadIdx.x;
   if (column >= op.n) return;
@@ -80,7 +82,8 @@ ACT_KERNEL(linear_finish, FINISH_BOUNDS, (Unfinished<T> op), (op)) {
 }
 
 // Gives only the SwiGLU of the result.
-ACT_KERNEL(linear_finish_swiglu, FINISH_BOUNDS, (Unfinished<T> op, T* out), (op, out)) {
+ACT_KERNEL(linear_finish_swiglu, linear_finish_swiglu_bf16, linear_finish_swiglu_f32, FINISH_BOUNDS,
+           (Unfinished<T> op, T* out), (op, out)) {
   Finisher<FINISH_ROWS, T> rows(op);
   int column = blockIdx.y * FINISH_THREADS + threadIdx.x, width = op.n / 2;
   if (column >= width) return;

@@ -2,8 +2,8 @@
 // go on without one that does not load.
 #include "matmul.cuh"
 
-TRAINING_TILE(64, 64, 64, 4)
-DECODE_TILE(64, 64, 64, 4)
+TRAINING_TILE(matmul_forward_64x64x64, matmul_backward_64x64x64, 64, 64, 64, 4)
+DECODE_TILE(matmul_decode_64x64x64, matmul_swiglu_64x64x64, 64, 64, 64, 4)
 
 // dY' X, where one side of the result is an adapter's rank.
 KERNEL(matmul_gradient_64x64x64, 128, 3)(Product<bf16> p) { multiply<64, 64, 64, 4, true, true>(p); }
@@ -62,7 +62,7 @@ KERNEL(matmul_f32, F32_THREADS)(Product<float> p, int a_k_across, int b_k_across
 }
 
 // Sets c to scale times the sum of the splits, which are n wide, or with `add` adds that to c.
-ACT_KERNEL(matmul_sum, 256,
+ACT_KERNEL(matmul_sum, matmul_sum_bf16, matmul_sum_f32, 256,
            (T* c, int c_stride, const float* splits, int split_count, int size, int n, float scale, int add),
            (c, c_stride, splits, split_count, size, n, scale, add)) {
   int i = blockIdx.x * blockDim.x + threadIdx.x;

@@ -262,12 +262,12 @@ DEVICE void multiply(const Product<bf16>& p, unsigned tile_of_c = blockIdx.x) {
 }
 
 // X W' and dY W, for each of `tiles` in matmul.go.
-#define TRAINING_TILE(rows, cols, depth, stages)                                            \
-  KERNEL(matmul_forward_##rows##x##cols##x##depth, threads_of(cols), 1)(Product<bf16> p) {  \
-    multiply<rows, cols, depth, stages, false, false>(p);                                   \
-  }                                                                                         \
-  KERNEL(matmul_backward_##rows##x##cols##x##depth, threads_of(cols), 1)(Product<bf16> p) { \
-    multiply<rows, cols, depth, stages, false, true>(p);                                    \
+#define TRAINING_TILE(forward, backward, rows, cols, depth, stages) \
+  KERNEL(forward, threads_of(cols), 1)(Product<bf16> p) {           \
+    multiply<rows, cols, depth, stages, false, false>(p);           \
+  }                                                                 \
+  KERNEL(backward, threads_of(cols), 1)(Product<bf16> p) {          \
+    multiply<rows, cols, depth, stages, false, true>(p);            \
   }
 
 // X W' in decode, for each of `decodeTiles`. If low_n is not 0, the first tiles take the adapter's A
@@ -286,12 +286,12 @@ DEVICE void multiply_by_both(Product<bf16> p, float* low, const bf16* lora_a, in
   multiply<Rows, Cols, Depth, Stages, false, false>(p, tile);
 }
 
-// matmul_swiglu is never split. It writes only the SwiGLU of its product, n / 2 wide, to c.
-#define DECODE_TILE(rows, cols, depth, stages)                               \
-  KERNEL(matmul_decode_##rows##x##cols##x##depth, 128, 3)                    \
-  (Product<bf16> p, float* low, const bf16* lora_a, int low_n) {             \
-    multiply_by_both<rows, cols, depth, stages>(p, low, lora_a, low_n);      \
-  }                                                                          \
-  KERNEL(matmul_swiglu_##rows##x##cols##x##depth, 128, 3)(Product<bf16> p) { \
-    multiply<rows, cols, depth, stages, false, false, true>(p);              \
+// The swiglu entry is never split. It writes only the SwiGLU of its product, n / 2 wide, to c.
+#define DECODE_TILE(decode, swiglu, rows, cols, depth, stages)          \
+  KERNEL(decode, 128, 3)                                                \
+  (Product<bf16> p, float* low, const bf16* lora_a, int low_n) {        \
+    multiply_by_both<rows, cols, depth, stages>(p, low, lora_a, low_n); \
+  }                                                                     \
+  KERNEL(swiglu, 128, 3)(Product<bf16> p) {                             \
+    multiply<rows, cols, depth, stages, false, false, true>(p);         \
   }

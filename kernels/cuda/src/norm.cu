@@ -62,7 +62,7 @@ DEVICE void add_norm_row(T* y, float* sum, const float* x, const T* delta, const
   }
 }
 
-ACT_KERNEL(add_norm, THREADS,
+ACT_KERNEL(add_norm, add_norm_bf16, add_norm_f32, THREADS,
            (T* y, float* sum, const float* x, const T* delta, const float* weight, int width, float eps, int wide),
            (y, sum, x, delta, weight, width, eps, wide)) {
   i64 row = (i64)blockIdx.x * width;
@@ -76,7 +76,7 @@ ACT_KERNEL(add_norm, THREADS,
 // Finishes a row of a Linear, which is then the delta. The new sum waits for the norm in n more
 // floats of shared memory.
 #define FINISH_BOUNDS THREADS, 1
-ACT_KERNEL(linear_finish_add_norm, FINISH_BOUNDS,
+ACT_KERNEL(linear_finish_add_norm, linear_finish_add_norm_bf16, linear_finish_add_norm_f32, FINISH_BOUNDS,
            (Unfinished<T> op, T* y, float* sum, const float* x, const float* weight, float eps, int wide),
            (op, y, sum, x, weight, eps, wide)) {
   Finisher<1, T> finisher(op);
@@ -137,7 +137,7 @@ DEVICE void add_norm_backward_row(float* d_sum, T* d_delta, const T* dy, const f
   }
 }
 
-ACT_KERNEL(add_norm_backward, THREADS,
+ACT_KERNEL(add_norm_backward, add_norm_backward_bf16, add_norm_backward_f32, THREADS,
            (float* d_sum, T* d_delta, const T* dy, const float* sum, const float* weight, int width, float eps, int wide),
            (d_sum, d_delta, dy, sum, weight, width, eps, wide)) {
   if (wide) {

@@ -26,22 +26,22 @@ typedef unsigned long long u64;
 // threads. An optional third argument is the number of blocks that must fit on a multiprocessor.
 #define KERNEL(name, ...) extern "C" __global__ void __launch_bounds__(__VA_ARGS__) name
 
-// ACT_KERNEL(name, threads, (T* y, int n), (y, n)) { ... } defines the entries name_bf16 and
-// name_f32, with T as the type of activations. A macro as `threads` may give both bounds.
-#define ACT_KERNEL(name, threads, parameters, arguments)             \
-  template <class T>                                                 \
-  DEVICE void name parameters;                                       \
-  ACT_ENTRY(name, name##_bf16, bf16, parameters, arguments, threads) \
-  ACT_ENTRY(name, name##_f32, float, parameters, arguments, threads) \
-  template <class T>                                                 \
-  DEVICE void name parameters
+// ACT_KERNEL(name, name_bf16, name_f32, threads, (T* y, int n), (y, n)) { ... } defines those two entries,
+// with T as the type of activations. A macro as `threads` may give both bounds.
+// No macro pastes an entry's name together, so that grep finds whatever a profiler shows.
+#define ACT_KERNEL(body, bf16_entry, f32_entry, threads, parameters, arguments) \
+  template <class T>                                                            \
+  DEVICE void body parameters;                                                  \
+  ACT_ENTRY(body, bf16_entry, with_bf16, parameters, arguments, threads)        \
+  ACT_ENTRY(body, f32_entry, with_f32, parameters, arguments, threads)          \
+  template <class T>                                                            \
+  DEVICE void body parameters
 
-#define ACT_ENTRY(body, entry, type, parameters, arguments, ...) \
-  namespace entry##_scope {                                      \
-  typedef type T;                                                \
-  KERNEL(entry, __VA_ARGS__) parameters { body<T> arguments; }   \
-  }                                                              \
-  using entry##_scope::entry;
+#define ACT_ENTRY(body, entry, scope, parameters, arguments, ...) \
+  namespace scope {                                               \
+  KERNEL(entry, __VA_ARGS__) parameters { body<T> arguments; }    \
+  }                                                               \
+  using scope::entry;
 
 #define INF __uint_as_float(0x7f800000u)
 #define QUIET_NAN __uint_as_float(0x7fc00000u)
@@ -65,6 +65,14 @@ struct Span {
 struct bf16 {
   u16 bits;
 };
+
+// Where ACT_KERNEL puts its entries.
+namespace with_bf16 {
+typedef bf16 T;
+}
+namespace with_f32 {
+typedef float T;
+}
 
 template <class T>
 constexpr bool is_bf16 = sizeof(T) == 2;

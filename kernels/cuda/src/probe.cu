@@ -3,14 +3,14 @@
 // shows here.
 #include "prelude.cuh"
 
-#define PROBE(name) KERNEL(probe_##name, WARP)(u32* out, const u32* in)
+#define PROBE(name) KERNEL(name, WARP)(u32* out, const u32* in)
 
-PROBE(pack_bf16) {
+PROBE(probe_pack_bf16) {
   int l = lane_id();
   out[l] = pack_bf16(__uint_as_float(in[2 * l]), __uint_as_float(in[2 * l + 1]));
 }
 
-PROBE(shuffle) {
+PROBE(probe_shuffle) {
   int l = lane_id();
   out[5 * l] = shuffle(in[l], (7 * l + 3) % WARP);
   out[5 * l + 1] = shuffle_xor(in[l], 5);
@@ -20,7 +20,7 @@ PROBE(shuffle) {
 }
 
 // A lane's input is its a, b and c registers.
-PROBE(mma) {
+PROBE(probe_mma) {
   in += 10 * lane_id();
   u32 a[4] = {in[0], in[1], in[2], in[3]};
   float c[4];
@@ -48,18 +48,18 @@ DEVICE void load_matrices(u32* out, const u32* in) {
   for (int r = 0; r < 4; r++) out[4 * l + r] = fragment[r];
 }
 
-PROBE(ldmatrix) { load_matrices<false>(out, in); }
-PROBE(ldmatrix_trans) { load_matrices<true>(out, in); }
+PROBE(probe_ldmatrix) { load_matrices<false>(out, in); }
+PROBE(probe_ldmatrix_trans) { load_matrices<true>(out, in); }
 
 // Each lane copies four words with one store, and two more with another.
-PROBE(store_words) {
+PROBE(probe_store_words) {
   int four = 4 * lane_id(), two = 4 * WARP + 2 * lane_id();
   store_words(out + four, in[four], in[four + 1], in[four + 2], in[four + 3]);
   store_words(out + two, in[two], in[two + 1]);
 }
 
 // Two groups of 32 rows: whole ones, then ones cut to l % 17 bytes. Each lane reads another's.
-PROBE(cp_async) {
+PROBE(probe_cp_async) {
   __shared__ uint4 rows[2 * WARP];
   int l = lane_id();
   rows[l] = rows[WARP + l] = make_uint4(~0u, ~0u, ~0u, ~0u);
@@ -77,7 +77,7 @@ PROBE(cp_async) {
 }
 
 // Spreads the input over the 99 KiB that any kernel may ask for, and reads it back reversed.
-PROBE(dynamic_shared) {
+PROBE(probe_dynamic_shared) {
   constexpr int STRIDE = (99 << 10) / sizeof(u32) / WARP;
   u32* shared = dynamic_shared<u32>();
   int l = lane_id();

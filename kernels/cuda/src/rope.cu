@@ -114,7 +114,8 @@ DEVICE void prepare_head(T* out, const T* proj, const float* norm, const Rope& r
   x.write(out, rope.dim);
 }
 
-ACT_KERNEL(rope_store, THREADS, (T* q, T* keys, T* values, const T* proj, Rope rope), (q, keys, values, proj, rope)) {
+ACT_KERNEL(rope_store, rope_store_bf16, rope_store_f32, THREADS,
+           (T* q, T* keys, T* values, const T* proj, Rope rope), (q, keys, values, proj, rope)) {
   __shared__ Turn turn;
   i64 token = blockIdx.x;
   i64 pool = (i64)rope.pool_rows[token] * rope.kv_heads * rope.dim;
@@ -150,7 +151,7 @@ DEVICE void prepare_head_backward(T* dx, const Gradient* d_out, const T* proj, c
   g.write(dx, rope.dim);
 }
 
-ACT_KERNEL(rope_store_backward, THREADS,
+ACT_KERNEL(rope_store_backward, rope_store_backward_bf16, rope_store_backward_f32, THREADS,
            (T* d_proj, const T* dq, const float* d_keys, const float* d_values, const T* proj, Rope rope),
            (d_proj, dq, d_keys, d_values, proj, rope)) {
   __shared__ Turn back;

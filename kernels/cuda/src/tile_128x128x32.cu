@@ -1,3 +1,3 @@
 #include "matmul.cuh"
 
-TRAINING_TILE(128, 128, 32, 3)
+TRAINING_TILE(matmul_forward_128x128x32, matmul_backward_128x128x32, 128, 128, 32, 3)

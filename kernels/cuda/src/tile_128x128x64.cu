@@ -1,3 +1,3 @@
 #include "matmul.cuh"
 
-TRAINING_TILE(128, 128, 64, 3)
+TRAINING_TILE(matmul_forward_128x128x64, matmul_backward_128x128x64, 128, 128, 64, 3)

@@ -1,3 +1,3 @@
 #include "matmul.cuh"
 
-TRAINING_TILE(128, 256, 32, 4)
+TRAINING_TILE(matmul_forward_128x256x32, matmul_backward_128x256x32, 128, 256, 32, 4)

@@ -1,3 +1,3 @@
 #include "matmul.cuh"
 
-DECODE_TILE(16, 64, 128, 3)
+DECODE_TILE(matmul_decode_16x64x128, matmul_swiglu_16x64x128, 16, 64, 128, 3)
