@@ -108,16 +108,20 @@ var symbols = [functionCount]string{
 	cuProfilerStop:              "cuProfilerStop",
 }
 
-// Enumerators of cuda.h.
+// Enumerators of cuda.h that gorgonia.org/cu has too. Package crosscheck compares the two.
 const (
-	deviceMultiprocessors = 16
-	deviceMajor           = 75
-	deviceMinor           = 76
+	DeviceMultiprocessors = 16
+	DeviceMajor           = 75
+	DeviceMinor           = 76
+	StreamNonBlocking     = 1
+	EventNoTiming         = 2
+)
+
+// The other enumerators.
+const (
 	functionDynamicShared = 8
 	jitErrorLog           = 5
 	jitErrorLogSize       = 6
-	streamNonBlocking     = 1
-	eventNoTiming         = 2
 	captureThreadLocal    = 1
 )
 
@@ -129,7 +133,7 @@ const (
 	OutOfMemory    Code = 2
 	StubLibrary    Code = 34
 	NoDevice       Code = 100
-	notReady       Code = 600
+	NotReady       Code = 600
 	DriverMismatch Code = 803
 )
 
@@ -229,7 +233,7 @@ func (l *Library) Device(ordinal int) (Device, error) {
 		return d, err
 	}
 	d.UUID = fmt.Sprintf("GPU-%x-%x-%x-%x-%x", id[:4], id[4:6], id[6:8], id[8:10], id[10:])
-	for attribute, field := range map[uintptr]*int{deviceMajor: &d.Major, deviceMinor: &d.Minor, deviceMultiprocessors: &d.Multiprocessors} {
+	for attribute, field := range map[uintptr]*int{DeviceMajor: &d.Major, DeviceMinor: &d.Minor, DeviceMultiprocessors: &d.Multiprocessors} {
 		var value int32
 		if err := l.call(cuDeviceGetAttribute, uintptr(unsafe.Pointer(&value)), attribute, uintptr(d.handle)); err != nil {
 			return d, err

@@ -32,21 +32,24 @@ func TestStubLibraryHasEverySymbol(t *testing.T) {
 }
 
 var enumerators = map[string]Code{
-	"CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT":        deviceMultiprocessors,
-	"CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR":    deviceMajor,
-	"CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR":    deviceMinor,
+	"CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT":        DeviceMultiprocessors,
+	"CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR":    DeviceMajor,
+	"CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR":    DeviceMinor,
 	"CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES": functionDynamicShared,
 	"CU_JIT_ERROR_LOG_BUFFER":                         jitErrorLog,
 	"CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES":              jitErrorLogSize,
-	"CU_STREAM_NON_BLOCKING":                          streamNonBlocking,
-	"CU_EVENT_DISABLE_TIMING":                         eventNoTiming,
+	"CU_STREAM_NON_BLOCKING":                          StreamNonBlocking,
+	"CU_EVENT_DISABLE_TIMING":                         EventNoTiming,
 	"CU_STREAM_CAPTURE_MODE_THREAD_LOCAL":             captureThreadLocal,
 	"CUDA_ERROR_OUT_OF_MEMORY":                        OutOfMemory,
 	"CUDA_ERROR_STUB_LIBRARY":                         StubLibrary,
-	"CUDA_ERROR_NOT_READY":                            notReady,
+	"CUDA_ERROR_NOT_READY":                            NotReady,
 	"CUDA_ERROR_NO_DEVICE":                            NoDevice,
 	"CUDA_ERROR_SYSTEM_DRIVER_MISMATCH":               DriverMismatch,
 }
+
+// secondClient are the emulator's functions that only ../crosscheck calls.
+var secondClient = []string{"cuMemcpyHtoD_v2", "cuMemcpyDtoH_v2", "cuStreamGetFlags"}
 
 // sameShape compares the widths of two functions' parameters, and of the numbers that they point at.
 const sameShape = `
@@ -71,7 +74,7 @@ func TestBindingAndEmulatorAgreeWithTheHeader(t *testing.T) {
 	require.FileExists(t, emulated)
 
 	var rename, restore, claims strings.Builder
-	for _, symbol := range symbols {
+	for _, symbol := range append(symbols[:], secondClient...) {
 		if strings.HasPrefix(symbol, "cuProfiler") { // these are in another header, and take no arguments
 			continue
 		}

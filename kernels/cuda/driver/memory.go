@@ -25,7 +25,7 @@ func (g *staging) stage() []byte {
 func (s *Stream) allocStaging() error {
 	g := &s.staging
 	for i := range g.drained {
-		if err := s.call(cuEventCreate, uintptr(unsafe.Pointer(&g.drained[i])), eventNoTiming); err != nil {
+		if err := s.call(cuEventCreate, uintptr(unsafe.Pointer(&g.drained[i])), EventNoTiming); err != nil {
 			return err
 		}
 	}

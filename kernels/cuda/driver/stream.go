@@ -62,7 +62,7 @@ func (s *Stream) start(context uintptr) error {
 	if err := s.call(cuCtxSetCurrent, context); err != nil {
 		return err
 	}
-	if err := s.call(cuStreamCreate, uintptr(unsafe.Pointer(&s.handle)), streamNonBlocking); err != nil {
+	if err := s.call(cuStreamCreate, uintptr(unsafe.Pointer(&s.handle)), StreamNonBlocking); err != nil {
 		return err
 	}
 	return s.allocStaging()
@@ -145,7 +145,7 @@ func (s *Stream) Sync() error { return s.do(s.wait) }
 func (s *Stream) Idle() (idle bool, err error) {
 	err = s.do(func() error {
 		err := s.call(cuStreamQuery, s.handle)
-		if failure, ok := errors.AsType[*Error](err); !ok || failure.Code != notReady {
+		if failure, ok := errors.AsType[*Error](err); !ok || failure.Code != NotReady {
 			idle = true
 			s.record(err)
 		}

@@ -63,6 +63,7 @@ struct Stream {
   uint64_t queued = 0, done = 0, seed = 0;
   Graph* capture = nullptr;
   double clock = 0;  // in made-up milliseconds
+  unsigned flags = 0;
 };
 
 // Counts of emulator.go.
@@ -249,6 +250,12 @@ Status enqueue_access(Stream* stream, uintptr_t device, size_t bytes, std::funct
   });
 }
 
+Status copy_now(void* to, const void* from, uintptr_t device, size_t bytes) {
+  if (!block_holding(primary().device, device, bytes)) return {invalid_value, "the range is out of bounds of device memory"};
+  memcpy(to, from, bytes);
+  return {};
+}
+
 Status require_pinned(const void* host, size_t bytes) {
   if (block_holding(primary().pinned, reinterpret_cast<uintptr_t>(host), bytes)) return {};
   return {invalid_value, "an asynchronous copy needs pinned memory"};
@@ -430,8 +437,8 @@ int cuMemsetD8Async(uint64_t to, unsigned char value, size_t bytes, Stream* stre
   return api(capturable, [&] { return enqueue_access(stream, to, bytes, [=](void* device) { memset(device, value, bytes); }); });
 }
 
-int cuStreamCreate(Stream** stream, unsigned) {
-  return api(in_context, [&] { return give(stream, new Stream{current_context, {}, 0, 0, seed()}); });
+int cuStreamCreate(Stream** stream, unsigned flags) {
+  return api(in_context, [&] { return give(stream, new Stream{current_context, {}, 0, 0, seed(), nullptr, 0, flags}); });
 }
 
 int cuStreamSynchronize(Stream* stream) {
@@ -617,6 +624,20 @@ int cuProfilerStart() {
 
 int cuProfilerStop() {
   return api(in_context, [] { return Status{}; });
+}
+
+// Only the second client of kernels/cuda/crosscheck makes the next three calls. Its copies wait for no stream.
+
+int cuMemcpyHtoD_v2(uint64_t to, const void* from, size_t bytes) {
+  return api(in_context, [&] { return copy_now(reinterpret_cast<void*>(to), from, to, bytes); });
+}
+
+int cuMemcpyDtoH_v2(void* to, uint64_t from, size_t bytes) {
+  return api(in_context, [&] { return copy_now(to, reinterpret_cast<void*>(from), from, bytes); });
+}
+
+int cuStreamGetFlags(Stream* stream, unsigned* flags) {
+  return api(in_context, [&] { return give(flags, stream->flags); });
 }
 
 void emulator_take_counts(Counts* out) {
