@@ -11,73 +11,74 @@ import (
 
 	"hone/internal/safetensors"
 	"hone/internal/testkit/fixture"
+	"hone/internal/testkit/honetest"
 	"hone/model/tokenizer"
 )
 
-func (u user) copyIn(from, name string) string {
-	dir := filepath.Join(u.dir, name)
+func copyIn(u honetest.User, from, name string) string {
+	dir := filepath.Join(u.Dir, name)
 	require.NoError(u, os.CopyFS(dir, os.DirFS(from)))
 	return dir
 }
 
 // chatted is what `hone chat` replies to the question.
-func (u user) chatted(args ...string) string {
-	cmd := u.command(append([]string{"chat", "--json", "--temperature=0", "--max-new-tokens=12"}, args...)...)
-	cmd.Stdin = strings.NewReader(question + "\n")
+func chatted(u honetest.User, args ...string) string {
+	cmd := u.Command(append([]string{"chat", "--json", "--temperature=0", "--max-new-tokens=12"}, args...)...)
+	cmd.Stdin = strings.NewReader(honetest.Question + "\n")
 	out, err := cmd.Output()
 	require.NoError(u, err)
-	return strings.TrimSpace(decode[struct{ Content string }](u, string(out)).Content)
+	return strings.TrimSpace(honetest.Decode[struct{ Content string }](u, string(out)).Content)
 }
 
 func TestSamplingFollowsTheRunsThinkingMode(t *testing.T) {
 	t.Parallel()
-	u := newUser(t).withProject("sft")
-	u.copyIn(tinyModel, "model")
-	u.write("model/chat_template.jinja", `{% if enable_thinking and add_generation_prompt %}Think. {% endif %}`+string(u.contents(filepath.Join(tinyModel, "chat_template.jinja"))))
-	run := ask[runJSON](u, 0, "train", "config.toml", "--set=model=model", "--set=thinking=true", "--set=train.max_steps=1")
-	on, off := u.generated("--adapter", run.ID, "--thinking"), u.generated("--adapter", run.ID, "--thinking=false")
+	u := newUser(t).WithProject("sft")
+	copyIn(u, honetest.TinyModel, "model")
+	u.Write("model/chat_template.jinja", `{% if enable_thinking and add_generation_prompt %}Think. {% endif %}`+string(contents(u, filepath.Join(honetest.TinyModel, "chat_template.jinja"))))
+	run := honetest.Ask[honetest.Run](u, 0, "train", "config.toml", "--set=model=model", "--set=thinking=true", "--set=train.max_steps=1")
+	on, off := u.Generated("--adapter", run.ID, "--thinking"), u.Generated("--adapter", run.ID, "--thinking=false")
 	require.NotEqual(t, on, off)
-	u.hone(0, "export", run.ID, "-o", "out")
+	u.Hone(0, "export", run.ID, "-o", "out")
 	for _, adapter := range []string{run.ID + "@1", run.Adapter, "out"} {
-		assert.Equal(t, on, u.generated("--model", "model", "--adapter", adapter), adapter)
+		assert.Equal(t, on, u.Generated("--model", "model", "--adapter", adapter), adapter)
 	}
-	assert.Equal(t, strings.TrimSpace(on.Text), u.chatted("--model", "model", "--adapter", run.ID))
+	assert.Equal(t, strings.TrimSpace(on.Text), chatted(u, "--model", "model", "--adapter", run.ID))
 }
 
 func TestATemplateBesideAnAdapterIsUsedWhereverItGoes(t *testing.T) {
 	fixture.Slow(t)
 	t.Parallel()
-	u := newUser(t).withProject("sft")
-	u.copyIn(fixture.Path("qwen3_5", "adapter"), "theirs")
-	u.write("theirs/chat_template.jinja", `{% for m in messages %}{{ m.role }}: {{ m.content }}{% if m.role == "assistant" %}{{ eos_token }}{% endif %}`+
+	u := newUser(t).WithProject("sft")
+	copyIn(u, fixture.Path("qwen3_5", "adapter"), "theirs")
+	u.Write("theirs/chat_template.jinja", `{% for m in messages %}{{ m.role }}: {{ m.content }}{% if m.role == "assistant" %}{{ eos_token }}{% endif %}`+
 		`{{ "\n" }}{% endfor %}{% if add_generation_prompt %}assistant: {% endif %}`)
-	u.write("row.jsonl", `{"messages": [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello."}]}`)
-	u.write("text.jsonl", `{"text": "user: `+question+`\nassistant: "}`)
-	words, err := tokenizer.Load(tinyModel)
+	u.Write("row.jsonl", `{"messages": [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello."}]}`)
+	u.Write("text.jsonl", `{"text": "user: `+honetest.Question+`\nassistant: "}`)
+	words, err := tokenizer.Load(honetest.TinyModel)
 	require.NoError(t, err)
 
-	run := ask[runJSON](u, 0, "train", "config.toml", "--set=adapter=theirs", "--set=train.lora_rank=8", "--set=train.max_steps=1")
-	u.hone(0, "runs", "download", run.ID, "-o", "downloaded")
+	run := honetest.Ask[honetest.Run](u, 0, "train", "config.toml", "--set=adapter=theirs", "--set=train.lora_rank=8", "--set=train.max_steps=1")
+	u.Hone(0, "runs", "download", run.ID, "-o", "downloaded")
 	for _, adapter := range []string{"theirs", run.ID, "downloaded"} {
-		model := []string{"--model", tinyModel, "--adapter", adapter}
-		scored := ask[struct{ IDs []int32 }](u, 0, append([]string{"score", "row.jsonl"}, model...)...)
+		model := []string{"--model", honetest.TinyModel, "--adapter", adapter}
+		scored := honetest.Ask[struct{ IDs []int32 }](u, 0, append([]string{"score", "row.jsonl"}, model...)...)
 		assert.Equal(t, "user: Hi\nassistant: Hello.\n", words.Decode(scored.IDs), adapter)
-		want := ask[generatedJSON](u, 0, append([]string{"generate", "--temperature=0", "--max-new-tokens=12", "text.jsonl"}, model...)...)
-		assert.Equal(t, want, u.generated(model...), adapter)
-		assert.Equal(t, strings.TrimSpace(want.Text), u.chatted(model...), adapter)
+		want := honetest.Ask[honetest.Generated](u, 0, append([]string{"generate", "--temperature=0", "--max-new-tokens=12", "text.jsonl"}, model...)...)
+		assert.Equal(t, want, u.Generated(model...), adapter)
+		assert.Equal(t, strings.TrimSpace(want.Text), chatted(u, model...), adapter)
 	}
 
-	trained := ask[scalarsJSON](u, 0, "runs", "scalars", run.ID, "--mode=eval")["eval/loss"]
-	evaluated := ask[struct{ Models []struct{ Loss float64 } }](u, 0, "eval", run.ID).Models
+	trained := honetest.Ask[honetest.Scalars](u, 0, "runs", "scalars", run.ID, "--mode=eval")["eval/loss"]
+	evaluated := honetest.Ask[struct{ Models []struct{ Loss float64 } }](u, 0, "eval", run.ID).Models
 	assert.InDelta(t, *trained[len(trained)-1].Value, evaluated[len(evaluated)-1].Loss, 1e-4)
-	u.fails(2, []string{"eval", run.ID, "--adapter", fixture.Path("qwen3_5", "adapter")}, "different chat templates")
+	fails(u, 2, []string{"eval", run.ID, "--adapter", fixture.Path("qwen3_5", "adapter")}, "different chat templates")
 }
 
 func TestAModelThatCannotLearnToStopIsRefused(t *testing.T) {
 	t.Parallel()
-	u := newUser(t).withProject("sft")
+	u := newUser(t).WithProject("sft")
 	const endOfTurn = 842
-	path := filepath.Join(u.copyIn(fixture.Path("qwen2", "model"), "base"), "model.safetensors")
+	path := filepath.Join(copyIn(u, fixture.Path("qwen2", "model"), "base"), "model.safetensors")
 	tensors, metadata, err := safetensors.ReadFloats(path)
 	require.NoError(t, err)
 	head := tensors["model.embed_tokens.weight"]
@@ -88,31 +89,31 @@ func TestAModelThatCannotLearnToStopIsRefused(t *testing.T) {
 	}
 	require.NoError(t, safetensors.WriteFloats(path, tensors, metadata))
 
-	u.fails(2, []string{"train", "config.toml", "--set=model=base"}, "cannot tell <|im_end|>", "from 53 other tokens", "ends a reply with <|endoftext|>")
-	u.hone(2, "validate", "config.toml", "--set=model=base")
+	fails(u, 2, []string{"train", "config.toml", "--set=model=base"}, "cannot tell <|im_end|>", "from 53 other tokens", "ends a reply with <|endoftext|>")
+	u.Hone(2, "validate", "config.toml", "--set=model=base")
 	// GRPO trains whichever stop token the model samples.
-	u.withProject("grpo").hone(0, "train", "config.toml", "--set=model=base", "--set=train.max_steps=1")
+	u.WithProject("grpo").Hone(0, "train", "config.toml", "--set=model=base", "--set=train.max_steps=1")
 }
 
 func TestForceKeepsFilesThatHoneDidNotWrite(t *testing.T) {
 	t.Parallel()
-	u := newUser(t).withProject("sft")
+	u := newUser(t).WithProject("sft")
 	mine := map[string]string{}
-	u.write("manifest.json", `{"name": "my web app"}`)
+	u.Write("manifest.json", `{"name": "my web app"}`)
 	for _, name := range []string{"train.jsonl", "eval.jsonl", "manifest.json"} {
-		mine[name+".old"] = string(u.contents(filepath.Join(u.dir, name)))
+		mine[name+".old"] = string(contents(u, filepath.Join(u.Dir, name)))
 	}
 	for range 2 {
-		u.hone(0, "data", "split", "train.jsonl", "-o", ".", "--force", "--eval-fraction=0")
+		u.Hone(0, "data", "split", "train.jsonl", "-o", ".", "--force", "--eval-fraction=0")
 	}
-	mine["config.toml.old"], mine["train.jsonl.old2"] = configs["sft"], string(u.contents(filepath.Join(u.dir, "train.jsonl")))
+	mine["config.toml.old"], mine["train.jsonl.old2"] = honetest.Configs["sft"], string(contents(u, filepath.Join(u.Dir, "train.jsonl")))
 	for range 2 {
-		u.hone(0, "init", "--force")
+		u.Hone(0, "init", "--force")
 	}
-	kept, err := filepath.Glob(filepath.Join(u.dir, "*.old*"))
+	kept, err := filepath.Glob(filepath.Join(u.Dir, "*.old*"))
 	require.NoError(t, err)
 	require.Len(t, kept, len(mine))
 	for _, path := range kept {
-		assert.Equal(t, mine[filepath.Base(path)], string(u.contents(path)), path)
+		assert.Equal(t, mine[filepath.Base(path)], string(contents(u, path)), path)
 	}
 }

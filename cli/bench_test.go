@@ -6,13 +6,15 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"hone/internal/testkit/honetest"
 )
 
 func TestBenchPrintsTextAndJSON(t *testing.T) {
 	u := newUser(t)
-	args := slices.Concat([]string{"bench", "--model", tinyModel}, strings.Fields(
+	args := slices.Concat([]string{"bench", "--model", honetest.TinyModel}, strings.Fields(
 		"--device cpu --work decode-one,sft --rows 2 --tokens 8 --steps 1 --context 8 --decode-steps 2 --matmul-peak 100 --bandwidth 10"))
-	report := ask[struct {
+	report := honetest.Ask[struct {
 		Rank      int
 		Bandwidth struct {
 			PerSecond float64 `json:"per_second"`
@@ -30,7 +32,7 @@ func TestBenchPrintsTextAndJSON(t *testing.T) {
 	require.Equal(t, 16, report.Results[1].Tokens)
 	require.NotEmpty(t, report.Results[1].Kernels)
 
-	stdout, _ := u.hone(0, args...)
+	stdout, _ := u.Hone(0, args...)
 	require.Contains(t, stdout, "100 GFLOP/s: given, not measured")
 	require.Contains(t, stdout, "sft: 2 x 8 tokens, the last 4 with loss, nothing shared")
 }
@@ -52,7 +54,7 @@ func TestBenchRefusesBadFlags(t *testing.T) {
 		"--memory-limit 1,5GB":            "11GiB",
 		"--memory-limit lots":             "11GiB",
 	} {
-		_, stderr := newUser(t).hone(2, strings.Fields("bench --device cpu "+flags)...)
+		_, stderr := newUser(t).Hone(2, strings.Fields("bench --device cpu "+flags)...)
 		require.Contains(t, stderr, want)
 	}
 }

@@ -10,6 +10,7 @@ import (
 
 	"hone/internal/testkit/emulator"
 	"hone/internal/testkit/fixture"
+	"hone/internal/testkit/honetest"
 )
 
 type checkJSON struct {
@@ -25,7 +26,7 @@ type checkResultJSON struct {
 }
 
 func TestCheckOnTheCPU(t *testing.T) {
-	report := ask[checkJSON](newUser(t), 0, "check", "--device", "cpu", "--quick")
+	report := honetest.Ask[checkJSON](newUser(t), 0, "check", "--device", "cpu", "--quick")
 	require.True(t, report.OK)
 	require.Equal(t, "bf16 training", report.Checks[len(report.Checks)-1].Name)
 }
@@ -33,8 +34,8 @@ func TestCheckOnTheCPU(t *testing.T) {
 // The GPU here is the emulator.
 func TestAFaultyKernelFailsItsChecksAloneAndStopsARun(t *testing.T) {
 	emulator.Use(t)
-	u := newUser(t).withProject("sft")
-	sound := ask[checkJSON](u, 0, "check", "--quick")
+	u := newUser(t).WithProject("sft")
+	sound := honetest.Ask[checkJSON](u, 0, "check", "--quick")
 	require.Contains(t, sound.Checks[0].Detail, "emulator")
 
 	sources := t.TempDir()
@@ -47,7 +48,7 @@ func TestAFaultyKernelFailsItsChecksAloneAndStopsARun(t *testing.T) {
 	require.NoError(t, err)
 	t.Setenv(emulator.DriverVariable, driver)
 
-	report := ask[checkJSON](u, 1, "check", "--quick")
+	report := honetest.Ask[checkJSON](u, 1, "check", "--quick")
 	require.False(t, report.OK)
 	require.Len(t, report.Checks, len(sound.Checks))
 	for i, c := range report.Checks {
@@ -55,7 +56,7 @@ func TestAFaultyKernelFailsItsChecksAloneAndStopsARun(t *testing.T) {
 		require.Equal(t, strings.Contains(c.Name, "AddNorm") || strings.Contains(c.Name, "training") || c.Name == "graphs", !c.OK, c.Name)
 		require.Empty(t, c.LeftOut, "the case of graphs has an AddNorm, but they are not to blame")
 	}
-	_, stderr := u.hone(1, "train", "config.toml", "--set", "device=auto")
+	_, stderr := u.Hone(1, "train", "config.toml", "--set", "device=auto")
 	require.Contains(t, stderr, "failed its self-test at AddNorm")
 }
 
@@ -63,18 +64,18 @@ func TestAKilledCheckLeavesItsResultsAndAHungKernelFailsAlone(t *testing.T) {
 	emulator.Use(t)
 	u := newUser(t)
 	// The wrapper is what breaks the kernel, so it must have been used.
-	p := u.startUntil("ok    bf16 AttentionBackward/tiny, heads of 24", "check", "--quick", "--json", "-o", "results.jsonl",
+	p := startUntil(u, "ok    bf16 AttentionBackward/tiny, heads of 24", "check", "--quick", "--json", "-o", "results.jsonl",
 		"--timeout", "10s", "--under", "env HONE_EMULATOR_DEFECTS=attention_dq_128=endless")
 	p.signal(os.Kill)
 	p.wait()
 	require.Empty(t, p.stdout.String())
 
-	text, err := os.ReadFile(filepath.Join(u.dir, "results.jsonl"))
+	text, err := os.ReadFile(filepath.Join(u.Dir, "results.jsonl"))
 	require.NoError(t, err)
 	require.Contains(t, string(text), `"bf16 AttentionBackward/tiny, heads of 64","ok":true`)
 	var failed []checkResultJSON
 	for line := range strings.Lines(string(text)) {
-		if c := decode[checkResultJSON](u, line); !c.OK {
+		if c := honetest.Decode[checkResultJSON](u, line); !c.OK {
 			failed = append(failed, c)
 		}
 	}
@@ -83,27 +84,27 @@ func TestAKilledCheckLeavesItsResultsAndAHungKernelFailsAlone(t *testing.T) {
 		Kernels: []string{"attention_128", "attention_dq_128", "attention_dkv_128"},
 	}}, failed)
 
-	_, stderr := u.hone(2, "check", "-o", "results.jsonl")
+	_, stderr := u.Hone(2, "check", "-o", "results.jsonl")
 	require.Contains(t, stderr, "results.jsonl exists")
 }
 
 func TestAWrapperThatEndsBadlyFailsTheCheck(t *testing.T) {
 	u := newUser(t)
-	u.write("sanitizer.sh", "\"$@\"\necho found a race >&2\nexit 9\n")
-	checks := ask[checkJSON](u, 1, "check", "--device", "cpu", "--quick", "--under", "sh sanitizer.sh").Checks
+	u.Write("sanitizer.sh", "\"$@\"\necho found a race >&2\nexit 9\n")
+	checks := honetest.Ask[checkJSON](u, 1, "check", "--device", "cpu", "--quick", "--under", "sh sanitizer.sh").Checks
 	require.True(t, checks[len(checks)-2].OK)
 	require.Equal(t, checkResultJSON{Name: "sh", Detail: "its process ended (exit status 9): found a race"}, checks[len(checks)-1])
 }
 
 func TestBrokenTilesAreNamedAndLeftOut(t *testing.T) {
 	emulator.Use(t)
-	u := newUser(t).withProject("sft")
-	u.env = []string{"XDG_CACHE_HOME=" + t.TempDir()}
+	u := newUser(t).WithProject("sft")
+	u.Env = []string{"XDG_CACHE_HOME=" + t.TempDir()}
 	train := func() (log string, adapter []byte) {
-		run := ask[runJSON](u, 0, "train", "config.toml", "--set", "device=cuda", "--set", "train.max_steps=1")
+		run := honetest.Ask[honetest.Run](u, 0, "train", "config.toml", "--set", "device=cuda", "--set", "train.max_steps=1")
 		adapter, err := os.ReadFile(filepath.Join(run.Adapter, "adapter_model.safetensors"))
 		require.NoError(t, err)
-		log, _ = u.hone(0, "runs", "logs", run.ID)
+		log, _ = u.Hone(0, "runs", "logs", run.ID)
 		return log, adapter
 	}
 	log, sound := train()
@@ -117,12 +118,12 @@ func TestBrokenTilesAreNamedAndLeftOut(t *testing.T) {
 	emulator.Break(t, emulator.Idle, broken...)
 	log, adapter := train()
 	require.Equal(t, sound, adapter)
-	found := ask[doctorJSON](u, 0, "doctor", "--model", tinyModel).finding("cuda:0")
+	found := honetest.Ask[doctorJSON](u, 0, "doctor", "--model", honetest.TinyModel).finding("cuda:0")
 	for _, tile := range tiles {
 		require.Contains(t, log, "goes on without "+tile)
 		require.Regexp(t, "^warning .*left out.*"+tile, found)
 	}
-	for _, c := range ask[checkJSON](u, 1, "check", "--quick").Checks {
+	for _, c := range honetest.Ask[checkJSON](u, 1, "check", "--quick").Checks {
 		if !c.OK {
 			failed = append(failed, c.LeftOut)
 		}

@@ -13,12 +13,13 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"hone/internal/testkit/fixture"
+	"hone/internal/testkit/honetest"
 )
 
 func TestBadUsageExitsWithTwoAndLeavesNoRun(t *testing.T) {
-	u := newUser(t).withProject("sft")
-	u.write("bad.jsonl", "{\"messages\": []}\n")
-	u.write("rows.jsonl", "{\"ids\": [1, 999999]}\n")
+	u := newUser(t).WithProject("sft")
+	u.Write("bad.jsonl", "{\"messages\": []}\n")
+	u.Write("rows.jsonl", "{\"ids\": [1, 999999]}\n")
 	for args, want := range map[string]string{
 		"trian":                      "did you mean train?",
 		"runs":                       "needs a command",
@@ -45,27 +46,27 @@ func TestBadUsageExitsWithTwoAndLeavesNoRun(t *testing.T) {
 	} {
 		words := strings.Fields(args + " --json")
 		for i := range words {
-			words[i] = strings.Replace(words[i], "=M", "="+tinyModel, 1)
+			words[i] = strings.Replace(words[i], "=M", "="+honetest.TinyModel, 1)
 		}
-		stdout, stderr := u.hone(2, words...)
+		stdout, stderr := u.Hone(2, words...)
 		assert.Empty(t, stdout, args)
 		assert.Contains(t, stderr, want, args)
 	}
-	stdout, _ := u.hone(0, "runs", "list", "--json")
+	stdout, _ := u.Hone(0, "runs", "list", "--json")
 	assert.Equal(t, "[]\n", stdout)
 }
 
 func TestHelpAndVersion(t *testing.T) {
 	u := newUser(t)
-	stdout, _ := u.hone(0)
+	stdout, _ := u.Hone(0)
 	assert.Contains(t, stdout, "hone demo")
-	stdout, _ = u.hone(0, "--version")
-	assert.Equal(t, "hone "+ask[map[string]string](u, 0, "--version")["version"]+"\n", stdout)
+	stdout, _ = u.Hone(0, "--version")
+	assert.Equal(t, "hone "+honetest.Ask[map[string]string](u, 0, "--version")["version"]+"\n", stdout)
 }
 
 func TestDataCheck(t *testing.T) {
-	u := newUser(t).withProject("sft")
-	stdout, _ := u.hone(0, "data", "check", "train.jsonl", "--json")
+	u := newUser(t).WithProject("sft")
+	stdout, _ := u.Hone(0, "data", "check", "train.jsonl", "--json")
 	assert.JSONEq(t, `{"ok": true, "rows": 5, "errors": []}`, stdout)
 
 	type report struct {
@@ -76,15 +77,15 @@ func TestDataCheck(t *testing.T) {
 			Message string
 		}
 	}
-	u.write("flat.jsonl", "\n"+`{"prompt": "a", "completion": "b"}`)
-	assert.Equal(t, 1, ask[report](u, 0, "data", "check", "--format", "auto", "flat.jsonl").Rows)
+	u.Write("flat.jsonl", "\n"+`{"prompt": "a", "completion": "b"}`)
+	assert.Equal(t, 1, honetest.Ask[report](u, 0, "data", "check", "--format", "auto", "flat.jsonl").Rows)
 	for file, line := range map[string]int{"flat.jsonl": 2, "absent.jsonl": 0} {
-		bad := ask[report](u, 2, "data", "check", file)
+		bad := honetest.Ask[report](u, 2, "data", "check", file)
 		assert.False(t, bad.OK)
 		require.NotEmpty(t, bad.Errors)
 		assert.Equal(t, line, bad.Errors[0].Line)
 	}
-	stdout, _ = u.hone(2, "data", "check", "flat.jsonl")
+	stdout, _ = u.Hone(2, "data", "check", "flat.jsonl")
 	assert.Contains(t, stdout, "flat.jsonl:2: ")
 }
 
@@ -92,7 +93,7 @@ func TestScoreAndGenerateAgreeWithTheReference(t *testing.T) {
 	u := newUser(t)
 	text, err := os.ReadFile(fixture.Path("qwen3_5", "expected", "forward.json"))
 	require.NoError(t, err)
-	cases := decode[[]struct {
+	cases := honetest.Decode[[]struct {
 		IDs      []int
 		LogProbs []float64
 		Greedy   []int `json:"greedy_ids"`
@@ -103,21 +104,21 @@ func TestScoreAndGenerateAgreeWithTheReference(t *testing.T) {
 		require.NoError(t, err)
 		rows = append(append(rows, row...), '\n')
 	}
-	u.write("rows.jsonl", string(rows))
+	u.Write("rows.jsonl", string(rows))
 	lines := func(args ...string) []string {
-		stdout, _ := u.hone(0, append(args, "--model", tinyModel, "--device", "cpu", "--precision", "f32", "--json", "rows.jsonl")...)
+		stdout, _ := u.Hone(0, append(args, "--model", honetest.TinyModel, "--device", "cpu", "--precision", "f32", "--json", "rows.jsonl")...)
 		lines := slices.Collect(strings.Lines(stdout))
 		require.Len(t, lines, len(cases))
 		return lines
 	}
 	for i, line := range lines("score") {
-		row := decode[map[string][]float64](u, line)
+		row := honetest.Decode[map[string][]float64](u, line)
 		assert.InDeltaSlice(t, cases[i].LogProbs, row["logprobs"], 1e-3)
 		assert.Len(t, row["ids"], len(cases[i].IDs))
 		assert.Len(t, row["mask"], len(cases[i].LogProbs))
 	}
 	for i, line := range lines("generate", "--temperature", "0", "--max-new-tokens", "16", "--ignore-eos") {
-		row := decode[struct {
+		row := honetest.Decode[struct {
 			IDs    []int
 			Text   string
 			Reason string `json:"finish_reason"`
@@ -129,9 +130,9 @@ func TestScoreAndGenerateAgreeWithTheReference(t *testing.T) {
 }
 
 func TestSFTRun(t *testing.T) {
-	u := newUser(t).withProject("sft")
-	stdout, stderr := u.hone(0, "train", "config.toml", "--set", "name=my-sft", "--json")
-	run := decode[runJSON](u, stdout)
+	u := newUser(t).WithProject("sft")
+	stdout, stderr := u.Hone(0, "train", "config.toml", "--set", "name=my-sft", "--json")
+	run := honetest.Decode[honetest.Run](u, stdout)
 	assert.Regexp(t, `(?m)^step 3/4  loss [\d.]+  \d+ tokens/s  \d+\w+ left$`, stderr)
 	assert.Regexp(t, `(?m)^step 4/4  eval  loss [\d.]+$`, stderr)
 	assert.Equal(t, "completed", run.Status)
@@ -142,25 +143,25 @@ func TestSFTRun(t *testing.T) {
 	assert.Equal(t, "cpu", run.Devices[0].Name)
 	assert.Positive(t, run.Devices[0].Tokens)
 
-	assert.Equal(t, []runJSON{run}, ask[[]runJSON](u, 0, "runs", "list"))
-	assert.Equal(t, run, ask[runJSON](u, 0, "runs", "status", "my-sft"))
-	assert.Equal(t, run, ask[runJSON](u, 0, "stop", run.ID))
-	assert.Equal(t, 3, ask[runJSON](u, 0, "runs", "status", "my-sft@3").Step)
-	assert.Empty(t, ask[[]rolloutJSON](u, 0, "runs", "rollouts", run.ID))
-	assert.NotEmpty(t, ask[[]struct{ Time, Message string }](u, 0, "runs", "logs", run.ID))
-	train, eval := ask[scalarsJSON](u, 0, "runs", "scalars", run.ID), ask[scalarsJSON](u, 0, "runs", "scalars", run.ID, "--mode", "eval")
+	assert.Equal(t, []honetest.Run{run}, honetest.Ask[[]honetest.Run](u, 0, "runs", "list"))
+	assert.Equal(t, run, honetest.Ask[honetest.Run](u, 0, "runs", "status", "my-sft"))
+	assert.Equal(t, run, honetest.Ask[honetest.Run](u, 0, "stop", run.ID))
+	assert.Equal(t, 3, honetest.Ask[honetest.Run](u, 0, "runs", "status", "my-sft@3").Step)
+	assert.Empty(t, honetest.Ask[[]honetest.Rollout](u, 0, "runs", "rollouts", run.ID))
+	assert.NotEmpty(t, honetest.Ask[[]struct{ Time, Message string }](u, 0, "runs", "logs", run.ID))
+	train, eval := honetest.Ask[honetest.Scalars](u, 0, "runs", "scalars", run.ID), honetest.Ask[honetest.Scalars](u, 0, "runs", "scalars", run.ID, "--mode", "eval")
 	for _, name := range []string{"train/loss", "train/grad_norm", "train/lr", "perf/tokens_per_second", "perf/step_seconds"} {
-		assert.Equal(t, []int{1, 2, 3, 4}, train.steps(name), name)
+		assert.Equal(t, []int{1, 2, 3, 4}, train.Steps(name), name)
 	}
-	require.Equal(t, []int{0, 2, 4}, eval.steps("eval/loss"))
+	require.Equal(t, []int{0, 2, 4}, eval.Steps("eval/loss"))
 	assert.Less(t, *eval["eval/loss"][2].Value, *eval["eval/loss"][0].Value)
-	u.hone(2, "runs", "scalars", run.ID, "--mode", "test")
+	u.Hone(2, "runs", "scalars", run.ID, "--mode", "test")
 
 	// The saved adapter is the one that was evaluated, and a run names its model too.
-	stdout, _ = u.hone(0, "score", "--adapter", "my-sft@best", "--device", "cpu", "--json", "eval.jsonl")
+	stdout, _ = u.Hone(0, "score", "--adapter", "my-sft@best", "--device", "cpu", "--json", "eval.jsonl")
 	var loss, count float64
 	for line := range strings.Lines(stdout) {
-		row := decode[struct{ LogProbs, Mask []float64 }](u, line)
+		row := honetest.Decode[struct{ LogProbs, Mask []float64 }](u, line)
 		for i, trained := range row.Mask {
 			loss, count = loss-trained*row.LogProbs[i], count+trained
 		}
@@ -172,28 +173,28 @@ func TestSFTRun(t *testing.T) {
 		"runs scalars my-sft": `train/lr +1-4 +0.01 +0.01`, "runs logs my-sft": `  completed\n`,
 		"score --adapter my-sft --device cpu eval.jsonl": `row 2: \d+ tokens, log-probability -[\d.]+; loss`,
 	} {
-		stdout, _ := u.hone(0, strings.Fields(command)...)
+		stdout, _ := u.Hone(0, strings.Fields(command)...)
 		assert.Regexp(t, want, stdout)
 	}
 
-	again := ask[runJSON](u, 0, "resume", run.ID)
+	again := honetest.Ask[honetest.Run](u, 0, "resume", run.ID)
 	run.ResumedFrom = new(4)
 	assert.Equal(t, run, again)
-	u.hone(2, "resume", run.ID, "--set", "train.learning_rate=1")
-	u.hone(2, "resume", run.ID, "--set", "train.max_steps=6", "--set", "train.memory_limit=1KB")
-	longer := ask[runJSON](u, 0, "resume", run.ID, "--set", "train.max_steps=6")
+	u.Hone(2, "resume", run.ID, "--set", "train.learning_rate=1")
+	u.Hone(2, "resume", run.ID, "--set", "train.max_steps=6", "--set", "train.memory_limit=1KB")
+	longer := honetest.Ask[honetest.Run](u, 0, "resume", run.ID, "--set", "train.max_steps=6")
 	assert.Equal(t, []int{4, 6}, []int{*longer.ResumedFrom, longer.Step}, "the refused limit was not kept")
 }
 
 func TestGRPORun(t *testing.T) {
-	u := newUser(t).withProject("grpo")
-	run := ask[runJSON](u, 0, "train", "config.toml")
-	scalars := ask[scalarsJSON](u, 0, "runs", "scalars", run.ID)
+	u := newUser(t).WithProject("grpo")
+	run := honetest.Ask[honetest.Run](u, 0, "train", "config.toml")
+	scalars := honetest.Ask[honetest.Scalars](u, 0, "runs", "scalars", run.ID)
 	for _, name := range strings.Fields("loss grad_norm lr reward reward/vowel reward/short pass_at_k max_at_k response_length entropy kl truncated failed mismatch") {
-		require.Equal(t, []int{1, 2, 3, 4}, scalars.steps("train/"+name), name)
+		require.Equal(t, []int{1, 2, 3, 4}, scalars.Steps("train/"+name), name)
 	}
 
-	rollouts := ask[[]rolloutJSON](u, 0, "runs", "rollouts", run.ID, "--step", "2")
+	rollouts := honetest.Ask[[]honetest.Rollout](u, 0, "runs", "rollouts", run.ID, "--step", "2")
 	require.Len(t, rollouts, 6)
 	var mean, squares, best, solved float64
 	for _, o := range rollouts {
@@ -211,38 +212,38 @@ func TestGRPORun(t *testing.T) {
 	assert.InDelta(t, mean, *scalars["train/reward"][1].Value, 1e-12)
 	first := rollouts[0]
 	bound := fmt.Sprint(*first.Reward)
-	assert.Contains(t, ask[[]rolloutJSON](u, 0, "runs", "rollouts", run.ID, "--min-reward", bound, "--max-reward", bound), first)
-	assert.Empty(t, ask[[]rolloutJSON](u, 0, "runs", "rollouts", run.ID, "--min-reward", "2"))
-	assert.Len(t, ask[[]rolloutJSON](u, 0, "runs", "rollouts", run.ID, "--mode", "eval", "--step", "0"), 4)
+	assert.Contains(t, honetest.Ask[[]honetest.Rollout](u, 0, "runs", "rollouts", run.ID, "--min-reward", bound, "--max-reward", bound), first)
+	assert.Empty(t, honetest.Ask[[]honetest.Rollout](u, 0, "runs", "rollouts", run.ID, "--min-reward", "2"))
+	assert.Len(t, honetest.Ask[[]honetest.Rollout](u, 0, "runs", "rollouts", run.ID, "--mode", "eval", "--step", "0"), 4)
 
-	full := ask[rolloutJSON](u, 0, "runs", "rollout", run.ID, first.ID)
+	full := honetest.Ask[honetest.Rollout](u, 0, "runs", "rollout", run.ID, first.ID)
 	require.Len(t, full.Messages, 2)
 	assert.Equal(t, full.Row["prompt"], full.Messages[0].Content)
 	assert.Equal(t, "assistant", full.Messages[1].Role)
-	stdout, _ := u.hone(0, "runs", "rollout", run.ID, first.ID)
+	stdout, _ := u.Hone(0, "runs", "rollout", run.ID, first.ID)
 	assert.Contains(t, stdout, `.\x1b[2J`)
 	assert.NotContains(t, stdout, "\x1b")
-	u.hone(2, "runs", "rollout", run.ID, "train-9-9")
+	u.Hone(2, "runs", "rollout", run.ID, "train-9-9")
 }
 
 func TestDemoTakesTheOrdinaryPath(t *testing.T) {
 	u := newUser(t)
 	args := []string{"demo"}
-	for _, set := range []string{"model=" + tinyModel, "device=cpu", "train.max_steps=1", "train.global_batch_size=1", "train.group_size=2", "train.max_new_tokens=2", "eval.max_rows=2"} {
+	for _, set := range []string{"model=" + honetest.TinyModel, "device=cpu", "train.max_steps=1", "train.global_batch_size=1", "train.group_size=2", "train.max_new_tokens=2", "eval.max_rows=2"} {
 		args = append(args, "--set", set)
 	}
-	stdout, _ := u.hone(0, args...)
+	stdout, _ := u.Hone(0, args...)
 	assert.Regexp(t, `Held-out reward: [\d.]+ before training, [\d.]+ after 1 step\.`, stdout)
 	suggested := 0
 	for line := range strings.Lines(stdout) {
 		if command, ok := strings.CutPrefix(line, "  hone runs "); ok {
 			command, _, _ = strings.Cut(command, "  ")
-			u.hone(0, strings.Fields("runs "+command)...)
+			u.Hone(0, strings.Fields("runs "+command)...)
 			suggested++
 		}
 	}
 	assert.Positive(t, suggested)
-	result := ask[map[string]any](u, 0, args...)
+	result := honetest.Ask[map[string]any](u, 0, args...)
 	assert.Equal(t, "completed", result["status"])
 	assert.Contains(t, result, "reward_after")
 }

@@ -6,6 +6,7 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"hone/internal/testkit/fixture"
+	"hone/internal/testkit/honetest"
 )
 
 func TestShowReadsEachKindOfRow(t *testing.T) {
@@ -19,13 +20,13 @@ func TestShowReadsEachKindOfRow(t *testing.T) {
 		`{"prompt": "Q", "completion": "<|im_end|> ends it.<|im_end|>"}`: "=== line 1, sequence 1 of 1\n" + prompt + "⟦⟪<|im_end|>⟫ ends it.<|im_end|>⟧\n\n" +
 			"=== between ⟪ and ⟫ is ordinary text that spells a special token\n",
 	} {
-		u.write("rows.jsonl", row)
-		stdout, _ := u.hone(0, "data", "show", "--model", model, "rows.jsonl")
+		u.Write("rows.jsonl", row)
+		stdout, _ := u.Hone(0, "data", "show", "--model", model, "rows.jsonl")
 		assert.Equal(t, want, stdout)
 	}
 
-	u.write("rows.jsonl", `{"question": "Q", "answer": "A"}`)
-	assert.Equal(t, "sft", ask[shownRow](u, 0, "data", "show", "--model", model, "rows.jsonl").Method)
-	stats := ask[tokenStats](u, 0, "data", "stats", "--model", model, "--method", "grpo", "--prompt", "question", "rows.jsonl")
+	u.Write("rows.jsonl", `{"question": "Q", "answer": "A"}`)
+	assert.Equal(t, "sft", honetest.Ask[shownRow](u, 0, "data", "show", "--model", model, "rows.jsonl").Method)
+	stats := honetest.Ask[tokenStats](u, 0, "data", "stats", "--model", model, "--method", "grpo", "--prompt", "question", "rows.jsonl")
 	assert.Equal(t, []int{1, 0}, []int{stats.Sequences, stats.TrainedTokens})
 }

@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+
+	"hone/internal/testkit/honetest"
 )
 
 // With MOCK_LIBRARY set, a detached worker prints that past its console, as a library would.
@@ -24,19 +26,19 @@ func init() {
 }
 
 // awaitLog returns a run's worker.log once it holds text.
-func (u user) awaitLog(id, text string) (log string) {
+func awaitLog(u honetest.User, id, text string) (log string) {
 	require.Eventually(u, func() bool {
-		content, _ := os.ReadFile(filepath.Join(u.dir, "home", "runs", id, workerLog))
+		content, _ := os.ReadFile(filepath.Join(u.Dir, "home", "runs", id, workerLog))
 		log = string(content)
 		return strings.Contains(log, text)
-	}, patience, 10*time.Millisecond)
+	}, honetest.Patience, 10*time.Millisecond)
 	return log
 }
 
 func TestWhatALibraryPrintsLosesItsSecrets(t *testing.T) {
-	u := newUser(t).withProject("sft")
-	u.env = []string{"OPENAI_API_KEY=" + planted + "-key", "MOCK_LIBRARY=a library with " + planted + "-key"}
-	t.Cleanup(func() { _ = u.command("stop", "my-run").Run() })
-	stdout, _ := u.hone(0, append(endless, "--detach")...)
-	requireClean(t, workerLog, u.awaitLog(decode[runJSON](u, stdout).ID, "a library with $OPENAI_API_KEY\n"))
+	u := newUser(t).WithProject("sft")
+	u.Env = []string{"OPENAI_API_KEY=" + planted + "-key", "MOCK_LIBRARY=a library with " + planted + "-key"}
+	t.Cleanup(func() { _ = u.Command("stop", "my-run").Run() })
+	stdout, _ := u.Hone(0, append(endless, "--detach")...)
+	requireClean(t, workerLog, awaitLog(u, honetest.Decode[honetest.Run](u, stdout).ID, "a library with $OPENAI_API_KEY\n"))
 }

@@ -12,6 +12,7 @@ import (
 
 	"hone/internal/testkit/emulator"
 	"hone/internal/testkit/fixture"
+	"hone/internal/testkit/honetest"
 )
 
 type doctorJSON struct {
@@ -35,8 +36,8 @@ func (d doctorJSON) finding(name string) string {
 func TestDoctorAgreesWithTraining(t *testing.T) {
 	t.Setenv("CUDA_VISIBLE_DEVICES", "")
 	const limit = "18MiB"
-	u := newUser(t).withProject("sft")
-	d := ask[doctorJSON](u, 0, "doctor", "--model", tinyModel, "--memory-limit", limit)
+	u := newUser(t).WithProject("sft")
+	d := honetest.Ask[doctorJSON](u, 0, "doctor", "--model", honetest.TinyModel, "--memory-limit", limit)
 	require.Len(t, d.Models, 1)
 	longest := d.Models[0].SFT
 	require.Positive(t, longest)
@@ -44,8 +45,8 @@ func TestDoctorAgreesWithTraining(t *testing.T) {
 	train := func(code, tokens int) (stderr string) {
 		const template = 32 // at most; a digit is one token
 		row := fmt.Sprintf(`{"messages": [{"role": "user", "content": "%s"}, {"role": "assistant", "content": "1"}]}`+"\n", strings.Repeat("7", tokens-template))
-		u.write("train.jsonl", strings.Repeat(row, 4))
-		_, stderr = u.hone(code, "train", "config.toml", "--set", "train.memory_limit="+limit, "--set", "train.lora_rank=32",
+		u.Write("train.jsonl", strings.Repeat(row, 4))
+		_, stderr = u.Hone(code, "train", "config.toml", "--set", "train.memory_limit="+limit, "--set", "train.lora_rank=32",
 			"--set", "train.global_batch_size=4", "--set", "train.max_steps=1")
 		return stderr
 	}
@@ -55,10 +56,10 @@ func TestDoctorAgreesWithTraining(t *testing.T) {
 
 func TestDoctorNamesWhatIsMissing(t *testing.T) {
 	u := newUser(t)
-	u.write("home", "a file in the folder's place")
-	t.Setenv("PATH", u.dir)
-	t.Setenv(emulator.DriverVariable, filepath.Join(u.dir, "absent.so"))
-	d := ask[doctorJSON](u, 1, "doctor", "--memory-limit", "1MiB")
+	u.Write("home", "a file in the folder's place")
+	t.Setenv("PATH", u.Dir)
+	t.Setenv(emulator.DriverVariable, filepath.Join(u.Dir, "absent.so"))
+	d := honetest.Ask[doctorJSON](u, 1, "doctor", "--memory-limit", "1MiB")
 	assert.False(t, d.OK)
 	assert.Regexp(t, "^failed .*no usable CUDA driver", d.finding("driver"))
 	assert.Regexp(t, "^ok .*memory free", d.finding("cpu"))
@@ -76,7 +77,7 @@ func TestDoctorPlansForAGPU(t *testing.T) {
 	emulator.Use(t)
 	emulator.SetMemory(t, 1024)
 	fits := map[string]bool{}
-	d := ask[doctorJSON](newUser(t), 0, "doctor")
+	d := honetest.Ask[doctorJSON](newUser(t), 0, "doctor")
 	for _, m := range d.Models {
 		fits[m.Device+" "+m.Model] = m.SFT > 0
 	}
@@ -87,26 +88,26 @@ func TestDoctorPlansForAGPU(t *testing.T) {
 
 func TestPullRefusesAModelThatCannotRun(t *testing.T) {
 	u := newUser(t)
-	require.NoError(t, os.Mkdir(filepath.Join(u.dir, "other"), 0o700))
-	u.write("other/config.json", `{"model_type": "gpt2"}`)
-	_, stderr := u.hone(2, "pull", "other", "-o", "out")
+	require.NoError(t, os.Mkdir(filepath.Join(u.Dir, "other"), 0o700))
+	u.Write("other/config.json", `{"model_type": "gpt2"}`)
+	_, stderr := u.Hone(2, "pull", "other", "-o", "out")
 	assert.Contains(t, stderr, `"gpt2" is not supported`)
-	assert.NoDirExists(t, filepath.Join(u.dir, "out"))
+	assert.NoDirExists(t, filepath.Join(u.Dir, "out"))
 }
 
 func TestTheShellCompletesRuns(t *testing.T) {
-	u := newUser(t).withProject("sft")
-	run := ask[runJSON](u, 0, "train", "config.toml", "--set", "name=zebra", "--set", "train.max_steps=1")
+	u := newUser(t).WithProject("sft")
+	run := honetest.Ask[honetest.Run](u, 0, "train", "config.toml", "--set", "name=zebra", "--set", "train.max_steps=1")
 	for line, want := range map[string]string{"runs status ": run.ID, "export z": "zebra", "eval z": "zebra", "doc": "doctor"} {
-		offered, _ := u.hone(0, append([]string{"__completeNoDesc"}, strings.Split(line, " ")...)...)
+		offered, _ := u.Hone(0, append([]string{"__completeNoDesc"}, strings.Split(line, " ")...)...)
 		assert.Contains(t, strings.Fields(offered), want, line)
 	}
-	offered, _ := u.hone(0, "__completeNoDesc", "train", "z")
+	offered, _ := u.Hone(0, "__completeNoDesc", "train", "z")
 	assert.NotContains(t, offered, "zebra")
 	for shell, want := range map[string]string{"bash": "__start_hone", "zsh": "#compdef hone", "fish": "complete -c hone"} {
-		script, _ := u.hone(0, "completion", shell)
+		script, _ := u.Hone(0, "completion", shell)
 		assert.Contains(t, script, want)
 	}
-	script, _ := u.hone(2, "completion", "tcsh")
+	script, _ := u.Hone(2, "completion", "tcsh")
 	assert.Empty(t, script, "a start-up file would run it")
 }

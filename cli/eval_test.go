@@ -16,6 +16,8 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+
+	"hone/internal/testkit/honetest"
 )
 
 type evalJSON struct {
@@ -38,10 +40,10 @@ type evalJSON struct {
 
 func TestEvalAgreesWithTheRunsOwnEvaluations(t *testing.T) {
 	t.Parallel()
-	u := newUser(t).withProject("grpo")
-	run := ask[runJSON](u, 0, "train", "config.toml")
-	scalars := ask[scalarsJSON](u, 0, "runs", "scalars", run.ID, "--mode", "eval")
-	e := ask[evalJSON](u, 0, "eval", run.ID, "--adapter", run.ID+"@2", "--by", "answer", "--html", "report.html")
+	u := newUser(t).WithProject("grpo")
+	run := honetest.Ask[honetest.Run](u, 0, "train", "config.toml")
+	scalars := honetest.Ask[honetest.Scalars](u, 0, "runs", "scalars", run.ID, "--mode", "eval")
+	e := honetest.Ask[evalJSON](u, 0, "eval", run.ID, "--adapter", run.ID+"@2", "--by", "answer", "--html", "report.html")
 	require.Len(t, e.Models, 3)
 	for i, step := range []int{0, 2, 4} {
 		require.Equal(t, step, scalars["eval/reward"][i].Step)
@@ -50,9 +52,9 @@ func TestEvalAgreesWithTheRunsOwnEvaluations(t *testing.T) {
 		require.Equal(t, 2, e.Models[i].Train.Prompts)
 	}
 	require.Equal(t, []string{"base", run.ID + "@4"}, []string{e.Models[0].Name, e.Models[2].Name})
-	require.FileExists(t, filepath.Join(u.dir, "report.html"))
+	require.FileExists(t, filepath.Join(u.Dir, "report.html"))
 
-	stdout, stderr := u.hone(1, "eval", e.ID, "--transcripts", "--fail-under", "9")
+	stdout, stderr := u.Hone(1, "eval", e.ID, "--transcripts", "--fail-under", "9")
 	require.Contains(t, stdout, "within noise")
 	require.Contains(t, stdout, "=== prompt 1")
 	require.NotContains(t, stdout, "\x1b")
@@ -61,16 +63,16 @@ func TestEvalAgreesWithTheRunsOwnEvaluations(t *testing.T) {
 
 func TestEvalOfSFT(t *testing.T) {
 	t.Parallel()
-	u := newUser(t).withProject("sft")
-	run := ask[runJSON](u, 0, "train", "config.toml")
-	losses := ask[scalarsJSON](u, 0, "runs", "scalars", run.ID, "--mode", "eval")["eval/loss"]
-	e := ask[evalJSON](u, 0, "eval", run.ID)
+	u := newUser(t).WithProject("sft")
+	run := honetest.Ask[honetest.Run](u, 0, "train", "config.toml")
+	losses := honetest.Ask[honetest.Scalars](u, 0, "runs", "scalars", run.ID, "--mode", "eval")["eval/loss"]
+	e := honetest.Ask[evalJSON](u, 0, "eval", run.ID)
 	require.InDelta(t, *losses[0].Value, *e.Models[0].Loss, 1e-6)
 	require.InDelta(t, *losses[2].Value, *e.Models[1].Loss, 1e-6)
 	require.Nil(t, e.Models[1].Reward)
 
 	api := newMockAPI(t, nil)
-	e = ask[evalJSON](u, 0, "eval", run.ID, "--set", "reward.exact.kind=match", "--set", "eval.max_new_tokens=3",
+	e = honetest.Ask[evalJSON](u, 0, "eval", run.ID, "--set", "reward.exact.kind=match", "--set", "eval.max_new_tokens=3",
 		"--set", "eval.model.api.base_url="+api.URL, "--set", "eval.model.api.model=m")
 	require.Equal(t, "api", e.Models[1].Name)
 	require.InDelta(t, 1, *e.Models[1].Reward, 0)
@@ -83,9 +85,9 @@ func TestEvalSplitsATableThatHasATitle(t *testing.T) {
 	t.Parallel()
 	for method, columns := range map[string]string{"sft": "Completion;Note", "dpo": "Chosen;Rejected"} {
 		u := newUser(t)
-		u.write("rows.csv", "My export\n\nPrompt;"+columns+";Team\nSay 1.;1;2;a\nSay 2.;2;3;b\n")
-		u.write("config.toml", fmt.Sprintf("method = %q\nmodel = %q\ndevice = 'cpu'\n[data]\ntrain = 'rows.csv'\neval = 'rows.csv'\nprompt = 'prompt'\n", method, tinyModel))
-		e := ask[struct{ Splits []struct{ Value string } }](u, 0, "eval", "config.toml", "--by", "team")
+		u.Write("rows.csv", "My export\n\nPrompt;"+columns+";Team\nSay 1.;1;2;a\nSay 2.;2;3;b\n")
+		u.Write("config.toml", fmt.Sprintf("method = %q\nmodel = %q\ndevice = 'cpu'\n[data]\ntrain = 'rows.csv'\neval = 'rows.csv'\nprompt = 'prompt'\n", method, honetest.TinyModel))
+		e := honetest.Ask[struct{ Splits []struct{ Value string } }](u, 0, "eval", "config.toml", "--by", "team")
 		require.Equal(t, []struct{ Value string }{{"a"}, {"b"}}, e.Splits, method)
 	}
 }
@@ -142,13 +144,13 @@ func (m *mockAPI) mend() (replies int) {
 }
 
 // withAPI gives the user a config that has no method, train rows or model that could be loaded.
-func (u user) withAPI(api *mockAPI) user {
+func withAPI(u honetest.User, api *mockAPI) honetest.User {
 	var rows strings.Builder
 	for i := range 8 {
-		fmt.Fprintf(&rows, rowFormats["grpo"], i)
+		fmt.Fprintf(&rows, honetest.RowFormats["grpo"], i)
 	}
-	u.write("eval.jsonl", rows.String())
-	u.write("eval.toml", fmt.Sprintf(`data.eval = "eval.jsonl"
+	u.Write("eval.jsonl", rows.String())
+	u.Write("eval.toml", fmt.Sprintf(`data.eval = "eval.jsonl"
 reward = [{kind = "number"}]
 [eval]
 samples = 2
@@ -180,32 +182,32 @@ func TestAKilledEvalPaysForNothingTwice(t *testing.T) {
 		}
 		return late
 	})
-	u := newUser(t).withAPI(api)
+	u := withAPI(newUser(t), api)
 	args := []string{"eval", "eval.toml", "--only", "api"}
-	p := u.startUntil("api: 0/8", args...)
+	p := startUntil(u, "api: 0/8", args...)
 	<-stuck
 	<-stuck
-	journals, _ := filepath.Glob(filepath.Join(u.dir, "home", "evals", "*", "journal.jsonl"))
+	journals, _ := filepath.Glob(filepath.Join(u.Dir, "home", "evals", "*", "journal.jsonl"))
 	require.Len(t, journals, 1)
-	require.Eventually(t, func() bool { return strings.Count(string(u.contents(journals[0])), `"PromptTokens"`) == 7 }, patience, 10*time.Millisecond)
+	require.Eventually(t, func() bool { return strings.Count(string(contents(u, journals[0])), `"PromptTokens"`) == 7 }, honetest.Patience, 10*time.Millisecond)
 	p.signal(syscall.SIGKILL)
 	p.wait()
 	require.Equal(t, 7, api.mend())
 
-	e := ask[evalJSON](u, 0, append(args, "--fail-under", "1")...)
+	e := honetest.Ask[evalJSON](u, 0, append(args, "--fail-under", "1")...)
 	require.Equal(t, 16, api.mend())
 	require.InDelta(t, 16*(10*1+2*5)/1e6, *e.Models[0].Cost, 1e-12)
 	require.Equal(t, map[string]any{"top_p": 0.5, "max_completion_tokens": 9.0}, e.Models[0].Params)
 	require.Subset(t, api.lastRequest(), e.Models[0].Params)
 	require.NotContains(t, api.lastRequest(), "temperature")
 
-	more := ask[evalJSON](u, 1, append(args, "--reuse", "--only", "other", "--fail-under", "0.5",
+	more := honetest.Ask[evalJSON](u, 1, append(args, "--reuse", "--only", "other", "--fail-under", "0.5",
 		"--set", "eval.model.other.base_url="+api.URL, "--set", "eval.model.other.model=wrong")...)
 	require.Equal(t, 32, api.mend(), "only the new model is asked")
 	require.Equal(t, e.ID, more.ID)
 	require.False(t, more.Comparisons[0].Reward.WithinNoise)
 
-	require.NotEqual(t, e.ID, ask[evalJSON](u, 0, args...).ID)
+	require.NotEqual(t, e.ID, honetest.Ask[evalJSON](u, 0, args...).ID)
 	require.Equal(t, 48, api.mend(), "a completed eval is not passed off as a new one")
 }
 
@@ -229,16 +231,16 @@ func TestEvalWaitsAsToldAndRetriesOnlyFailures(t *testing.T) {
 		}
 		return true
 	})
-	u := newUser(t).withAPI(api)
+	u := withAPI(newUser(t), api)
 	args := []string{"eval", "eval.toml", "--only", "api", "--set", "eval.model.api.concurrency=1"}
-	e := ask[evalJSON](u, 0, args...)
+	e := honetest.Ask[evalJSON](u, 0, args...)
 	require.Equal(t, 14, api.mend())
 	require.GreaterOrEqual(t, first.Sub(limited), time.Second)
 	require.Equal(t, []any{"partial", 2, 1.0}, []any{e.Status, e.Models[0].Failed, *e.Models[0].Reward})
 
-	require.Equal(t, "completed", ask[evalJSON](u, 0, append(args, "--csv", "out.csv")...).Status)
+	require.Equal(t, "completed", honetest.Ask[evalJSON](u, 0, append(args, "--csv", "out.csv")...).Status)
 	require.Equal(t, 16, api.mend())
-	lines, err := os.ReadFile(filepath.Join(u.dir, "out.csv"))
+	lines, err := os.ReadFile(filepath.Join(u.Dir, "out.csv"))
 	require.NoError(t, err)
 	require.Equal(t, 17, strings.Count(string(lines), "\n"))
 }
@@ -251,29 +253,29 @@ func TestNoEvalTakesThePlaceOfAnother(t *testing.T) {
 		}
 		return n == 3
 	})
-	u := newUser(t).withAPI(api)
-	u.write("fewer.jsonl", fmt.Sprintf(rowFormats["grpo"], 3)+fmt.Sprintf(rowFormats["grpo"], 4))
+	u := withAPI(newUser(t), api)
+	u.Write("fewer.jsonl", fmt.Sprintf(honetest.RowFormats["grpo"], 3)+fmt.Sprintf(honetest.RowFormats["grpo"], 4))
 	args := []string{"eval", "eval.toml", "--only", "api"}
-	first := ask[evalJSON](u, 0, args...)
+	first := honetest.Ask[evalJSON](u, 0, args...)
 	require.Equal(t, "partial", first.Status)
-	shown := func() any { return ask[any](u, 0, "eval", first.ID, "--transcripts") }
+	shown := func() any { return honetest.Ask[any](u, 0, "eval", first.ID, "--transcripts") }
 	before := shown()
 	for _, change := range []string{
 		"--set=eval.samples=1", "--set=eval.max_rows=5", "--set=data.eval=fewer.jsonl", "--set=reward.number.weight=2",
 		"--set=eval.pass_threshold=0.25", "--set=eval.model.api.model=wrong", "--set=eval.model.api.params.top_p=0.9",
 	} {
-		require.NotEqual(t, first.ID, ask[evalJSON](u, 0, append(args, change)...).ID, change)
+		require.NotEqual(t, first.ID, honetest.Ask[evalJSON](u, 0, append(args, change)...).ID, change)
 	}
 	require.Equal(t, before, shown())
 
 	api.mend()
-	require.Equal(t, first.ID, ask[evalJSON](u, 0, append(args, "--set=eval.model.api.timeout_seconds=900")...).ID)
-	whole := ask[evalJSON](u, 0, append(args, "--fresh")...)
+	require.Equal(t, first.ID, honetest.Ask[evalJSON](u, 0, append(args, "--set=eval.model.api.timeout_seconds=900")...).ID)
+	whole := honetest.Ask[evalJSON](u, 0, append(args, "--fresh")...)
 	paid := api.mend()
-	reweighed := ask[evalJSON](u, 0, append(args, "--reuse", "--set=reward.number.weight=2")...)
+	reweighed := honetest.Ask[evalJSON](u, 0, append(args, "--reuse", "--set=reward.number.weight=2")...)
 	require.Equal(t, paid, api.mend())
 	require.InDelta(t, 2, *reweighed.Models[0].Reward, 0)
-	require.Equal(t, whole, ask[evalJSON](u, 0, "eval", whole.ID))
+	require.Equal(t, whole, honetest.Ask[evalJSON](u, 0, "eval", whole.ID))
 }
 
 func TestAWorseAttemptKeepsWhatAnEvalHadScored(t *testing.T) {
@@ -288,25 +290,25 @@ func TestAWorseAttemptKeepsWhatAnEvalHadScored(t *testing.T) {
 		}
 	}))
 	defer service.Close()
-	u := newUser(t).withAPI(newMockAPI(t, nil))
-	u.write("eval.toml", strings.Replace(string(u.contents(filepath.Join(u.dir, "eval.toml"))), `"number"`, fmt.Sprintf(`"http", url = %q`, service.URL), 1))
+	u := withAPI(newUser(t), newMockAPI(t, nil))
+	u.Write("eval.toml", strings.Replace(string(contents(u, filepath.Join(u.Dir, "eval.toml"))), `"number"`, fmt.Sprintf(`"http", url = %q`, service.URL), 1))
 	args := []string{"eval", "eval.toml", "--only", "api"}
-	first := ask[evalJSON](u, 0, args...)
+	first := honetest.Ask[evalJSON](u, 0, args...)
 	require.Equal(t, 1, first.Models[0].Failed)
-	require.Equal(t, first, ask[evalJSON](u, 0, args...))
+	require.Equal(t, first, honetest.Ask[evalJSON](u, 0, args...))
 }
 
 func TestEvalRefusesBeforeItPays(t *testing.T) {
 	t.Parallel()
 	api := newMockAPI(t, nil)
-	u := newUser(t).withAPI(api)
+	u := withAPI(newUser(t), api)
 	for flag, want := range map[string]string{
 		"--by=level":             `the columns are ["answer" "prompt"]`,
 		"--fail-under=gpt=1":     `there is no model "gpt"`,
 		"--html=nowhere/out.htm": "there is no folder nowhere",
 		"--set=eval.model.api.api_key_env=HONE_TEST_UNSET": "HONE_TEST_UNSET is not set",
 	} {
-		_, stderr := u.hone(2, "eval", "eval.toml", "--only", "api", flag)
+		_, stderr := u.Hone(2, "eval", "eval.toml", "--only", "api", flag)
 		require.Contains(t, stderr, want)
 	}
 	require.Zero(t, api.mend())
@@ -320,7 +322,7 @@ func TestARefusedKeyEndsAnEvalAtOnce(t *testing.T) {
 		http.Error(w, "no", http.StatusUnauthorized)
 		return true
 	})
-	e := ask[evalJSON](newUser(t).withAPI(api), 1, "eval", "eval.toml", "--only", "api")
+	e := honetest.Ask[evalJSON](withAPI(newUser(t), api), 1, "eval", "eval.toml", "--only", "api")
 	require.Nil(t, e.Models[0].Reward)
 	require.Equal(t, 16, e.Models[0].Failed)
 	require.LessOrEqual(t, len(asked), 2)
@@ -328,9 +330,9 @@ func TestARefusedKeyEndsAnEvalAtOnce(t *testing.T) {
 
 func TestEarlyStopping(t *testing.T) {
 	t.Parallel()
-	u := newUser(t).withProject("sft")
-	run := ask[runJSON](u, 0, "train", "config.toml", "--set", "train.max_steps=6", "--set", "eval.patience=2", "--set", "eval.min_delta=100")
+	u := newUser(t).WithProject("sft")
+	run := honetest.Ask[honetest.Run](u, 0, "train", "config.toml", "--set", "train.max_steps=6", "--set", "eval.honetest.Patience=2", "--set", "eval.min_delta=100")
 	require.Equal(t, []any{"completed", 4}, []any{run.Status, run.Step})
-	require.Equal(t, 4, ask[runJSON](u, 0, "resume", run.ID).Step)
-	require.Equal(t, 6, ask[runJSON](u, 0, "resume", run.ID, "--set", "eval.patience=0").Step)
+	require.Equal(t, 4, honetest.Ask[honetest.Run](u, 0, "resume", run.ID).Step)
+	require.Equal(t, 6, honetest.Ask[honetest.Run](u, 0, "resume", run.ID, "--set", "eval.honetest.Patience=0").Step)
 }

@@ -17,15 +17,18 @@ import (
 
 	"hone/internal/testkit/emulator"
 	"hone/internal/testkit/fixture"
+	"hone/internal/testkit/honetest"
 )
 
-func (u user) recordOf(ref string) []any { return u.record(ask[runJSON](u, 0, "runs", "status", ref)) }
-
-func (u user) runDir(parts ...string) string {
-	return filepath.Join(u.dir, "home", "runs", filepath.Join(parts...))
+func recordOf(u honetest.User, ref string) []any {
+	return record(u, honetest.Ask[honetest.Run](u, 0, "runs", "status", ref))
 }
 
-func (u user) contents(path string) []byte {
+func runDir(u honetest.User, parts ...string) string {
+	return filepath.Join(u.Dir, "home", "runs", filepath.Join(parts...))
+}
+
+func contents(u honetest.User, path string) []byte {
 	u.Helper()
 	bytes, err := os.ReadFile(path)
 	require.NoError(u, err)
@@ -33,9 +36,9 @@ func (u user) contents(path string) []byte {
 }
 
 // alter rewrites a file, and returns a function that puts it back.
-func (u user) alter(path string, change func([]byte) []byte) (undo func()) {
+func alter(u honetest.User, path string, change func([]byte) []byte) (undo func()) {
 	u.Helper()
-	original, changed := u.contents(path), change(u.contents(path))
+	original, changed := contents(u, path), change(contents(u, path))
 	require.NotEqual(u, original, changed, path)
 	require.NoError(u, os.WriteFile(path, changed, 0o600))
 	return func() { require.NoError(u, os.WriteFile(path, original, 0o600)) }
@@ -50,9 +53,9 @@ func replacing(old, new string) func([]byte) []byte {
 }
 
 // fails requires an exit code, and each of the phrases on stderr.
-func (u user) fails(code int, args []string, phrases ...string) {
+func fails(u honetest.User, code int, args []string, phrases ...string) {
 	u.Helper()
-	_, stderr := u.hone(code, args...)
+	_, stderr := u.Hone(code, args...)
 	for _, phrase := range phrases {
 		assert.Contains(u, stderr, phrase, args)
 	}
@@ -69,29 +72,29 @@ var (
 
 func TestAFlippedBitInTheNewestCheckpointIsToldAndMended(t *testing.T) {
 	t.Parallel()
-	u := newUser(t).withProject("sft")
-	run := ask[runJSON](u, 0, shortRun...)
+	u := newUser(t).WithProject("sft")
+	run := honetest.Ask[honetest.Run](u, 0, shortRun...)
 	const weights = "adapters/4/adapter_model.safetensors"
-	u.alter(u.runDir(run.ID, weights), flipABit)
-	u.fails(1, []string{"export", "my-run", "-o", "out"}, weights, "checksum", "hone resume")
-	u.fails(1, []string{"score", "--adapter", "my-run", "train.jsonl"}, weights, "checksum")
-	u.fails(1, []string{"eval", "my-run"}, weights, "checksum")
+	alter(u, runDir(u, run.ID, weights), flipABit)
+	fails(u, 1, []string{"export", "my-run", "-o", "out"}, weights, "checksum", "hone resume")
+	fails(u, 1, []string{"score", "--adapter", "my-run", "train.jsonl"}, weights, "checksum")
+	fails(u, 1, []string{"eval", "my-run"}, weights, "checksum")
 	download := []string{"runs", "download", "my-run", "-o", "out"}
-	u.fails(1, download, weights, "checksum")
-	u.fails(1, append(download, "--server", u.serve("127.0.0.1:0").url), "checksum")
-	u.fails(0, []string{"resume", "my-run"}, "step 4 is damaged", weights, "resuming from step 3")
+	fails(u, 1, download, weights, "checksum")
+	fails(u, 1, append(download, "--server", u.Serve("127.0.0.1:0").URL), "checksum")
+	fails(u, 0, []string{"resume", "my-run"}, "step 4 is damaged", weights, "resuming from step 3")
 
-	u.alter(u.runDir(run.ID, "checkpoints/4/optimizer.safetensors"), flipABit)
-	u.fails(0, resumeLonger, "step 4 is damaged", "optimizer.safetensors", "resuming from step 3")
-	assert.Equal(t, u.recordOf(ask[runJSON](u, 0, "train", "config.toml", "--set=train.max_steps=6").ID), u.recordOf("my-run"))
-	log, _ := u.hone(0, "runs", "logs", "my-run")
+	alter(u, runDir(u, run.ID, "checkpoints/4/optimizer.safetensors"), flipABit)
+	fails(u, 0, resumeLonger, "step 4 is damaged", "optimizer.safetensors", "resuming from step 3")
+	assert.Equal(t, recordOf(u, honetest.Ask[honetest.Run](u, 0, "train", "config.toml", "--set=train.max_steps=6").ID), recordOf(u, "my-run"))
+	log, _ := u.Hone(0, "runs", "logs", "my-run")
 	assert.Contains(t, log, "step 4 is damaged")
 }
 
 func TestADamagedBundleOrStoreIsRefusedAndLosesNothing(t *testing.T) {
 	t.Parallel()
-	u := newUser(t).withProject("sft")
-	run := ask[runJSON](u, 0, shortRun...)
+	u := newUser(t).WithProject("sft")
+	run := honetest.Ask[honetest.Run](u, 0, shortRun...)
 	for _, c := range []struct {
 		name   string
 		damage func([]byte) []byte
@@ -104,97 +107,97 @@ func TestADamagedBundleOrStoreIsRefusedAndLosesNothing(t *testing.T) {
 		{"run.db", cutInHalf, "backup"},
 		{"run.db", func([]byte) []byte { return nil }, "backup"},
 	} {
-		undo := u.alter(u.runDir(run.ID, c.name), c.damage)
-		u.fails(1, []string{"resume", run.ID, "--set=train.max_steps=6"}, c.name, c.remedy)
+		undo := alter(u, runDir(u, run.ID, c.name), c.damage)
+		fails(u, 1, []string{"resume", run.ID, "--set=train.max_steps=6"}, c.name, c.remedy)
 		undo()
 	}
-	require.NoError(t, os.Remove(u.runDir(run.ID, "bundle/train.jsonl")))
-	u.fails(1, resumeLonger, "bundle/train.jsonl", "copy the originals")
-	require.NoError(t, os.Link(filepath.Join(u.dir, "train.jsonl"), u.runDir(run.ID, "bundle/train.jsonl")))
-	assert.Equal(t, run, ask[runJSON](u, 0, "runs", "status", "my-run"))
-	require.Equal(t, 4, *ask[runJSON](u, 0, resumeLonger...).ResumedFrom)
-	assert.Equal(t, u.recordOf(ask[runJSON](u, 0, "train", "config.toml", "--set=train.max_steps=6").ID), u.recordOf("my-run"))
+	require.NoError(t, os.Remove(runDir(u, run.ID, "bundle/train.jsonl")))
+	fails(u, 1, resumeLonger, "bundle/train.jsonl", "copy the originals")
+	require.NoError(t, os.Link(filepath.Join(u.Dir, "train.jsonl"), runDir(u, run.ID, "bundle/train.jsonl")))
+	assert.Equal(t, run, honetest.Ask[honetest.Run](u, 0, "runs", "status", "my-run"))
+	require.Equal(t, 4, *honetest.Ask[honetest.Run](u, 0, resumeLonger...).ResumedFrom)
+	assert.Equal(t, recordOf(u, honetest.Ask[honetest.Run](u, 0, "train", "config.toml", "--set=train.max_steps=6").ID), recordOf(u, "my-run"))
 }
 
 func TestEveryNewerFormatIsRefused(t *testing.T) {
 	t.Parallel()
-	u := newUser(t).withProject("sft")
-	run := ask[runJSON](u, 0, shortRun...)
-	eval := ask[struct{ ID string }](u, 0, "eval", "my-run").ID
-	before, resume := u.recordOf(run.ID), []string{"resume", run.ID, "--set=train.max_steps=6"}
+	u := newUser(t).WithProject("sft")
+	run := honetest.Ask[honetest.Run](u, 0, shortRun...)
+	eval := honetest.Ask[struct{ ID string }](u, 0, "eval", "my-run").ID
+	before, resume := recordOf(u, run.ID), []string{"resume", run.ID, "--set=train.max_steps=6"}
 	for path, args := range map[string][]string{
-		u.runDir(run.ID, "run.json"):                      resume,
-		u.runDir(run.ID, "bundle.json"):                   resume,
-		u.runDir(run.ID, "checkpoints/4/checkpoint.json"): resume,
-		u.runDir("..", "evals", eval, "eval.json"):        {"eval", eval},
+		runDir(u, run.ID, "run.json"):                      resume,
+		runDir(u, run.ID, "bundle.json"):                   resume,
+		runDir(u, run.ID, "checkpoints/4/checkpoint.json"): resume,
+		runDir(u, "..", "evals", eval, "eval.json"):        {"eval", eval},
 	} {
-		undo := u.alter(path, replacing(`"version": `, `"version": 9`))
-		u.fails(1, args, filepath.Base(path), "newer hone")
+		undo := alter(u, path, replacing(`"version": `, `"version": 9`))
+		fails(u, 1, args, filepath.Base(path), "newer hone")
 		undo()
 	}
-	u.hone(0, "resume", run.ID, "--set=train.max_steps=4")
+	u.Hone(0, "resume", run.ID, "--set=train.max_steps=4")
 
-	require.NoError(t, os.CopyFS(filepath.Join(u.dir, "adapter"), os.DirFS(run.Adapter)))
-	u.alter(filepath.Join(u.dir, "adapter", "adapter_model.safetensors"), replacing(`"hone_adapter_version":"1"`, `"hone_adapter_version":"9"`))
-	u.fails(2, []string{"score", "--model", tinyModel, "--adapter", "adapter", "train.jsonl"}, "adapter_model.safetensors", "newer hone")
+	require.NoError(t, os.CopyFS(filepath.Join(u.Dir, "adapter"), os.DirFS(run.Adapter)))
+	alter(u, filepath.Join(u.Dir, "adapter", "adapter_model.safetensors"), replacing(`"hone_adapter_version":"1"`, `"hone_adapter_version":"9"`))
+	fails(u, 2, []string{"score", "--model", honetest.TinyModel, "--adapter", "adapter", "train.jsonl"}, "adapter_model.safetensors", "newer hone")
 
-	assert.Equal(t, before, u.recordOf(run.ID))
-	db, err := sql.Open("sqlite", u.runDir(run.ID, "run.db"))
+	assert.Equal(t, before, recordOf(u, run.ID))
+	db, err := sql.Open("sqlite", runDir(u, run.ID, "run.db"))
 	require.NoError(t, err)
 	_, err = db.Exec("PRAGMA user_version = 99")
 	require.NoError(t, err)
 	require.NoError(t, db.Close())
-	u.fails(1, resume, "run.db", "newer hone")
-	u.fails(1, []string{"runs", "status", run.ID}, "run.db", "newer hone")
+	fails(u, 1, resume, "run.db", "newer hone")
+	fails(u, 1, []string{"runs", "status", run.ID}, "run.db", "newer hone")
 }
 
 func TestAModelReplacedUnderARunSpoilsNothing(t *testing.T) {
 	t.Parallel()
-	u := newUser(t).withProject("grpo")
-	model := filepath.Join(u.dir, "model")
-	require.NoError(t, os.CopyFS(model, os.DirFS(tinyModel)))
-	u.write("config.toml", strings.Replace(configs["grpo"], tinyModel, model, 1))
-	p := u.startUntil("step 1/", endless...)
+	u := newUser(t).WithProject("grpo")
+	model := filepath.Join(u.Dir, "model")
+	require.NoError(t, os.CopyFS(model, os.DirFS(honetest.TinyModel)))
+	u.Write("config.toml", strings.Replace(honetest.Configs["grpo"], honetest.TinyModel, model, 1))
+	p := startUntil(u, "step 1/", endless...)
 	// In place, as cp does: a worker that had mapped the file would see it.
 	shards, _ := filepath.Glob(model + "/*.safetensors")
-	restoreWeights := u.alter(shards[0], flipABit)
-	restoreTokenizer := u.alter(filepath.Join(model, "tokenizer.json"), cutInHalf)
+	restoreWeights := alter(u, shards[0], flipABit)
+	restoreTokenizer := alter(u, filepath.Join(model, "tokenizer.json"), cutInHalf)
 	require.Eventually(t, func() bool {
-		log, _ := u.hone(0, "runs", "logs", "my-run")
+		log, _ := u.Hone(0, "runs", "logs", "my-run")
 		return strings.Contains(log, "have changed (") && strings.Contains(log, "tokenizer.json")
-	}, patience, time.Millisecond)
+	}, honetest.Patience, time.Millisecond)
 	p.signal(syscall.SIGTERM)
 	require.Zero(t, p.wait())
 
-	u.fails(2, []string{"resume", "my-run"}, "has changed since", filepath.Base(shards[0])+", tokenizer.json")
+	fails(u, 2, []string{"resume", "my-run"}, "has changed since", filepath.Base(shards[0])+", tokenizer.json")
 	restoreTokenizer()
-	u.fails(2, []string{"resume", "my-run"}, "has changed since")
-	u.fails(2, []string{"export", "my-run", "-o", "out"}, "has changed since")
-	u.fails(0, []string{"eval", "my-run"}, "warning: the model", "has changed since")
+	fails(u, 2, []string{"resume", "my-run"}, "has changed since")
+	fails(u, 2, []string{"export", "my-run", "-o", "out"}, "has changed since")
+	fails(u, 0, []string{"eval", "my-run"}, "warning: the model", "has changed since")
 	restoreWeights()
-	u.requireSameAsUninterrupted(decode[runJSON](u, p.stdout.String()).Step)
+	requireSameAsUninterrupted(u, honetest.Decode[honetest.Run](u, p.stdout.String()).Step)
 }
 
 // The GPU here is the emulator.
 func TestAFaultOfTheGPUInMidRunLosesNothing(t *testing.T) {
 	fixture.Slow(t)
 	emulator.Use(t)
-	u := newUser(t).withProject("grpo")
-	u.write("config.toml", strings.NewReplacer(`"cpu"`, `"cuda"`, tinyModel, fixture.Path("llama", "model"), "eval_interval = 2", "eval_interval = 1000", "samples = 2", "samples = 1",
-		"save_interval = 3", "save_interval = 1", "global_batch_size = 2", "global_batch_size = 1").Replace(configs["grpo"]))
-	trigger := filepath.Join(u.dir, "trigger")
+	u := newUser(t).WithProject("grpo")
+	u.Write("config.toml", strings.NewReplacer(`"cpu"`, `"cuda"`, honetest.TinyModel, fixture.Path("llama", "model"), "eval_interval = 2", "eval_interval = 1000", "samples = 2", "samples = 1",
+		"save_interval = 3", "save_interval = 1", "global_batch_size = 2", "global_batch_size = 1").Replace(honetest.Configs["grpo"]))
+	trigger := filepath.Join(u.Dir, "trigger")
 	t.Setenv(emulator.WhenVariable, trigger)
 	args := endless
 	for fault, phrase := range map[emulator.Fault]string{emulator.NoLaunchMemory: "out of memory", emulator.LostDevice: "launch failure"} {
 		emulator.SetFault(t, fault)
-		p := u.startUntil("disk:", args...)
-		id := ask[runJSON](u, 0, "runs", "status", "my-run").ID
-		saved := u.lastCheckpoint(id)
-		require.Eventually(t, func() bool { return u.lastCheckpoint(id) > saved }, patience, time.Millisecond)
-		u.write("trigger", "")
+		p := startUntil(u, "disk:", args...)
+		id := honetest.Ask[honetest.Run](u, 0, "runs", "status", "my-run").ID
+		saved := lastCheckpoint(u, id)
+		require.Eventually(t, func() bool { return lastCheckpoint(u, id) > saved }, honetest.Patience, time.Millisecond)
+		u.Write("trigger", "")
 		require.Equal(t, 1, p.wait())
 		require.NoError(t, os.Remove(trigger))
-		run := decode[runJSON](u, p.stdout.String())
+		run := honetest.Decode[honetest.Run](u, p.stdout.String())
 		t.Log(run.Error)
 		assert.Equal(t, "failed", run.Status)
 		assert.Contains(t, run.Error, "cuda:0")
@@ -202,15 +205,15 @@ func TestAFaultOfTheGPUInMidRunLosesNothing(t *testing.T) {
 		assert.Equal(t, 1, strings.Count(run.Error, phrase))
 		args = []string{"resume", "my-run", "--json"}
 	}
-	steps := fmt.Sprint("--set=train.max_steps=", ask[runJSON](u, 0, "runs", "status", "my-run").Step+1)
-	resumed, whole := ask[runJSON](u, 0, "resume", "my-run", steps), ask[runJSON](u, 0, "train", "config.toml", steps)
-	assert.Equal(t, u.recordOf(whole.ID), u.recordOf(resumed.ID))
+	steps := fmt.Sprint("--set=train.max_steps=", honetest.Ask[honetest.Run](u, 0, "runs", "status", "my-run").Step+1)
+	resumed, whole := honetest.Ask[honetest.Run](u, 0, "resume", "my-run", steps), honetest.Ask[honetest.Run](u, 0, "train", "config.toml", steps)
+	assert.Equal(t, recordOf(u, whole.ID), recordOf(u, resumed.ID))
 }
 
 func TestOfTwoResumesAtOnceOneTrains(t *testing.T) {
 	t.Parallel()
-	u := newUser(t).withProject("sft")
-	p := u.startUntil("step 1/", append(endless, "--set=train.save_interval=100")...)
+	u := newUser(t).WithProject("sft")
+	p := startUntil(u, "step 1/", append(endless, "--set=train.save_interval=100")...)
 	p.signal(syscall.SIGTERM)
 	require.Zero(t, p.wait())
 
@@ -220,7 +223,7 @@ func TestOfTwoResumesAtOnceOneTrains(t *testing.T) {
 		ended   = make(chan int, 2)
 	)
 	for i := range outputs {
-		cmd := u.command("resume", "my-run", fmt.Sprint("--set=train.max_steps=", 2000000+i))
+		cmd := u.Command("resume", "my-run", fmt.Sprint("--set=train.max_steps=", 2000000+i))
 		both.Go(func() {
 			outputs[i], _ = cmd.CombinedOutput()
 			assert.Contains(t, []int{0, 2}, cmd.ProcessState.ExitCode())
@@ -232,55 +235,55 @@ func TestOfTwoResumesAtOnceOneTrains(t *testing.T) {
 	assert.NotContains(t, string(outputs[loser]), "memory:", "it loaded the model")
 	total := 2000000 + 1 - loser
 	require.Eventually(t, func() bool {
-		return ask[struct {
+		return honetest.Ask[struct {
 			Total int `json:"total_steps"`
 		}](u, 0, "runs", "status", "my-run").Total == total
-	}, patience, time.Millisecond)
-	stopped := ask[runJSON](u, 0, "stop", "my-run")
+	}, honetest.Patience, time.Millisecond)
+	stopped := honetest.Ask[honetest.Run](u, 0, "stop", "my-run")
 	both.Wait()
-	assert.Contains(t, string(u.contents(u.runDir(stopped.ID, "run.json"))), fmt.Sprint(total), "the loser amended the run")
-	u.requireSameAsUninterrupted(stopped.Step)
+	assert.Contains(t, string(contents(u, runDir(u, stopped.ID, "run.json"))), fmt.Sprint(total), "the loser amended the run")
+	requireSameAsUninterrupted(u, stopped.Step)
 }
 
 func TestALiveHomeIsBackedUpAndRestored(t *testing.T) {
 	t.Parallel()
-	u := newUser(t).withProject("grpo")
-	done := ask[runJSON](u, 0, "train", "config.toml")
-	eval := ask[map[string]any](u, 0, "eval", done.ID)
+	u := newUser(t).WithProject("grpo")
+	done := honetest.Ask[honetest.Run](u, 0, "train", "config.toml")
+	eval := honetest.Ask[map[string]any](u, 0, "eval", done.ID)
 	// It prunes at every step, so that files vanish under the backup.
-	p := u.startUntil("step 2/", append(endless, "--set=train.save_interval=1", "--set=train.keep_checkpoints=1", "--set=train.keep_adapters=1")...)
-	var copies []user
+	p := startUntil(u, "step 2/", append(endless, "--set=train.save_interval=1", "--set=train.keep_checkpoints=1", "--set=train.keep_adapters=1")...)
+	var copies []honetest.User
 	for range 3 {
-		restored := newUser(t).withProject("grpo")
-		assert.Len(t, ask[struct{ Runs []string }](u, 0, "backup", "-o", filepath.Join(restored.dir, "home")).Runs, 2)
+		restored := newUser(t).WithProject("grpo")
+		assert.Len(t, honetest.Ask[struct{ Runs []string }](u, 0, "backup", "-o", filepath.Join(restored.Dir, "home")).Runs, 2)
 		copies = append(copies, restored)
 	}
-	require.Equal(t, "running", ask[runJSON](u, 0, "runs", "status", "my-run").Status)
+	require.Equal(t, "running", honetest.Ask[honetest.Run](u, 0, "runs", "status", "my-run").Status)
 	p.signal(syscall.SIGTERM)
 	require.Zero(t, p.wait())
-	u.fails(2, []string{"backup", "-o", copies[0].dir}, "exists")
-	u.fails(2, []string{"backup", "-o", "home/runs/copy"}, "inside the home")
+	fails(u, 2, []string{"backup", "-o", copies[0].Dir}, "exists")
+	fails(u, 2, []string{"backup", "-o", "home/runs/copy"}, "inside the home")
 
-	u.alter(u.runDir(decode[runJSON](u, p.stdout.String()).ID, "run.db"), cutInHalf)
-	u.fails(0, []string{"backup", "-o", "damaged"}, "run.db cannot be read, and was copied as it is")
-	want := u.recordOf(done.ID)
-	require.NoError(t, os.RemoveAll(filepath.Join(u.dir, "home")))
-	assert.Equal(t, want, copies[0].recordOf(done.ID))
-	assert.Equal(t, eval["comparisons"], ask[map[string]any](copies[0], 0, "eval", eval["id"].(string))["comparisons"])
+	alter(u, runDir(u, honetest.Decode[honetest.Run](u, p.stdout.String()).ID, "run.db"), cutInHalf)
+	fails(u, 0, []string{"backup", "-o", "damaged"}, "run.db cannot be read, and was copied as it is")
+	want := recordOf(u, done.ID)
+	require.NoError(t, os.RemoveAll(filepath.Join(u.Dir, "home")))
+	assert.Equal(t, want, recordOf(copies[0], done.ID))
+	assert.Equal(t, eval["comparisons"], honetest.Ask[map[string]any](copies[0], 0, "eval", eval["id"].(string))["comparisons"])
 	for i, restored := range copies {
-		restored.requirePrivate(filepath.Join(restored.dir, "home"))
-		run := ask[runJSON](restored, 0, "runs", "status", "my-run")
+		requirePrivate(restored, filepath.Join(restored.Dir, "home"))
+		run := honetest.Ask[honetest.Run](restored, 0, "runs", "status", "my-run")
 		require.Equal(t, "stopped", run.Status)
-		if saved := restored.lastCheckpoint(run.ID); i == 0 {
-			restored.requireSameAsUninterrupted(saved)
+		if saved := lastCheckpoint(restored, run.ID); i == 0 {
+			requireSameAsUninterrupted(restored, saved)
 		} else {
-			assert.Equal(t, &saved, ask[runJSON](restored, 0, "resume", "my-run", fmt.Sprint("--set=train.max_steps=", saved+1)).ResumedFrom)
+			assert.Equal(t, &saved, honetest.Ask[honetest.Run](restored, 0, "resume", "my-run", fmt.Sprint("--set=train.max_steps=", saved+1)).ResumedFrom)
 		}
 	}
 }
 
-func (u user) lastCheckpoint(id string) (last int) {
-	entries, _ := os.ReadDir(u.runDir(id, "checkpoints"))
+func lastCheckpoint(u honetest.User, id string) (last int) {
+	entries, _ := os.ReadDir(runDir(u, id, "checkpoints"))
 	for _, entry := range entries {
 		var step int
 		_, _ = fmt.Sscan(entry.Name(), &step)
@@ -289,7 +292,7 @@ func (u user) lastCheckpoint(id string) (last int) {
 	return last
 }
 
-func (u user) requirePrivate(dirs ...string) {
+func requirePrivate(u honetest.User, dirs ...string) {
 	u.Helper()
 	for _, dir := range dirs {
 		info, err := os.Stat(dir)
@@ -300,25 +303,25 @@ func (u user) requirePrivate(dirs ...string) {
 
 func TestTheHomeIsPrivate(t *testing.T) {
 	t.Parallel()
-	u := newUser(t).withProject("sft")
-	home := filepath.Join(u.dir, "home")
-	u.hone(0, shortRun...)
-	u.hone(0, "eval", "my-run")
+	u := newUser(t).WithProject("sft")
+	home := filepath.Join(u.Dir, "home")
+	u.Hone(0, shortRun...)
+	u.Hone(0, "eval", "my-run")
 	folders, _ := filepath.Glob(home + "/*")
 	all := append(folders, home)
-	u.requirePrivate(all...)
+	requirePrivate(u, all...)
 	open := func() {
 		for _, dir := range all {
 			require.NoError(t, os.Chmod(dir, 0o755))
 		}
-		u.hone(0, "runs", "list")
+		u.Hone(0, "runs", "list")
 	}
 	open()
-	u.requirePrivate(all...)
+	requirePrivate(u, all...)
 
-	u.write("home/notes.txt", "The folder has other uses.")
+	u.Write("home/notes.txt", "The folder has other uses.")
 	open()
-	u.requirePrivate(folders...)
+	requirePrivate(u, folders...)
 	info, err := os.Stat(home)
 	require.NoError(t, err)
 	assert.Equal(t, fs.FileMode(0o755), info.Mode().Perm())

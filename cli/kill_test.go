@@ -11,12 +11,14 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"hone/internal/testkit/honetest"
 )
 
 // halfSaved reports whether a run holds part of a save: a folder being written or deleted, or an adapter without its checkpoint.
-func (u user) halfSaved(id string) bool {
-	for _, pattern := range []string{"*/.tmp-*", "*/.old-*", fmt.Sprint("adapters/", u.lastCheckpoint(id)+1)} {
-		if found, _ := filepath.Glob(u.runDir(id, pattern)); len(found) > 0 {
+func halfSaved(u honetest.User, id string) bool {
+	for _, pattern := range []string{"*/.tmp-*", "*/.old-*", fmt.Sprint("adapters/", lastCheckpoint(u, id)+1)} {
+		if found, _ := filepath.Glob(runDir(u, id, pattern)); len(found) > 0 {
 			return true
 		}
 	}
@@ -32,19 +34,19 @@ func TestAHundredKillsChangeNothing(t *testing.T) {
 	for _, method := range []string{"sft", "grpo"} {
 		t.Run(method, func(t *testing.T) {
 			t.Parallel()
-			u := newUser(t).withProject(method)
-			u.alter(filepath.Join(u.dir, "config.toml"), replacing("save_interval = 3", "save_interval = 1"))
-			first := u.startUntil("run ", endless...)
+			u := newUser(t).WithProject(method)
+			alter(u, filepath.Join(u.Dir, "config.toml"), replacing("save_interval = 3", "save_interval = 1"))
+			first := startUntil(u, "run ", endless...)
 			first.signal(syscall.SIGKILL)
 			first.wait()
-			id := ask[runJSON](u, 0, "runs", "status", "my-run").ID
+			id := honetest.Ask[honetest.Run](u, 0, "runs", "status", "my-run").ID
 
 			var starting, saving, training int
 			pace := 20 * time.Millisecond // what a start takes, as last seen
 			for kill := 0; kill < kills || saving == 0; kill++ {
 				require.Less(t, kill, 200, "no kill fell in a save")
 				if kill%5 == 4 { // from the start of the process, through the rewind
-					cmd := u.command("resume", id)
+					cmd := u.Command("resume", id)
 					require.NoError(t, cmd.Start())
 					time.Sleep(rand.N(pace))
 					require.NoError(t, cmd.Process.Kill())
@@ -53,15 +55,15 @@ func TestAHundredKillsChangeNothing(t *testing.T) {
 					continue
 				}
 				began := time.Now()
-				p := u.startUntil("disk:", "resume", id)
+				p := startUntil(u, "disk:", "resume", id)
 				pace = time.Since(began)
-				for target := u.lastCheckpoint(id) + rand.N(3); u.lastCheckpoint(id) < target; time.Sleep(time.Millisecond) {
-					require.Less(t, time.Since(began), patience)
+				for target := lastCheckpoint(u, id) + rand.N(3); lastCheckpoint(u, id) < target; time.Sleep(time.Millisecond) {
+					require.Less(t, time.Since(began), honetest.Patience)
 				}
 				// Half the kills wait for a save to begin, and the rest fall anywhere in the next few steps.
 				if spread := 30 * time.Millisecond; kill%2 == 0 {
-					for ; !u.halfSaved(id); time.Sleep(100 * time.Microsecond) {
-						require.Less(t, time.Since(began), patience)
+					for ; !halfSaved(u, id); time.Sleep(100 * time.Microsecond) {
+						require.Less(t, time.Since(began), honetest.Patience)
 					}
 					time.Sleep(rand.N(spread / 10))
 				} else {
@@ -69,19 +71,19 @@ func TestAHundredKillsChangeNothing(t *testing.T) {
 				}
 				p.signal(syscall.SIGKILL)
 				require.Equal(t, -1, p.wait())
-				if u.halfSaved(id) {
+				if halfSaved(u, id) {
 					saving++
 				} else {
 					training++
 				}
 			}
-			killed := ask[runJSON](u, 0, "runs", "status", id)
+			killed := honetest.Ask[honetest.Run](u, 0, "runs", "status", id)
 			t.Logf("kills up to step %d: %d while starting, %d in a save, %d elsewhere in training", killed.Step, starting, saving, training)
 			require.Equal(t, "failed", killed.Status)
 			assert.Contains(t, killed.Error, "killed")
-			u.requireSameAsUninterrupted(u.lastCheckpoint(id))
-			assert.False(t, u.halfSaved(id))
-			log, _ := u.hone(0, "runs", "logs", id)
+			requireSameAsUninterrupted(u, lastCheckpoint(u, id))
+			assert.False(t, halfSaved(u, id))
+			log, _ := u.Hone(0, "runs", "logs", id)
 			assert.NotContains(t, log, "damaged", "a kill left half a checkpoint in view")
 		})
 	}

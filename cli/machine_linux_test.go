@@ -23,6 +23,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"hone/internal/testkit/fixture"
+	"hone/internal/testkit/honetest"
 	"hone/internal/testkit/sandboxtest"
 )
 
@@ -60,8 +61,8 @@ func mountEmpty(t *testing.T, dir, size string) {
 }
 
 // fillDisk takes what is free in the home, and returns the function that gives it back.
-func (u user) fillDisk() (free func()) {
-	file, err := os.CreateTemp(filepath.Join(u.dir, "home"), "filler")
+func fillDisk(u honetest.User) (free func()) {
+	file, err := os.CreateTemp(filepath.Join(u.Dir, "home"), "filler")
 	require.NoError(u, err)
 	for block := make([]byte, 1<<20); err == nil; {
 		_, err = file.Write(block)
@@ -78,31 +79,31 @@ func TestAFullDiskEndsARunAtItsLastStep(t *testing.T) {
 	}
 	// With the first, a record meets the full disk, and with the second most likely a save.
 	for _, interval := range []string{"1000000", "1"} {
-		u := newUser(t).withProject("grpo")
-		mountEmpty(t, filepath.Join(u.dir, "home"), "256m")
-		spare := ask[runJSON](u, 0, "train", "config.toml", "--set=train.max_steps=1")
-		p := u.startUntil("warning: the run may need about", append(endless, "--set=train.save_interval="+interval)...)
-		require.Eventually(t, func() bool { return ask[runJSON](u, 0, "runs", "status", "my-run").Step > 0 }, patience, time.Millisecond)
+		u := newUser(t).WithProject("grpo")
+		mountEmpty(t, filepath.Join(u.Dir, "home"), "256m")
+		spare := honetest.Ask[honetest.Run](u, 0, "train", "config.toml", "--set=train.max_steps=1")
+		p := startUntil(u, "warning: the run may need about", append(endless, "--set=train.save_interval="+interval)...)
+		require.Eventually(t, func() bool { return honetest.Ask[honetest.Run](u, 0, "runs", "status", "my-run").Step > 0 }, honetest.Patience, time.Millisecond)
 		p.signal(syscall.SIGSTOP) // or the filler would take the room that the worker gives up
 		var status syscall.WaitStatus
 		_, _ = syscall.Wait4(p.cmd.Process.Pid, &status, syscall.WUNTRACED, nil)
-		free := u.fillDisk()
+		free := fillDisk(u)
 		p.signal(syscall.SIGCONT)
 		require.Equal(t, 1, p.wait())
 
-		freeRest := u.fillDisk()
-		run := ask[runJSON](u, 0, "runs", "status", "my-run")
+		freeRest := fillDisk(u)
+		run := honetest.Ask[honetest.Run](u, 0, "runs", "status", "my-run")
 		assert.Equal(t, "failed", run.Status)
 		assert.Contains(t, run.Error, "is full")
-		assert.Equal(t, run.Step, u.lastCheckpoint(run.ID), "every finished step is saved")
-		u.fails(1, []string{"resume", "my-run"}, "is full")
-		u.fails(1, []string{"train", "config.toml"}, "is full")
-		assert.Len(t, ask[[]runJSON](u, 0, "runs", "list"), 2)
-		u.hone(0, "runs", "delete", spare.ID)
-		u.fails(1, []string{"resume", "my-run"}, "is full")
+		assert.Equal(t, run.Step, lastCheckpoint(u, run.ID), "every finished step is saved")
+		fails(u, 1, []string{"resume", "my-run"}, "is full")
+		fails(u, 1, []string{"train", "config.toml"}, "is full")
+		assert.Len(t, honetest.Ask[[]honetest.Run](u, 0, "runs", "list"), 2)
+		u.Hone(0, "runs", "delete", spare.ID)
+		fails(u, 1, []string{"resume", "my-run"}, "is full")
 		free()
 		freeRest()
-		u.requireSameAsUninterrupted(run.Step)
+		requireSameAsUninterrupted(u, run.Step)
 	}
 }
 
@@ -119,21 +120,21 @@ func TestTheDiskEstimateCoversTheRun(t *testing.T) {
 		"transcripts": {100000, "max_steps=12", 3},
 		"pruned":      {100000, "max_steps=24 keep_transcripts=5", 4},
 	} {
-		u := newUser(t).withProject("grpo")
+		u := newUser(t).WithProject("grpo")
 		noise := make([]byte, c.rowBytes)
 		_, _ = rand.NewChaCha8([32]byte{}).Read(noise)
 		for _, file := range []string{"train.jsonl", "eval.jsonl"} {
-			u.write(file, strings.Repeat(fmt.Sprintf(`{"prompt": "Say 1.", "source": %q}`+"\n", base64.StdEncoding.EncodeToString(noise)), 2))
+			u.Write(file, strings.Repeat(fmt.Sprintf(`{"prompt": "Say 1.", "source": %q}`+"\n", base64.StdEncoding.EncodeToString(noise)), 2))
 		}
 		args := []string{"train", "config.toml", "--json"}
 		for set := range strings.FieldsSeq(c.sets) {
 			args = append(args, "--set=train."+set)
 		}
-		stdout, stderr := u.hone(0, args...)
+		stdout, stderr := u.Hone(0, args...)
 		match := regexp.MustCompile(`disk: up to about ([\d.]+) MiB needed`).FindStringSubmatch(stderr)
 		require.NotNil(t, match, stderr)
 		estimate, _ := strconv.ParseFloat(match[1], 64)
-		_, bytes := treeSize(t, u.runDir(decode[runJSON](u, stdout).ID))
+		_, bytes := treeSize(t, runDir(u, honetest.Decode[honetest.Run](u, stdout).ID))
 		t.Logf("%s: estimated %.0f MiB, and %d MiB stayed", name, estimate, bytes>>20)
 		assert.Greater(t, estimate*(1<<20), float64(bytes), name)
 		assert.Less(t, estimate*(1<<20), c.excess*float64(bytes), name)
@@ -156,9 +157,9 @@ func TestAPlanKeepsWithinAffinityAndControlGroups(t *testing.T) {
 		return
 	}
 	t.Setenv("GOMAXPROCS", "")
-	u := newUser(t).withProject("grpo")
+	u := newUser(t).WithProject("grpo")
 	train := func(code int, prologue string) string {
-		cmd := u.command("train", "config.toml", "--set=train.max_steps=1", "--set=device=auto")
+		cmd := u.Command("train", "config.toml", "--set=train.max_steps=1", "--set=device=auto")
 		cmd.Path, cmd.Args = "/bin/sh", append([]string{"sh", "-ec", prologue + ` "$@"`, "sh"}, cmd.Args...)
 		cmd.Env = append(cmd.Env, "CUDA_VISIBLE_DEVICES=")
 		out, _ := cmd.CombinedOutput()
@@ -179,7 +180,7 @@ func TestAPlanKeepsWithinAffinityAndControlGroups(t *testing.T) {
 		"0::/job/step\n": {"job/cpu.max": "100000 100000", "job/memory.max": "LIMIT"},
 		"2:cpu,cpuacct:/job/step\n1:memory:/job/step\n": {"cpu/job/cpu.cfs_quota_us": "100000", "cpu/job/cpu.cfs_period_us": "100000", "memory/job/memory.limit_in_bytes": "LIMIT"},
 	} {
-		u.write("groups", groups)
+		u.Write("groups", groups)
 		for limit, code := range map[string]int{"1000000000": 0, "100000": 2} {
 			mountEmpty(t, "/sys/fs/cgroup", "1m")
 			for name, text := range files {
@@ -212,8 +213,8 @@ func openTerminal(t *testing.T) (window, terminal *os.File) {
 func TestARunOutlivesItsTerminalAndItsPipe(t *testing.T) {
 	t.Parallel()
 	for _, onTerminal := range []bool{true, false} {
-		u := newUser(t).withProject("sft")
-		cmd := u.command(endless...)
+		u := newUser(t).WithProject("sft")
+		cmd := u.Command(endless...)
 		ours, theirs, err := os.Pipe()
 		require.NoError(t, err)
 		if onTerminal {
@@ -230,19 +231,19 @@ func TestARunOutlivesItsTerminalAndItsPipe(t *testing.T) {
 			seen += string(buffer[:n])
 		}
 		require.NoError(t, ours.Close()) // for a terminal, the system sends SIGHUP
-		target := ask[runJSON](u, 0, "runs", "status", "my-run").Step + 10
-		for run := (runJSON{}); run.Step < target; {
-			run = ask[runJSON](u, 0, "runs", "status", "my-run")
+		target := honetest.Ask[honetest.Run](u, 0, "runs", "status", "my-run").Step + 10
+		for run := (honetest.Run{}); run.Step < target; {
+			run = honetest.Ask[honetest.Run](u, 0, "runs", "status", "my-run")
 			require.Equal(t, "running", run.Status)
 		}
-		assert.Equal(t, "stopped", ask[runJSON](u, 0, "stop", "my-run").Status)
+		assert.Equal(t, "stopped", honetest.Ask[honetest.Run](u, 0, "stop", "my-run").Status)
 		_ = cmd.Wait() // it cannot print its result
 	}
 }
 
 func TestARunTrainsAndSavesWhileNobodyReadsIt(t *testing.T) {
 	t.Parallel()
-	u := newUser(t).withProject("sft")
+	u := newUser(t).WithProject("sft")
 	ours, theirs, err := os.Pipe()
 	require.NoError(t, err)
 	defer func() { _, _ = ours.Close(), theirs.Close() }()
@@ -251,40 +252,40 @@ func TestARunTrainsAndSavesWhileNobodyReadsIt(t *testing.T) {
 	_, err = theirs.Write(make([]byte, size))
 	require.NoError(t, err)
 
-	p := &process{user: u, cmd: u.command(endless...)}
+	p := &process{User: u, cmd: u.Command(endless...)}
 	p.cmd.Stdout, p.cmd.Stderr = &p.stdout, theirs
 	require.NoError(t, p.cmd.Start())
 	require.Eventually(t, func() bool {
-		saved, _ := filepath.Glob(u.runDir("*", "checkpoints", "[0-9]*"))
+		saved, _ := filepath.Glob(runDir(u, "*", "checkpoints", "[0-9]*"))
 		return len(saved) > 0
-	}, patience, 10*time.Millisecond)
+	}, honetest.Patience, 10*time.Millisecond)
 	p.signal(syscall.SIGTERM)
 	require.Zero(t, p.wait())
-	stopped := decode[runJSON](u, p.stdout.String())
-	assert.Equal(t, stopped.Step, u.lastCheckpoint(stopped.ID))
+	stopped := honetest.Decode[honetest.Run](u, p.stdout.String())
+	assert.Equal(t, stopped.Step, lastCheckpoint(u, stopped.ID))
 }
 
 func TestStopWakesASuspendedWorkerAndKillsAHungOne(t *testing.T) {
 	t.Parallel()
-	u := newUser(t).withProject("sft")
-	p := u.startUntil("step 2/", endless...)
+	u := newUser(t).WithProject("sft")
+	p := startUntil(u, "step 2/", endless...)
 	p.signal(syscall.SIGSTOP)
-	stopped := ask[runJSON](u, 0, "stop", "my-run")
+	stopped := honetest.Ask[honetest.Run](u, 0, "stop", "my-run")
 	require.Zero(t, p.wait())
-	require.Equal(t, stopped.Step, u.lastCheckpoint(stopped.ID))
+	require.Equal(t, stopped.Step, lastCheckpoint(u, stopped.ID))
 
 	// A pipe that nobody writes to stands for a file on a server that has gone.
-	file := u.runDir(stopped.ID, "checkpoints", fmt.Sprint(stopped.Step), "checkpoint.json")
+	file := runDir(u, stopped.ID, "checkpoints", fmt.Sprint(stopped.Step), "checkpoint.json")
 	require.NoError(t, os.Rename(file, file+".aside"))
 	require.NoError(t, syscall.Mkfifo(file, 0o600))
-	p = u.startUntil("run ", "resume", "my-run")
-	require.Eventually(t, func() bool { return ask[runJSON](u, 0, "runs", "status", "my-run").Status == "running" }, patience, time.Millisecond)
-	killed := ask[runJSON](u, 0, "stop", "my-run", "--grace=200ms")
+	p = startUntil(u, "run ", "resume", "my-run")
+	require.Eventually(t, func() bool { return honetest.Ask[honetest.Run](u, 0, "runs", "status", "my-run").Status == "running" }, honetest.Patience, time.Millisecond)
+	killed := honetest.Ask[honetest.Run](u, 0, "stop", "my-run", "--grace=200ms")
 	assert.Equal(t, -1, p.wait())
 	assert.Equal(t, "stopped", killed.Status)
 	assert.Contains(t, killed.Error, "did not stop within 200ms and was killed")
 	require.NoError(t, os.Rename(file+".aside", file))
-	u.requireSameAsUninterrupted(stopped.Step)
+	requireSameAsUninterrupted(u, stopped.Step)
 }
 
 // A processStatus is the part of /proc/PID/stat that tells a process from all others, living or dead.
@@ -336,16 +337,16 @@ time.sleep(600)
 func TestAKilledWorkerLeavesNoChild(t *testing.T) {
 	sandboxtest.Need(t)
 	t.Parallel()
-	u := newUser(t).withProject("sft")
+	u := newUser(t).WithProject("sft")
 	// The sandbox runs the tests only on a reply that is Python.
-	u.write("train.jsonl", strings.Repeat(fmt.Sprintf(rowFormats["sft"], 1), 2))
-	u.hone(0, "train", "config.toml", "--set=name=coder", "--set=train.max_steps=40", "--set=train.save_interval=40", "--set=train.eval_interval=40")
-	u.write("server.py", stubbornServer)
-	u.write("rewards.py", "import subprocess\nsubprocess.Popen(['sleep', '602'], start_new_session=True)\ndef score(messages, example): return 1\n")
+	u.Write("train.jsonl", strings.Repeat(fmt.Sprintf(honetest.RowFormats["sft"], 1), 2))
+	u.Hone(0, "train", "config.toml", "--set=name=coder", "--set=train.max_steps=40", "--set=train.save_interval=40", "--set=train.eval_interval=40")
+	u.Write("server.py", stubbornServer)
+	u.Write("rewards.py", "import subprocess\nsubprocess.Popen(['sleep', '602'], start_new_session=True)\ndef score(messages, example): return 1\n")
 	for _, name := range []string{"train.jsonl", "eval.jsonl"} {
-		u.write(name, `{"prompt": "Say 1.", "tests": "import subprocess\nassert subprocess.run(['sleep', '603'], start_new_session=True)"}`+"\n")
+		u.Write(name, `{"prompt": "Say 1.", "tests": "import subprocess\nassert subprocess.run(['sleep', '603'], start_new_session=True)"}`+"\n")
 	}
-	u.write("config.toml", configs["grpo"]+`[[reward]]
+	u.Write("config.toml", honetest.Configs["grpo"]+`[[reward]]
 kind = "python"
 function = "rewards.py:score"
 [[reward]]
@@ -356,7 +357,7 @@ kind = "mcp"
 command = ["python3", "server.py"]
 `)
 	var stderr strings.Builder
-	cmd := u.command("train", "config.toml", "--set=adapter=coder", "--set=train.temperature=0.1")
+	cmd := u.Command("train", "config.toml", "--set=adapter=coder", "--set=train.temperature=0.1")
 	scratch, err := os.MkdirTemp("", "hone-test-")
 	require.NoError(t, err)
 	require.NoError(t, os.Chmod(scratch, 0o755)) // a root's sandbox runs as nobody
@@ -383,7 +384,7 @@ command = ["python3", "server.py"]
 			now := statusOf(pid)
 			assert.False(t, now.began == was.began && now.state != "Z", "%q lives on", line)
 		}
-	}, patience/4, 10*time.Millisecond)
+	}, honetest.Patience/4, 10*time.Millisecond)
 }
 
 // The command runs in the test's process, so that its goroutines and heap can be read between two steps.
@@ -392,10 +393,10 @@ func TestTwoThousandStepsLeakNothing(t *testing.T) {
 	if !alone(t, nil) {
 		return
 	}
-	u := newUser(t).withProject("grpo")
-	t.Setenv("HONE_HOME", filepath.Join(u.dir, "home"))
-	u.write("rewards.py", "def score(messages, example):\n    print('scored')\n    return len(messages[-1]['content']) % 3\n")
-	u.write("config.toml", configs["grpo"]+"[[reward]]\nkind = 'python'\nfunction = 'rewards.py:score'\n")
+	u := newUser(t).WithProject("grpo")
+	t.Setenv("HONE_HOME", filepath.Join(u.Dir, "home"))
+	u.Write("rewards.py", "def score(messages, example):\n    print('scored')\n    return len(messages[-1]['content']) % 3\n")
+	u.Write("config.toml", honetest.Configs["grpo"]+"[[reward]]\nkind = 'python'\nfunction = 'rewards.py:score'\n")
 	type sample struct{ heapKiB, residentKiB, goroutines, descriptors, files, children int }
 	var (
 		samples  []sample
@@ -412,13 +413,13 @@ func TestTwoThousandStepsLeakNothing(t *testing.T) {
 		runtime.ReadMemStats(&memory)
 		descriptors, _ := os.ReadDir("/proc/self/fd")
 		s := sample{heapKiB: int(memory.HeapAlloc >> 10), goroutines: runtime.NumGoroutine(), descriptors: len(descriptors), children: len(descendants(os.Getpid()))}
-		s.files, _ = treeSize(t, u.runDir())
-		_, resident, _ := strings.Cut(string(u.contents("/proc/self/status")), "RssAnon:")
+		s.files, _ = treeSize(t, runDir(u))
+		_, resident, _ := strings.Cut(string(contents(u, "/proc/self/status")), "RssAnon:")
 		_, _ = fmt.Sscan(resident, &s.residentKiB)
 		samples = append(samples, s)
 	}
 	a := &app{stdout: io.Discard, console: &console{out: writerFunc(measure)}}
-	code := a.run(t.Context(), []string{"train", filepath.Join(u.dir, "config.toml"), "--set=train.max_steps=2000", "--set=train.global_batch_size=1",
+	code := a.run(t.Context(), []string{"train", filepath.Join(u.Dir, "config.toml"), "--set=train.max_steps=2000", "--set=train.global_batch_size=1",
 		"--set=train.save_interval=10", "--set=train.eval_interval=20", "--set=train.keep_adapters=2", "--set=train.keep_transcripts=50"})
 	require.Zero(t, code, lastNote)
 	require.Len(t, samples, 20)
@@ -436,7 +437,7 @@ func TestTwoThousandStepsLeakNothing(t *testing.T) {
 	t.Logf("steps 299 to 699: %+v\nsteps 1599 to 1999: %+v", early, late)
 	assert.Less(t, late.heapKiB, early.heapKiB+128)
 	// The detector's own records are resident too.
-	if !underRaceDetector {
+	if !honetest.UnderRaceDetector {
 		assert.Less(t, late.residentKiB, early.residentKiB+4096) // SQLite's cache fills, up to 2 MiB
 	}
 	assert.LessOrEqual(t, late.goroutines, early.goroutines)

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"encoding/json"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -13,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"hone/internal/testkit/fixture"
+	"hone/internal/testkit/honetest"
 )
 
 var (
@@ -111,51 +111,33 @@ exec "$HONE_TEST_BINARY" "$@"
 `
 
 // A reader follows a page in the README's project. The published models are tiny ones in the cache.
-func newReader(t *testing.T, cache string) user {
+func newReader(t *testing.T, cache string) honetest.User {
 	u := newUser(t)
 	self, err := os.Executable()
 	require.NoError(t, err)
-	u.env = []string{"HF_HUB_CACHE=" + cache, "HONE_TEST_BINARY=" + self, "PATH=" + u.dir + ":" + os.Getenv("PATH")}
-	require.NoError(t, os.WriteFile(filepath.Join(u.dir, "hone"), []byte(wrapper), 0o700))
+	u.Env = []string{"HF_HUB_CACHE=" + cache, "HONE_TEST_BINARY=" + self, "PATH=" + u.Dir + ":" + os.Getenv("PATH")}
+	require.NoError(t, os.WriteFile(filepath.Join(u.Dir, "hone"), []byte(wrapper), 0o700))
 
 	config := tomlBlock.FindStringSubmatch(page(t, "README.md"))[1] + small
 	var rows, chats string
 	for i := range 12 {
 		rows += fmt.Sprintf(`{"prompt": "What is %d times 7?", "answer": %d, "level": %d, "team": "a"}`+"\n", i, 7*i, i%2)
-		chats += fmt.Sprintf(rowFormats["sft"], i)
+		chats += fmt.Sprintf(honetest.RowFormats["sft"], i)
 	}
-	require.NoError(t, os.Mkdir(filepath.Join(u.dir, "handbook"), 0o700))
+	require.NoError(t, os.Mkdir(filepath.Join(u.Dir, "handbook"), 0o700))
 	for name, text := range map[string]string{
 		"config.toml": config, "task.toml": config, "edited.toml": config, "train.jsonl": rows, "eval.jsonl": rows, "dev.jsonl": rows,
 		"chats.jsonl": chats, "handbook/warranty.md": "# Warranty\n\nThe warranty lasts two years.\n",
 		"export.jsonl": page(t, "internal/datagen/traces/testdata/langfuse.jsonl"),
 	} {
-		u.write(name, text)
+		u.Write(name, text)
 	}
 	return u
 }
 
-func tinyModelsAs(t *testing.T, names ...string) (cache string) {
-	cache, commit := t.TempDir(), strings.Repeat("a", 40)
-	var stops []int // so many that most replies end
-	for id := 100; id < 300; id++ {
-		stops = append(stops, id)
-	}
-	generation, err := json.Marshal(map[string]any{"eos_token_id": stops})
-	require.NoError(t, err)
-	for _, name := range names {
-		dir := filepath.Join(cache, "models--"+strings.ReplaceAll(name, "/", "--"))
-		require.NoError(t, os.CopyFS(filepath.Join(dir, "snapshots", commit), os.DirFS(tinyModel)))
-		require.NoError(t, os.WriteFile(filepath.Join(dir, "snapshots", commit, "generation_config.json"), generation, 0o600))
-		require.NoError(t, os.Mkdir(filepath.Join(dir, "refs"), 0o700))
-		require.NoError(t, os.WriteFile(filepath.Join(dir, "refs", "main"), []byte(commit), 0o600))
-	}
-	return cache
-}
-
 // shell runs a line of shell with the user's environment.
-func (u user) shell(line string) (code int, output string) {
-	cmd := u.command()
+func shell(u honetest.User, line string) (code int, output string) {
+	cmd := u.Command()
 	cmd.Path, cmd.Args = "/bin/sh", []string{"sh", "-c", line}
 	out, _ := cmd.CombinedOutput() // the exit code says it all
 	return cmd.ProcessState.ExitCode(), string(out)
@@ -181,13 +163,13 @@ func TestTheCommandsOfTheManualRun(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			u := newReader(t, cache)
-			standIns := u.prepareFor(name, strings.Join(lines, "\n"))
+			standIns := prepareFor(&u, name, strings.Join(lines, "\n"))
 			for _, line := range lines {
 				want := 0
 				if strings.Contains(line, "--fail-under") { // a tiny model does
 					want = 1
 				}
-				code, output := u.shell(standIns.Replace(line))
+				code, output := shell(u, standIns.Replace(line))
 				assert.Equal(t, want, code, "%s\n%s", line, output)
 			}
 		})
@@ -195,24 +177,24 @@ func TestTheCommandsOfTheManualRun(t *testing.T) {
 }
 
 // prepareFor makes what a page's commands take for granted, and returns what stands in for the addresses, ids and sizes in them.
-func (u *user) prepareFor(name, commands string) *strings.Replacer {
+func prepareFor(u *honetest.User, name, commands string) *strings.Replacer {
 	standIns := []string{
-		"/media/usb", u.dir, "/mnt/backups", u.dir, "cuda:0,cuda:1", "cpu,cpu", "examples/demo/config.toml", "task.toml", "my-sft", "math", "tickets", "math",
-		"--shape SmolLM2-135M", "--model " + tinyModel, "--min-reward 1", "--min-reward 0", "--margin 0.5", "--margin 0",
+		"/media/usb", u.Dir, "/mnt/backups", u.Dir, "cuda:0,cuda:1", "cpu,cpu", "examples/demo/config.toml", "task.toml", "my-sft", "math", "tickets", "math",
+		"--shape SmolLM2-135M", "--model " + honetest.TinyModel, "--min-reward 1", "--min-reward 0", "--margin 0.5", "--margin 0",
 	}
 	if !strings.Contains(commands, "hone train") {
-		u.hone(0, "train", "config.toml")
+		u.Hone(0, "train", "config.toml")
 	}
 	if name == "docs/server.md" || strings.Contains(commands, "base_url") {
-		server := u.serve("127.0.0.1:0")
-		standIns = append(standIns, "http://127.0.0.1:8080/v1", server.url+"/v1 --set eval.model.llama.api_key_env=HONE_TOKEN",
-			"model=SmolLM2-135M-Instruct", "model="+tinyModel)
+		server := u.Serve("127.0.0.1:0")
+		standIns = append(standIns, "http://127.0.0.1:8080/v1", server.URL+"/v1 --set eval.model.llama.api_key_env=HONE_TOKEN",
+			"model=SmolLM2-135M-Instruct", "model="+honetest.TinyModel)
 		if name == "docs/server.md" {
-			u.env = append(u.env, "HONE_SERVER="+server.url)
+			u.Env = append(u.Env, "HONE_SERVER="+server.URL)
 		}
 	}
 	if id := regexp.MustCompile(`eval-\w{8}`).FindString(commands); id != "" {
-		stored := ask[evalJSON](*u, 0, "eval", "math", "--train-rows", "4")
+		stored := honetest.Ask[evalJSON](*u, 0, "eval", "math", "--train-rows", "4")
 		standIns = append(standIns, id, stored.ID, "--model gpt", "--model base --min-reward 0")
 	}
 	return strings.NewReplacer(standIns...)

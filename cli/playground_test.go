@@ -8,6 +8,8 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"hone/internal/testkit/honetest"
 )
 
 func TestThePlaygroundRunsEachCallOnce(t *testing.T) {
@@ -15,10 +17,10 @@ func TestThePlaygroundRunsEachCallOnce(t *testing.T) {
 	var orders atomic.Int64
 	shop := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = fmt.Fprint(w, orders.Add(1)) }))
 	defer shop.Close()
-	u := newUser(t).withProject("grpo")
-	u.write("config.toml", configs["grpo"]+fmt.Sprintf("[[tool]]\nkind = 'http'\nname = 'order'\ndescription = 'Orders one.'\nurl = %q\n", shop.URL))
-	path := "/v1/runs/" + ask[runJSON](u, 0, "train", "config.toml", "--set=train.max_steps=1").ID + "/playground/turn"
-	h := u.serve("127.0.0.1:0")
+	u := newUser(t).WithProject("grpo")
+	u.Write("config.toml", honetest.Configs["grpo"]+fmt.Sprintf("[[tool]]\nkind = 'http'\nname = 'order'\ndescription = 'Orders one.'\nurl = %q\n", shop.URL))
+	path := "/v1/runs/" + honetest.Ask[honetest.Run](u, 0, "train", "config.toml", "--set=train.max_steps=1").ID + "/playground/turn"
+	h := u.Serve("127.0.0.1:0")
 
 	type result struct {
 		Episode  string
@@ -30,7 +32,7 @@ func TestThePlaygroundRunsEachCallOnce(t *testing.T) {
 		for _, m := range messages {
 			replies = append(replies, map[string]any{"message": m})
 		}
-		return decode[result](u, h.call(status, "POST", path, map[string]any{"row": 0, "score": true, "episode": episode, "replies": replies}))
+		return honetest.Decode[result](u, h.Call(status, "POST", path, map[string]any{"row": 0, "score": true, "episode": episode, "replies": replies}))
 	}
 	call := map[string]any{"role": "assistant", "content": "", "tool_calls": []any{
 		map[string]any{"id": "c", "type": "function", "function": map[string]any{"name": "order", "arguments": "{}"}},
@@ -49,5 +51,5 @@ func TestThePlaygroundRunsEachCallOnce(t *testing.T) {
 	left := turn(200, "", call).Episode
 	turn(200, left)
 	turn(410, left, call)
-	h.call(422, "POST", path, map[string]any{"row": 99})
+	h.Call(422, "POST", path, map[string]any{"row": 99})
 }

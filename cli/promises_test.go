@@ -10,6 +10,7 @@ import (
 
 	"hone/api"
 	"hone/internal/config"
+	"hone/internal/testkit/honetest"
 	"hone/internal/testkit/promise"
 )
 
@@ -17,10 +18,10 @@ func TestPromisesAreKept(t *testing.T) {
 	t.Setenv("HONE_HOME", t.TempDir())
 	schema, err := json.Marshal(config.Schema())
 	require.NoError(t, err)
-	server, err := api.New(t.Context(), api.Options{Token: testToken})
+	server, err := api.New(t.Context(), api.Options{Token: honetest.Token})
 	require.NoError(t, err)
 	request, reply := httptest.NewRequest(http.MethodGet, "http://localhost/openapi.json", nil), httptest.NewRecorder()
-	request.Header.Set("Authorization", "Bearer "+testToken)
+	request.Header.Set("Authorization", "Bearer "+honetest.Token)
 	server.ServeHTTP(reply, request)
 
 	for _, c := range []struct {

@@ -11,28 +11,29 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"hone/internal/testkit/fixture"
+	"hone/internal/testkit/honetest"
 )
 
 // trainTiny trains a config for two steps on the tiny model, and returns the run with its rollouts and stderr.
-func (u user) trainTiny(config string, settings ...string) (runJSON, []rolloutJSON, string) {
+func trainTiny(u honetest.User, config string, settings ...string) (honetest.Run, []honetest.Rollout, string) {
 	u.Helper()
 	args := []string{"train", config, "--json"}
 	for _, setting := range append([]string{
-		"model=" + tinyModel, "device=cpu", "train.max_steps=2", "train.global_batch_size=1", "train.group_size=4",
+		"model=" + honetest.TinyModel, "device=cpu", "train.max_steps=2", "train.global_batch_size=1", "train.group_size=4",
 		"train.lora_rank=8", "train.max_new_tokens=4", "eval.samples=1", "eval.max_rows=1",
 	}, settings...) {
 		args = append(args, "--set", setting)
 	}
-	stdout, stderr := u.hone(0, args...)
-	run := decode[runJSON](u, stdout)
+	stdout, stderr := u.Hone(0, args...)
+	run := honetest.Decode[honetest.Run](u, stdout)
 	require.Equal(u, "completed", run.Status)
 	require.Equal(u, 2, run.Step)
-	return run, ask[[]rolloutJSON](u, 0, "runs", "rollouts", run.ID), stderr
+	return run, honetest.Ask[[]honetest.Rollout](u, 0, "runs", "rollouts", run.ID), stderr
 }
 
 func TestThePythonExampleTrains(t *testing.T) {
 	fixture.Slow(t)
-	_, rollouts, _ := newUser(t).trainTiny(filepath.Join(fixture.Root(), "examples", "python", "config.toml"))
+	_, rollouts, _ := trainTiny(newUser(t), filepath.Join(fixture.Root(), "examples", "python", "config.toml"))
 	require.NotEmpty(t, rollouts)
 	for _, r := range rollouts {
 		assert.Equal(t, map[string]float64{"correctness": 0}, r.Rewards)
@@ -51,12 +52,12 @@ func TestABenchmaxEnvironmentWithAToolTrainsUnmodified(t *testing.T) {
 			`{"role": "assistant", "content": "", "tool_calls": [{"id": "call_1", "type": "function", "function": {"name": "count", "arguments": "{\"item\": \"%s\"}"}}]}, `+
 			`{"role": "tool", "tool_call_id": "call_1", "content": "%[1]s: 20"}, {"role": "assistant", "content": "5"}]}`+"\n", item)
 	}
-	u.write("sft.jsonl", rows.String())
-	u.write("sft.toml", fmt.Sprintf("method = 'sft'\nmodel = %q\ndevice = 'cpu'\ndata.train = 'sft.jsonl'\n"+
-		"train = {max_steps = 60, global_batch_size = 2, lora_rank = 8, learning_rate = 1e-2, lr_decay_style = 'linear', save_interval = 60}\n", tinyModel))
-	warm := ask[runJSON](u, 0, "train", "sft.toml")
+	u.Write("sft.jsonl", rows.String())
+	u.Write("sft.toml", fmt.Sprintf("method = 'sft'\nmodel = %q\ndevice = 'cpu'\ndata.train = 'sft.jsonl'\n"+
+		"train = {max_steps = 60, global_batch_size = 2, lora_rank = 8, learning_rate = 1e-2, lr_decay_style = 'linear', save_interval = 60}\n", honetest.TinyModel))
+	warm := honetest.Ask[honetest.Run](u, 0, "train", "sft.toml")
 
-	run, rollouts, _ := u.trainTiny(filepath.Join(fixture.Root(), "examples", "benchmax", "config.toml"), "env.python="+python, "adapter="+warm.Adapter,
+	run, rollouts, _ := trainTiny(u, filepath.Join(fixture.Root(), "examples", "benchmax", "config.toml"), "env.python="+python, "adapter="+warm.Adapter,
 		"train.max_new_tokens=60", "train.temperature=0.2", "train.global_batch_size=6", "env.processes=1")
 	lookups := 0
 	for _, r := range rollouts {
@@ -64,13 +65,13 @@ func TestABenchmaxEnvironmentWithAToolTrainsUnmodified(t *testing.T) {
 		assert.InDelta(t, r.Rewards["correctness"]+r.Rewards["lookups"]+r.Rewards["brevity"], *r.Reward, 1e-9)
 		if r.Rewards["lookups"] > 0 {
 			if lookups++; lookups == 1 {
-				messages := ask[rolloutJSON](u, 0, "runs", "rollout", run.ID, r.ID).Messages
+				messages := honetest.Ask[honetest.Rollout](u, 0, "runs", "rollout", run.ID, r.ID).Messages
 				assert.Regexp(t, `^(nuts|nails): \d\d$`, messages[3].Content)
 			}
 		}
 	}
 	assert.Positive(t, lookups)
-	norms := ask[scalarsJSON](u, 0, "runs", "scalars", run.ID)["train/grad_norm"]
+	norms := honetest.Ask[honetest.Scalars](u, 0, "runs", "scalars", run.ID)["train/grad_norm"]
 	assert.Positive(t, *norms[0].Value+*norms[1].Value)
 }
 
@@ -117,10 +118,10 @@ class Task(BaseEnv):
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			python, u, calls := fixture.Benchmax(t), newUser(t), t.TempDir()
-			u.write("task.py", fmt.Sprintf(unruly, calls)+c.code)
-			u.write("train.jsonl", `{"prompt_messages": [{"role": "user", "content": "Hello."}]}`)
-			u.write("config.toml", "method = 'grpo'\n"+c.config+"timeout_seconds = 5\n")
-			_, rollouts, log := u.trainTiny("config.toml", "env.python="+python, "train.group_size=6")
+			u.Write("task.py", fmt.Sprintf(unruly, calls)+c.code)
+			u.Write("train.jsonl", `{"prompt_messages": [{"role": "user", "content": "Hello."}]}`)
+			u.Write("config.toml", "method = 'grpo'\n"+c.config+"timeout_seconds = 5\n")
+			_, rollouts, log := trainTiny(u, "config.toml", "env.python="+python, "train.group_size=6")
 
 			failed := 0
 			for _, r := range rollouts {
@@ -146,7 +147,7 @@ class Task(BaseEnv):
 func TestValidationReportsABenchmaxEnvironmentsBrokenRule(t *testing.T) {
 	t.Parallel()
 	python, u := fixture.Benchmax(t), newUser(t)
-	u.write("task.py", `
+	u.Write("task.py", `
 import openai
 from benchmax import envs
 
@@ -164,9 +165,9 @@ class Task(envs.Environment):
 `)
 	type report struct{ Errors, Warnings []string }
 	validate := func(code int, request string) report {
-		u.write("config.toml", fmt.Sprintf("method = 'grpo'\nmodel = %q\ndevice = 'cpu'\n"+
-			"env = {benchmax = 'task.py:Task', python = %q, processes = 1, args = {request = %q}}\n", tinyModel, python, request))
-		return ask[report](u, code, "validate", "config.toml")
+		u.Write("config.toml", fmt.Sprintf("method = 'grpo'\nmodel = %q\ndevice = 'cpu'\n"+
+			"env = {benchmax = 'task.py:Task', python = %q, processes = 1, args = {request = %q}}\n", honetest.TinyModel, python, request))
+		return honetest.Ask[report](u, code, "validate", "config.toml")
 	}
 	assert.Contains(t, strings.Join(validate(2, "dict(temperature=0.5)").Errors, "\n"), "temperature is set")
 	assert.Contains(t, strings.Join(validate(0, "dict(max_tokens=2)").Warnings, "\n"), "max_tokens is set")
@@ -176,8 +177,8 @@ func TestTheRunsLogHasPythonsPrintsWithoutSecrets(t *testing.T) {
 	const key = "a-long-made-up-secret"
 	t.Setenv("MOCK_KEY", key)
 	url, _ := mockJudge(t)
-	u := newUser(t).withProject("grpo")
-	u.write("noisy.py", `
+	u := newUser(t).WithProject("grpo")
+	u.Write("noisy.py", `
 import os
 print("imported with", os.environ["MOCK_KEY"])
 
@@ -187,25 +188,25 @@ def score(messages, example):
         raise ConnectionError("refused " + os.environ["MOCK_KEY"])
     return 1
 `)
-	u.write("config.toml", configs["grpo"]+fmt.Sprintf("[[reward]]\nkind = 'python'\nfunction = 'noisy.py:score'\n"+
+	u.Write("config.toml", honetest.Configs["grpo"]+fmt.Sprintf("[[reward]]\nkind = 'python'\nfunction = 'noisy.py:score'\n"+
 		"[[tool]]\nname = 'look'\nkind = 'http'\ndescription = 'Looks.'\nurl = %q\napi_key_env = 'MOCK_KEY'\n", url))
-	run, _, _ := u.trainTiny("config.toml")
-	log, _ := u.hone(0, "runs", "logs", run.ID)
+	run, _, _ := trainTiny(u, "config.toml")
+	log, _ := u.Hone(0, "runs", "logs", run.ID)
 	assert.Contains(t, log, "imported with $MOCK_KEY")
 	assert.NotContains(t, log, key)
 	assert.Equal(t, 2+2*4+2, strings.Count(log, "scored"), "the launch's check, two steps and two evaluations")
 
 	// A resume may move a tool's server, but not change what the model is told of it.
-	u.hone(2, "resume", run.ID, "--set", "tool.look.description=Sees.")
-	assert.Equal(t, 3, ask[runJSON](u, 0, "resume", run.ID, "--set", "train.max_steps=3", "--set", "tool.look.url="+url+"/moved").Step)
-	manifest, err := os.ReadFile(filepath.Join(u.dir, "home", "runs", run.ID, "run.json"))
+	u.Hone(2, "resume", run.ID, "--set", "tool.look.description=Sees.")
+	assert.Equal(t, 3, honetest.Ask[honetest.Run](u, 0, "resume", run.ID, "--set", "train.max_steps=3", "--set", "tool.look.url="+url+"/moved").Step)
+	manifest, err := os.ReadFile(filepath.Join(u.Dir, "home", "runs", run.ID, "run.json"))
 	require.NoError(t, err)
 	assert.Contains(t, string(manifest), url+"/moved")
 
 	t.Setenv("MOCK_FAULT", "1")
-	u.hone(1, "resume", run.ID, "--set", "train.max_steps=4", "--set", "env.outage_seconds=0")
+	u.Hone(1, "resume", run.ID, "--set", "train.max_steps=4", "--set", "env.outage_seconds=0")
 	for _, read := range []string{"status", "logs", "rollouts"} {
-		stored, _ := u.hone(0, "runs", read, run.ID, "--json")
+		stored, _ := u.Hone(0, "runs", read, run.ID, "--json")
 		assert.Contains(t, stored, "refused $MOCK_KEY", read)
 		assert.NotContains(t, stored, key, read)
 	}

@@ -11,23 +11,24 @@ import (
 
 	"hone/internal/testkit/emulator"
 	"hone/internal/testkit/fixture"
+	"hone/internal/testkit/honetest"
 	"hone/kernels"
 )
 
 func TestTheQueueHandsOutGPUs(t *testing.T) {
 	fixture.Slow(t)
 	emulator.UseGPUs(t, 2)
-	h := newUser(t).withProject("sft").serve("127.0.0.1:0")
+	h := newUser(t).WithProject("sft").Serve("127.0.0.1:0")
 	start := func(visible, devices string) (jobJSON, string) {
-		u := h.user
-		u.env = []string{"CUDA_VISIBLE_DEVICES=" + visible}
-		stdout, stderr := u.hone(0, "train", "config.toml", "--detach", "--json", "--set=train.max_steps=1000000", "--set="+devices)
-		run := decode[jobJSON](u, stdout)
-		t.Cleanup(func() { _ = u.command("stop", run.ID).Run() })
+		u := h.User
+		u.Env = []string{"CUDA_VISIBLE_DEVICES=" + visible}
+		stdout, stderr := u.Hone(0, "train", "config.toml", "--detach", "--json", "--set=train.max_steps=1000000", "--set="+devices)
+		run := honetest.Decode[jobJSON](u, stdout)
+		t.Cleanup(func() { _ = u.Command("stop", run.ID).Run() })
 		return run, stderr
 	}
 	gauges := func(name string) (values []float64) {
-		metrics := h.call(200, "GET", "/metrics", nil)
+		metrics := h.Call(200, "GET", "/metrics", nil)
 		for gpu := range 2 {
 			value := -1.0
 			if match := regexp.MustCompile(name + `{device="` + kernels.Identify(fmt.Sprint("cuda:", gpu)) + `"} (.*)`).FindStringSubmatch(metrics); match != nil {
@@ -49,17 +50,17 @@ func TestTheQueueHandsOutGPUs(t *testing.T) {
 	assert.Equal(t, fmt.Sprintf("for cuda:0 and cuda:1, which runs %s, %s hold; number 1 in the queue", first.ID, second.ID), large.Waiting)
 	assert.Equal(t, []float64{2, 2}, gauges("hone_queue_length"))
 
-	h.hone(0, "stop", first.ID)
+	h.Hone(0, "stop", first.ID)
 	assert.Zero(t, gauges("hone_device_memory_bytes")[0], "the free GPU is kept for the large run")
-	h.hone(0, "stop", second.ID)
-	h.await(large.ID, "running", 1)
-	assert.Equal(t, "pending", ask[runJSON](h.user, 0, "runs", "status", late.ID).Status)
+	h.Hone(0, "stop", second.ID)
+	h.Await(large.ID, "running", 1)
+	assert.Equal(t, "pending", honetest.Ask[honetest.Run](h.User, 0, "runs", "status", late.ID).Status)
 	assert.Equal(t, []float64{1, 1}, gauges("hone_queue_length"))
 	tokens := gauges("hone_trained_tokens")
-	for i, device := range ask[runJSON](h.user, 0, "stop", large.ID).Devices {
+	for i, device := range honetest.Ask[honetest.Run](h.User, 0, "stop", large.ID).Devices {
 		assert.Positive(t, tokens[i])
 		assert.LessOrEqual(t, tokens[i], float64(device.Tokens))
 	}
-	h.await(late.ID, "running", 0)
+	h.Await(late.ID, "running", 0)
 	assert.Equal(t, []float64{0, 0}, gauges("hone_queue_length"))
 }

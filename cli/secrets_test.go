@@ -17,6 +17,7 @@ import (
 
 	"hone/internal/runs"
 	"hone/internal/testkit/fixture"
+	"hone/internal/testkit/honetest"
 )
 
 // Every secret of these tests has this in it, and no other text has.
@@ -41,7 +42,7 @@ func requireClean(t *testing.T, what, text string, dirs ...string) {
 }
 
 // carelessUser has a project with a secret in each place that one could be put, and code that prints them all.
-func carelessUser(t *testing.T) (u user, rewardURL string) {
+func carelessUser(t *testing.T) (u honetest.User, rewardURL string) {
 	if _, err := exec.LookPath("python3"); err != nil {
 		t.Skip("needs python3")
 	}
@@ -52,11 +53,11 @@ func carelessUser(t *testing.T) (u user, rewardURL string) {
 		_, _ = fmt.Fprintf(w, `{"reward": 1, "reasoning": "called with %s"}`, r.URL.Query().Get("key"))
 	}))
 	t.Cleanup(server.Close)
-	u, rewardURL = newUser(t).withProject("grpo"), server.URL+"/score?key="+planted+"-query"
-	u.env = []string{"OPENAI_API_KEY=" + planted + "-unnamed", "GRADER=" + planted + "-named", "DATABASE_URL=postgres://app:" + planted + "-userinfo@db/x"}
-	u.write("service-account.json", `{"type": "service_account", "private_key": "`+planted+`-account"}`)
-	u.write(".env", "SEARCH_TOKEN="+planted+"-dotenv\n")
-	u.write("noisy.py", `
+	u, rewardURL = newUser(t).WithProject("grpo"), server.URL+"/score?key="+planted+"-query"
+	u.Env = []string{"OPENAI_API_KEY=" + planted + "-unnamed", "GRADER=" + planted + "-named", "DATABASE_URL=postgres://app:" + planted + "-userinfo@db/x"}
+	u.Write("service-account.json", `{"type": "service_account", "private_key": "`+planted+`-account"}`)
+	u.Write(".env", "SEARCH_TOKEN="+planted+"-dotenv\n")
+	u.Write("noisy.py", `
 import os, sys
 API_KEY = "`+planted+`-in-code"
 ACCOUNT = "service-account.json"
@@ -69,7 +70,7 @@ def score(messages, example):
         raise ConnectionError("refused " + os.environ["OPENAI_API_KEY"] + " " + API_KEY)
     return len(messages[-1]["content"])
 `)
-	u.write("config.toml", "name = 'r'\n"+configs["grpo"]+fmt.Sprintf(`[[reward]]
+	u.Write("config.toml", "name = 'r'\n"+honetest.Configs["grpo"]+fmt.Sprintf(`[[reward]]
 kind = 'python'
 function = 'noisy.py:score'
 [[reward]]
@@ -84,31 +85,31 @@ include = ['.env']
 }
 
 // requireNothingShowsASecret reads the run "r" in every way there is.
-func (u user) requireNothingShowsASecret(id string) {
+func requireNothingShowsASecret(u honetest.User, id string) {
 	for _, args := range [][]string{{"runs", "list"}, {"runs", "status", id}, {"runs", "logs", id}, {"runs", "rollouts", id}} {
 		for _, format := range []string{"--json=false", "--json"} {
-			stdout, stderr := u.hone(0, append(args, format)...)
+			stdout, stderr := u.Hone(0, append(args, format)...)
 			requireClean(u.T, fmt.Sprint(args), stdout+stderr)
 		}
 	}
-	h := u.serve("127.0.0.1:0")
+	h := u.Serve("127.0.0.1:0")
 	for _, path := range []string{"", "/" + id, "/r/config", "/r/logs", "/r/rollouts", "/r/rollouts/train-1-0", "/r/events", "/r/adapter"} {
-		requireClean(u.T, path, h.call(200, "GET", "/v1/runs"+path, nil))
+		requireClean(u.T, path, h.Call(200, "GET", "/v1/runs"+path, nil))
 	}
-	assert.Contains(u, h.call(200, "GET", "/v1/runs/r/config", nil), `/score?key=[secret]"`)
-	assert.Contains(u, h.call(200, "GET", "/v1/runs/r/logs", nil), "$OPENAI_API_KEY $GRADER postgres://app:[secret]@db/x [secret]")
-	stdout, stderr := u.hone(0, "export", id, "-o", "export")
-	requireClean(u.T, "export", stdout+stderr, filepath.Join(u.dir, "export"))
+	assert.Contains(u, h.Call(200, "GET", "/v1/runs/r/config", nil), `/score?key=[secret]"`)
+	assert.Contains(u, h.Call(200, "GET", "/v1/runs/r/logs", nil), "$OPENAI_API_KEY $GRADER postgres://app:[secret]@db/x [secret]")
+	stdout, stderr := u.Hone(0, "export", id, "-o", "export")
+	requireClean(u.T, "export", stdout+stderr, filepath.Join(u.Dir, "export"))
 }
 
 func TestNoSecretLeavesARunAndItsBackupResumes(t *testing.T) {
 	t.Parallel()
 	u, rewardURL := carelessUser(t)
-	stdout, stderr := u.hone(0, "train", "config.toml", "--detach", "--json", "--set", "train.max_steps=2")
+	stdout, stderr := u.Hone(0, "train", "config.toml", "--detach", "--json", "--set", "train.max_steps=2")
 	requireClean(t, "train", stdout+stderr)
-	id := decode[runJSON](u, stdout).ID
-	u.hone(0, "runs", "logs", id, "--follow")
-	dir := filepath.Join(u.dir, "home", "runs", id)
+	id := honetest.Decode[honetest.Run](u, stdout).ID
+	u.Hone(0, "runs", "logs", id, "--follow")
+	dir := filepath.Join(u.Dir, "home", "runs", id)
 	requireClean(t, "", "", filepath.Join(dir, workerLog))
 	assert.NoFileExists(t, filepath.Join(dir, "bundle", "service-account.json"))
 
@@ -122,36 +123,36 @@ func TestNoSecretLeavesARunAndItsBackupResumes(t *testing.T) {
 	}
 	require.NoError(t, db.Close())
 	require.NoError(t, os.WriteFile(filepath.Join(dir, "slurm.log"), []byte(raw), 0o600))
-	u.requireNothingShowsASecret(id)
+	requireNothingShowsASecret(u, id)
 
-	restored := user{T: t, dir: t.TempDir(), env: u.env}
-	home := filepath.Join(restored.dir, "home")
-	stdout, stderr = u.hone(0, "backup", "-o", home, "--json")
+	restored := newUser(t).With(u.Env...)
+	home := filepath.Join(restored.Dir, "home")
+	stdout, stderr = u.Hone(0, "backup", "-o", home, "--json")
 	requireClean(t, "backup", stdout+stderr, home)
 	bundle := filepath.Join(home, "runs", id, "bundle")
 	assert.Equal(t, map[string]runs.Needs{id: {
 		Variables: []string{"GRADER", "OPENAI_API_KEY"},
 		Set:       []string{`env.system="Sign in with api_key=[secret]."`, fmt.Sprintf("reward.http.url=%q", strings.Replace(rewardURL, planted+"-query", "[secret]", 1))},
 		Files:     []string{filepath.Join(bundle, ".env"), filepath.Join(bundle, "noisy.py")},
-	}}, decode[runs.Copy](u, stdout).Needs)
-	transcript := user{T: t, dir: restored.dir}.serve("127.0.0.1:0").call(200, "GET", "/v1/runs/r/rollouts/train-1-0", nil)
+	}}, honetest.Decode[runs.Copy](u, stdout).Needs)
+	transcript := honetest.User{T: t, Program: u.Program, Dir: restored.Dir}.Serve("127.0.0.1:0").Call(200, "GET", "/v1/runs/r/rollouts/train-1-0", nil)
 	assert.Contains(t, transcript, "called with [secret]", "the copy's compressed transcripts are clean, since nothing here knows that key")
-	again := user{T: t, dir: t.TempDir()}
-	restored.hone(0, "backup", "-o", filepath.Join(again.dir, "home"))
+	again := newUser(t)
+	restored.Hone(0, "backup", "-o", filepath.Join(again.Dir, "home"))
 
 	resume := []string{"resume", id, "--set", "train.max_steps=4"}
-	for _, lacking := range []user{restored, again} {
-		lacking.fails(2, resume, "--set 'reward.http.url=", "--set 'env.system=", "bundle/.env", "bundle/noisy.py")
+	for _, lacking := range []honetest.User{restored, again} {
+		fails(lacking, 2, resume, "--set 'reward.http.url=", "--set 'env.system=", "bundle/.env", "bundle/noisy.py")
 	}
 	for _, name := range []string{".env", "noisy.py"} {
-		original, err := os.ReadFile(filepath.Join(u.dir, name))
+		original, err := os.ReadFile(filepath.Join(u.Dir, name))
 		require.NoError(t, err)
 		require.NoError(t, os.WriteFile(filepath.Join(bundle, name), original, 0o600))
 	}
 	adapters := map[string]bool{}
-	for _, run := range []runJSON{
-		ask[runJSON](u, 0, resume...),
-		ask[runJSON](restored, 0, append(resume, "--set", "reward.http.url="+rewardURL, "--set", "env.system=Sign in with api_key="+planted+"4prompt.")...),
+	for _, run := range []honetest.Run{
+		honetest.Ask[honetest.Run](u, 0, resume...),
+		honetest.Ask[honetest.Run](restored, 0, append(resume, "--set", "reward.http.url="+rewardURL, "--set", "env.system=Sign in with api_key="+planted+"4prompt.")...),
 	} {
 		assert.Equal(t, 4, run.Step)
 		weights, err := os.ReadFile(filepath.Join(run.Adapter, "adapter_model.safetensors"))
@@ -160,7 +161,7 @@ func TestNoSecretLeavesARunAndItsBackupResumes(t *testing.T) {
 	}
 	assert.Len(t, adapters, 1, "the copy trains as the original does")
 	requireClean(t, "", "", filepath.Join(dir, "slurm.log"))
-	assert.Equal(t, 5, ask[runJSON](restored, 0, "resume", id, "--set", "train.max_steps=5").Step, "it keeps what it was given")
+	assert.Equal(t, 5, honetest.Ask[honetest.Run](restored, 0, "resume", id, "--set", "train.max_steps=5").Step, "it keeps what it was given")
 }
 
 func TestNoFailureOrEvalShowsASecret(t *testing.T) {
@@ -168,7 +169,7 @@ func TestNoFailureOrEvalShowsASecret(t *testing.T) {
 	t.Parallel()
 	u, rewardURL := carelessUser(t)
 	show := func(code int, args ...string) string {
-		stdout, stderr := u.hone(code, args...)
+		stdout, stderr := u.Hone(code, args...)
 		requireClean(t, fmt.Sprint(args), stdout+stderr)
 		return stdout + stderr
 	}
@@ -176,12 +177,12 @@ func TestNoFailureOrEvalShowsASecret(t *testing.T) {
 	show(0, "train", "config.toml")
 	show(0, "eval", "r", "--transcripts", "--html", "report.html", "--csv", "report.csv")
 	show(0, "rescore", "r")
-	requireClean(t, "", "", filepath.Join(u.dir, "report.html"), filepath.Join(u.dir, "report.csv"))
+	requireClean(t, "", "", filepath.Join(u.Dir, "report.html"), filepath.Join(u.Dir, "report.csv"))
 	show(2, "train", "config.toml", "--set", "reward.htp.url="+rewardURL)
 	show(2, "train", "config.toml", "--set", "reward.http.timeout_seconds="+rewardURL)
-	u.env = append(u.env, "MOCK_FAULT=1")
+	u.Env = append(u.Env, "MOCK_FAULT=1")
 	assert.Contains(t, show(1, "resume", "r", "--set", "train.max_steps=5", "--set", "env.outage_seconds=0"), "refused $OPENAI_API_KEY [secret]")
-	u.requireNothingShowsASecret("r")
+	requireNothingShowsASecret(u, "r")
 	show(0, "backup", "-o", "copy")
-	requireClean(t, "", "", filepath.Join(u.dir, "copy"))
+	requireClean(t, "", "", filepath.Join(u.Dir, "copy"))
 }

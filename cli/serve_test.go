@@ -12,164 +12,86 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"slices"
 	"strings"
 	"sync"
 	"syscall"
 	"testing"
 	"time"
 
-	"github.com/pelletier/go-toml/v2"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"hone/internal/runs"
 	"hone/internal/testkit/fixture"
+	"hone/internal/testkit/honetest"
 )
-
-const (
-	testToken     = "the-token-that-may-write"
-	testReadToken = "the-token-that-only-reads"
-)
-
-// A host is a user who runs a server.
-type host struct {
-	user
-	cmd *exec.Cmd
-	url string
-}
-
-func (u user) serve(address string, args ...string) host {
-	h := host{user: u, cmd: u.command(append([]string{"serve", "--json", "--listen", address, "--model", tinyModel}, args...)...)}
-	stdout, err := h.cmd.StdoutPipe()
-	require.NoError(u, err)
-	h.cmd.Stderr = os.Stderr
-	require.NoError(u, h.cmd.Start())
-	u.Cleanup(func() {
-		h.kill()
-		for _, run := range ask[[]runJSON](u, 0, "runs", "list") {
-			if !runs.Status(run.Status).Ended() {
-				u.hone(0, "stop", run.ID)
-			}
-		}
-	})
-	var ready struct{ URL, Token string }
-	require.NoError(u, json.NewDecoder(stdout).Decode(&ready))
-	require.Empty(u, ready.Token, "a token that was given is not printed")
-	h.url = ready.URL
-	return h
-}
-
-func (h host) kill() { _, _ = h.cmd.Process.Kill(), h.cmd.Wait() }
-
-func (h host) call(status int, method, path string, body any, header ...string) string {
-	h.Helper()
-	var in io.Reader
-	if body != nil {
-		text, err := json.Marshal(body)
-		require.NoError(h, err)
-		in = strings.NewReader(string(text))
-	}
-	request, err := http.NewRequest(method, h.url+path, in)
-	require.NoError(h, err)
-	for pair := range slices.Chunk(append(header, "Authorization", "Bearer "+testToken, "Content-Type", "application/json"), 2) {
-		request.Header.Set(pair[0], pair[1])
-	}
-	response, err := http.DefaultClient.Do(request)
-	require.NoError(h, err)
-	defer func() { _ = response.Body.Close() }()
-	text, err := io.ReadAll(response.Body)
-	require.NoError(h, err)
-	require.Equal(h, status, response.StatusCode, string(text))
-	return string(text)
-}
-
-// posting is the project's config as a request's body, with no model, and with these keys of [train].
-func (h host) posting(method string, train map[string]any) map[string]any {
-	var config map[string]any
-	require.NoError(h, toml.Unmarshal([]byte(configs[method]), &config))
-	delete(config, "model")
-	for key, value := range train {
-		config["train"].(map[string]any)[key] = value
-	}
-	return map[string]any{"config": config}
-}
 
 var withoutEnd = map[string]any{"max_steps": 1000000, "eval_interval": 1000000, "save_interval": 50}
 
-func (h host) launch(body any, header ...string) string {
-	return decode[runJSON](h.user, h.call(201, "POST", "/v1/runs", body, header...)).ID
-}
-
-func (h host) await(id, status string, step int) (run runs.Summary) {
-	h.Helper()
-	for deadline := time.Now().Add(patience); ; time.Sleep(20 * time.Millisecond) {
-		if run = decode[runs.Summary](h.user, h.call(200, "GET", "/v1/runs/"+id, nil)); string(run.Status) == status && run.Step >= step {
-			return run
-		}
-		require.True(h, time.Now().Before(deadline) && (run.Status != runs.Failed || status == "failed"), "waiting for %s: %+v", status, run)
-	}
+// asking is a chat request that a model answers as Generated does.
+func asking(model string) map[string]any {
+	return map[string]any{"model": model, "temperature": 0, "max_completion_tokens": 12, "messages": []any{map[string]any{"role": "user", "content": honetest.Question}}}
 }
 
 func TestEveryRunCommandGivesTheSameFromALaptop(t *testing.T) {
 	t.Parallel()
-	h, laptop := newUser(t).serve("127.0.0.1:0"), newUser(t).withProject("grpo")
-	remote := func(args ...string) []string { return append(args, "--server", h.url) }
-	elsewhere := newUser(t).withProject("grpo")
-	moved := "--set=data.eval=" + filepath.Join(elsewhere.dir, "eval.jsonl")
+	h, laptop := newUser(t).Serve("127.0.0.1:0"), newUser(t).WithProject("grpo")
+	remote := func(args ...string) []string { return append(args, "--server", h.URL) }
+	elsewhere := newUser(t).WithProject("grpo")
+	moved := "--set=data.eval=" + filepath.Join(elsewhere.Dir, "eval.jsonl")
 
-	assert.Equal(t, true, ask[map[string]any](laptop, 0, remote("validate", "config.toml", "--examples=1")...)["ok"])
-	run := ask[runJSON](laptop, 0, remote("train", "config.toml", moved, "--set=name=2024")...)
+	assert.Equal(t, true, honetest.Ask[map[string]any](laptop, 0, remote("validate", "config.toml", "--examples=1")...)["ok"])
+	run := honetest.Ask[honetest.Run](laptop, 0, remote("train", "config.toml", moved, "--set=name=2024")...)
 	require.Equal(t, "completed", run.Status)
-	assert.JSONEq(t, "[]", h.call(200, "GET", "/v1/uploads", nil))
+	assert.JSONEq(t, "[]", h.Call(200, "GET", "/v1/uploads", nil))
 
-	fetched := ask[struct{ Path string }](laptop, 0, remote("runs", "download", "2024@last", "-o", "fetched")...)
-	assert.Equal(t, filepath.Join(laptop.dir, "fetched"), fetched.Path)
+	fetched := honetest.Ask[struct{ Path string }](laptop, 0, remote("runs", "download", "2024@last", "-o", "fetched")...)
+	assert.Equal(t, filepath.Join(laptop.Dir, "fetched"), fetched.Path)
 	weights := func(dir string) []byte {
 		content, err := os.ReadFile(filepath.Join(dir, "adapter_model.safetensors"))
 		require.NoError(t, err)
 		return content
 	}
-	assert.Equal(t, weights(ask[runJSON](laptop, 0, "train", "config.toml").Adapter), weights(filepath.Join(laptop.dir, "fetched")))
+	assert.Equal(t, weights(honetest.Ask[honetest.Run](laptop, 0, "train", "config.toml").Adapter), weights(filepath.Join(laptop.Dir, "fetched")))
 
 	for _, command := range []string{"list", "status 2024@best", "scalars 2024", "scalars 2024 --mode eval --follow", "logs 2024", "logs 2024 --follow",
 		"rollouts 2024 --min-reward 0.5 --sort -reward --limit 5", "rollouts 2024 --mode eval --step 0", "rollout 2024 train-1-0"} {
 		args := strings.Fields("runs --json " + command)
-		there, _ := h.hone(0, args...)
-		here, _ := laptop.hone(0, remote(args...)...)
+		there, _ := h.Hone(0, args...)
+		here, _ := laptop.Hone(0, remote(args...)...)
 		assert.Greater(t, len(here), 50, command)
 		assert.Equal(t, there, here, command)
 	}
-	chart, _ := laptop.hone(0, remote("runs", "scalars", run.ID, "--chart", "reward", "--follow")...)
+	chart, _ := laptop.Hone(0, remote("runs", "scalars", run.ID, "--chart", "reward", "--follow")...)
 	assert.Regexp(t, `train/reward\n.*│.*[⠁-⣿]`, chart)
 
-	longer := ask[runJSON](laptop, 0, remote("resume", run.ID, "--set=train.max_steps=5")...)
+	longer := honetest.Ask[honetest.Run](laptop, 0, remote("resume", run.ID, "--set=train.max_steps=5")...)
 	assert.Equal(t, []int{4, 5}, []int{*longer.ResumedFrom, longer.Step})
-	warm := ask[runJSON](laptop, 0, remote("train", "config.toml", "--set=adapter=fetched", "--set=train.max_steps=1")...)
+	warm := honetest.Ask[honetest.Run](laptop, 0, remote("train", "config.toml", "--set=adapter=fetched", "--set=train.max_steps=1")...)
 	assert.Equal(t, "completed", warm.Status)
-	h.write(filepath.Join("home", "runs", warm.ID, "run.db"), "damaged")
-	assert.Equal(t, warm.ID, ask[struct{ Deleted string }](laptop, 0, remote("runs", "delete", warm.ID)...).Deleted)
+	h.Write(filepath.Join("home", "runs", warm.ID, "run.db"), "damaged")
+	assert.Equal(t, warm.ID, honetest.Ask[struct{ Deleted string }](laptop, 0, remote("runs", "delete", warm.ID)...).Deleted)
 
-	laptop.write("train.jsonl", "{oops\n")
-	_, stderr := laptop.hone(2, remote("train", "config.toml")...)
+	laptop.Write("train.jsonl", "{oops\n")
+	_, stderr := laptop.Hone(2, remote("train", "config.toml")...)
 	assert.Contains(t, stderr, "train.jsonl:1")
-	laptop.hone(0, remote("runs", "delete", run.ID)...)
-	laptop.hone(2, remote("runs", "status", run.ID)...)
-	assert.NoDirExists(t, filepath.Join(h.dir, "home", "runs", run.ID))
+	laptop.Hone(0, remote("runs", "delete", run.ID)...)
+	laptop.Hone(2, remote("runs", "status", run.ID)...)
+	assert.NoDirExists(t, filepath.Join(h.Dir, "home", "runs", run.ID))
 }
 
 func TestAKilledServerLosesNothingAndEndsNoRun(t *testing.T) {
 	t.Parallel()
-	h := newUser(t).withProject("sft").serve("127.0.0.1:0")
-	first := h.launch(h.posting("sft", withoutEnd), "Idempotency-Key", "once")
-	second := h.launch(h.posting("sft", nil))
-	third := ask[runJSON](h.user, 0, "train", "config.toml", "--detach") // the CLI shares the queue
+	h := newUser(t).WithProject("sft").Serve("127.0.0.1:0")
+	first := h.Launch(h.Posting("sft", withoutEnd), "Idempotency-Key", "once")
+	second := h.Launch(h.Posting("sft", nil))
+	third := honetest.Ask[honetest.Run](h.User, 0, "train", "config.toml", "--detach") // the CLI shares the queue
 	require.Equal(t, "pending", third.Status)
-	dropped := h.launch(h.posting("sft", nil))
-	assert.Contains(t, h.await(dropped, "pending", 0).Waiting, first+" holds; number 3")
-	assert.Equal(t, "stopped", decode[runJSON](h.user, h.call(200, "POST", "/v1/runs/"+dropped+"/stop", nil)).Status)
+	dropped := h.Launch(h.Posting("sft", nil))
+	assert.Contains(t, h.Await(dropped, "pending", 0).Waiting, first+" holds; number 3")
+	assert.Equal(t, "stopped", honetest.Decode[honetest.Run](h.User, h.Call(200, "POST", "/v1/runs/"+dropped+"/stop", nil)).Status)
 
-	follower := h.command("runs", "scalars", first, "--follow", "--json", "--server", h.url)
+	follower := h.Command("runs", "scalars", first, "--follow", "--json", "--server", h.URL)
 	stream, err := follower.StdoutPipe()
 	require.NoError(t, err)
 	require.NoError(t, follower.Start())
@@ -179,28 +101,28 @@ func TestAKilledServerLosesNothingAndEndsNoRun(t *testing.T) {
 	seen := make(chan []byte)
 	go func() { text, _ := io.ReadAll(lines); seen <- text }()
 
-	before := h.await(first, "running", 1).Step
-	assert.Subset(t, strings.Split(h.call(200, "GET", "/metrics", nil), "\n"), []string{
+	before := h.Await(first, "running", 1).Step
+	assert.Subset(t, strings.Split(h.Call(200, "GET", "/metrics", nil), "\n"), []string{
 		`hone_queue_length{device="cpu"} 2`, `hone_runs{status="pending"} 2`, `hone_runs{status="running"} 1`,
 		`hone_http_requests_total{code="201",route="POST /v1/runs"} 3`})
-	assert.Regexp(t, `(?s)hone_device_memory_bytes{device="cpu"} [1-9].*hone_step_seconds{device="cpu"} \d`, h.call(200, "GET", "/metrics", nil))
-	h.kill()
-	for ask[runJSON](h.user, 0, "runs", "status", first).Step < before+5 {
-		require.Equal(t, "running", ask[runJSON](h.user, 0, "runs", "status", first).Status)
+	assert.Regexp(t, `(?s)hone_device_memory_bytes{device="cpu"} [1-9].*hone_step_seconds{device="cpu"} \d`, h.Call(200, "GET", "/metrics", nil))
+	h.Kill()
+	for honetest.Ask[honetest.Run](h.User, 0, "runs", "status", first).Step < before+5 {
+		require.Equal(t, "running", honetest.Ask[honetest.Run](h.User, 0, "runs", "status", first).Status)
 	}
-	h = h.serve(strings.TrimPrefix(h.url, "http://"))
+	h = h.Serve(strings.TrimPrefix(h.URL, "http://"))
 
-	assert.Equal(t, first, h.launch(h.posting("sft", withoutEnd), "Idempotency-Key", "once"))
-	h.call(409, "POST", "/v1/runs", h.posting("sft", nil), "Idempotency-Key", "once")
-	h.call(409, "POST", "/v1/runs/"+first+"/resume", nil)
-	h.call(409, "DELETE", "/v1/runs/"+second, nil)
-	stopped := decode[runJSON](h.user, h.call(200, "POST", "/v1/runs/"+first+"/stop", nil))
-	assert.False(t, h.await(third.ID, "completed", 4).Updated.Before(h.await(second, "completed", 4).Updated))
-	assert.Len(t, ask[[]runJSON](h.user, 0, "runs", "list"), 4)
+	assert.Equal(t, first, h.Launch(h.Posting("sft", withoutEnd), "Idempotency-Key", "once"))
+	h.Call(409, "POST", "/v1/runs", h.Posting("sft", nil), "Idempotency-Key", "once")
+	h.Call(409, "POST", "/v1/runs/"+first+"/resume", nil)
+	h.Call(409, "DELETE", "/v1/runs/"+second, nil)
+	stopped := honetest.Decode[honetest.Run](h.User, h.Call(200, "POST", "/v1/runs/"+first+"/stop", nil))
+	assert.False(t, h.Await(third.ID, "completed", 4).Updated.Before(h.Await(second, "completed", 4).Updated))
+	assert.Len(t, honetest.Ask[[]honetest.Run](h.User, 0, "runs", "list"), 4)
 
 	step := 0
 	for line := range strings.Lines(string(<-seen)) {
-		if e := decode[runs.Event](h.user, line); e.Kind == "scalars" {
+		if e := honetest.Decode[runs.Event](h.User, line); e.Kind == "scalars" {
 			step++
 			require.Equal(t, step, e.Step, "each step comes once, across the restart")
 		}
@@ -211,16 +133,16 @@ func TestAKilledServerLosesNothingAndEndsNoRun(t *testing.T) {
 
 func TestDeadAndSilentWorkersShowAndResume(t *testing.T) {
 	t.Parallel()
-	h := newUser(t).withProject("sft").serve("127.0.0.1:0")
+	h := newUser(t).WithProject("sft").Serve("127.0.0.1:0")
 	start := func(args ...string) *process {
-		return h.startUntil("step 2/", append(args, "--set=train.max_steps=1000000")...)
+		return startUntil(h.User, "step 2/", append(args, "--set=train.max_steps=1000000")...)
 	}
 	worker := start("train", "config.toml", "--set=name=frail", "--set=train.save_interval=1000000", "--set=train.eval_interval=1000000")
-	waiting := h.launch(h.posting("sft", nil))
+	waiting := h.Launch(h.Posting("sft", nil))
 	worker.signal(syscall.SIGKILL)
 	worker.wait()
-	run := h.await("frail", "failed", 0)
-	h.await(waiting, "completed", 4) // the device is free again
+	run := h.Await("frail", "failed", 0)
+	h.Await(waiting, "completed", 4) // the device is free again
 
 	// The worker is frozen outside a transaction, and its last write is made old.
 	worker = start("resume", "frail")
@@ -239,30 +161,30 @@ func TestDeadAndSilentWorkersShowAndResume(t *testing.T) {
 		var status syscall.WaitStatus
 		_, _ = syscall.Wait4(worker.cmd.Process.Pid, &status, syscall.WUNTRACED, nil)
 		return assert.NoError(t, tx.Commit())
-	}, patience, time.Millisecond)
+	}, honetest.Patience, time.Millisecond)
 	manifest := filepath.Join(run.Dir, "run.json")
 	text, err := os.ReadFile(manifest)
 	require.NoError(t, err)
 	require.NoError(t, os.WriteFile(manifest, []byte(strings.Replace(string(text), `"created": "20`, `"created": "19`, 1)), 0o600))
-	h.await("frail", "stalled", 0)
-	assert.Contains(t, h.call(503, "POST", "/v1/chat/completions", greedy("frail@live")), "is stalled")
-	h.call(200, "POST", "/v1/chat/completions", greedy("frail@base"))
+	h.Await("frail", "stalled", 0)
+	assert.Contains(t, h.Call(503, "POST", "/v1/chat/completions", asking("frail@live")), "is stalled")
+	h.Call(200, "POST", "/v1/chat/completions", asking("frail@base"))
 
-	h.call(422, "POST", "/v1/runs/frail/resume", map[string]any{"set": []string{"train.seed=1"}})
-	h.call(200, "POST", "/v1/runs/frail/resume", map[string]any{"set": []string{"train.max_steps=3"}})
+	h.Call(422, "POST", "/v1/runs/frail/resume", map[string]any{"set": []string{"train.seed=1"}})
+	h.Call(200, "POST", "/v1/runs/frail/resume", map[string]any{"set": []string{"train.max_steps=3"}})
 	assert.Equal(t, -1, worker.wait())
-	assert.Equal(t, 3, h.await("frail", "completed", 3).Step)
+	assert.Equal(t, 3, h.Await("frail", "completed", 3).Step)
 }
 
 func TestAHundredReadersOfALiveRun(t *testing.T) {
 	fixture.Slow(t)
 	t.Parallel()
-	h := newUser(t).withProject("grpo").serve("127.0.0.1:0")
-	id := h.launch(h.posting("grpo", withoutEnd))
-	h.await(id, "running", 1)
+	h := newUser(t).WithProject("grpo").Serve("127.0.0.1:0")
+	id := h.Launch(h.Posting("grpo", withoutEnd))
+	h.Await(id, "running", 1)
 	var readers, streams sync.WaitGroup
 	for range 100 {
-		c := &client{h.url, testReadToken, newConsole(os.Stderr)}
+		c := &client{h.URL, honetest.ReadToken, newConsole(os.Stderr)}
 		readers.Add(1)
 		streams.Go(func() {
 			connected, step := sync.OnceFunc(readers.Done), 0
@@ -290,55 +212,55 @@ func TestAHundredReadersOfALiveRun(t *testing.T) {
 		})
 	}
 	readers.Wait()
-	assert.Equal(t, "stopped", decode[runJSON](h.user, h.call(200, "POST", runPath(id)+"/stop", nil)).Status)
+	assert.Equal(t, "stopped", honetest.Decode[honetest.Run](h.User, h.Call(200, "POST", runPath(id)+"/stop", nil)).Status)
 	streams.Wait()
-	assert.NotRegexp(t, `code="[45]`, h.call(200, "GET", "/metrics", nil))
+	assert.NotRegexp(t, `code="[45]`, h.Call(200, "GET", "/metrics", nil))
 }
 
 func TestAConfigCannotReadTheTokens(t *testing.T) {
 	t.Parallel()
-	h := newUser(t).withProject("grpo").serve("127.0.0.1:0")
+	h := newUser(t).WithProject("grpo").Serve("127.0.0.1:0")
 	judge := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		assert.NotContains(t, r.Header.Get("Authorization"), "the-token")
 		w.WriteHeader(http.StatusUnauthorized)
 	}))
 	defer judge.Close()
 	for _, variable := range []string{tokenVariable, readTokenVariable} {
-		body := h.posting("grpo", nil)
+		body := h.Posting("grpo", nil)
 		body["config"].(map[string]any)["reward"] = []any{map[string]any{"kind": "http", "url": judge.URL, "api_key_env": variable}}
-		assert.Regexp(t, variable+".* not set", h.call(200, "POST", "/v1/validate", body))
+		assert.Regexp(t, variable+".* not set", h.Call(200, "POST", "/v1/validate", body))
 	}
 }
 
 func TestEvaluatesARunAndAConfig(t *testing.T) {
 	t.Parallel()
-	h := newUser(t).withProject("grpo").serve("127.0.0.1:0")
-	run := ask[runJSON](h.user, 0, "train", "config.toml", "--set=train.max_steps=1")
-	report := ask[struct {
+	h := newUser(t).WithProject("grpo").Serve("127.0.0.1:0")
+	run := honetest.Ask[honetest.Run](h.User, 0, "train", "config.toml", "--set=train.max_steps=1")
+	report := honetest.Ask[struct {
 		ID     string
 		Models []struct{ Name string }
-	}](h.user, 0, "eval", run.ID, "--server", h.url)
+	}](h.User, 0, "eval", run.ID, "--server", h.URL)
 	require.Len(t, report.Models, 2)
-	here, _ := h.hone(0, "eval", report.ID, "--transcripts")
-	there, _ := h.hone(1, "eval", report.ID, "--transcripts", "--fail-under=99", "--server", h.url)
+	here, _ := h.Hone(0, "eval", report.ID, "--transcripts")
+	there, _ := h.Hone(1, "eval", report.ID, "--transcripts", "--fail-under=99", "--server", h.URL)
 	assert.Equal(t, here, there)
-	assert.Contains(t, h.call(200, "POST", "/v1/evals", h.posting("grpo", nil)), `"name":"base"`)
-	h.call(422, "POST", "/v1/evals", map[string]any{"run": run.ID, "set": []string{"data.eval=../other.jsonl"}})
+	assert.Contains(t, h.Call(200, "POST", "/v1/evals", h.Posting("grpo", nil)), `"name":"base"`)
+	h.Call(422, "POST", "/v1/evals", map[string]any{"run": run.ID, "set": []string{"data.eval=../other.jsonl"}})
 
 	laptop := newUser(t)
-	laptop.write("task.toml", "[data]\neval = 'rows.csv'\n[train]\nmax_new_tokens = 3\n[[reward]]\nname = 'mine'\nkind = 'number'\n")
-	laptop.write("rows.csv", "prompt,answer\nOne?,1\n")
+	laptop.Write("task.toml", "[data]\neval = 'rows.csv'\n[train]\nmax_new_tokens = 3\n[[reward]]\nname = 'mine'\nkind = 'number'\n")
+	laptop.Write("rows.csv", "prompt,answer\nOne?,1\n")
 	for models, args := range [][]string{{"task.toml"}, {run.ID, "task.toml"}} {
-		got := ask[struct {
+		got := honetest.Ask[struct {
 			ID     string
 			Models []struct{ Rewards map[string]float64 }
-		}](laptop, 0, append([]string{"eval", "--server", h.url, "--set=eval.samples=2", "--html=report.html"}, args...)...)
+		}](laptop, 0, append([]string{"eval", "--server", h.URL, "--set=eval.samples=2", "--html=report.html"}, args...)...)
 		require.Len(t, got.Models, models+1)
 		assert.Contains(t, got.Models[models].Rewards, "mine")
-		h.hone(0, "eval", got.ID, "--html=report.html")
-		want, err := os.ReadFile(filepath.Join(h.dir, "report.html"))
+		h.Hone(0, "eval", got.ID, "--html=report.html")
+		want, err := os.ReadFile(filepath.Join(h.Dir, "report.html"))
 		require.NoError(t, err)
-		page, err := os.ReadFile(filepath.Join(laptop.dir, "report.html"))
+		page, err := os.ReadFile(filepath.Join(laptop.Dir, "report.html"))
 		require.NoError(t, err)
 		assert.Equal(t, string(want), string(page))
 	}
@@ -349,14 +271,14 @@ func TestNoReplyQuotesASecretThatTheUsersCodeRaises(t *testing.T) {
 		t.Skip("needs python3")
 	}
 	t.Setenv("JUDGE_KEY", "a-secret-of-some-length")
-	h := newUser(t).withProject("grpo").serve("127.0.0.1:0")
-	h.write("reward.py", "import os\ndef score(messages, example):\n    raise KeyError(os.environ['JUDGE_KEY'])\n")
-	body := h.posting("grpo", nil)
+	h := newUser(t).WithProject("grpo").Serve("127.0.0.1:0")
+	h.Write("reward.py", "import os\ndef score(messages, example):\n    raise KeyError(os.environ['JUDGE_KEY'])\n")
+	body := h.Posting("grpo", nil)
 	body["config"].(map[string]any)["reward"] = []any{
 		map[string]any{"kind": "python", "function": "reward.py:score"},
-		map[string]any{"kind": "judge", "rubric": "Is it kind?", "base_url": h.url, "model": "m", "api_key_env": "JUDGE_KEY", "gate": "python"},
+		map[string]any{"kind": "judge", "rubric": "Is it kind?", "base_url": h.URL, "model": "m", "api_key_env": "JUDGE_KEY", "gate": "python"},
 	}
-	for _, reply := range []string{h.call(200, "POST", "/v1/validate", body), h.call(500, "POST", "/v1/evals", body)} {
+	for _, reply := range []string{h.Call(200, "POST", "/v1/validate", body), h.Call(500, "POST", "/v1/evals", body)} {
 		assert.Contains(t, reply, "$JUDGE_KEY")
 		assert.NotContains(t, reply, "a-secret")
 	}
@@ -368,14 +290,14 @@ func TestServesTLS(t *testing.T) {
 	source.Close()
 	key, err := x509.MarshalPKCS8PrivateKey(source.TLS.Certificates[0].PrivateKey)
 	require.NoError(t, err)
-	u.write("cert.pem", "\ufeff"+string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: source.Certificate().Raw})))
-	u.write("key.pem", string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key})))
-	h := u.serve("127.0.0.1:0", "--tls-cert=cert.pem", "--tls-key=key.pem")
-	response, err := source.Client().Get(h.url + "/healthz")
+	u.Write("cert.pem", "\ufeff"+string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: source.Certificate().Raw})))
+	u.Write("key.pem", string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key})))
+	h := u.Serve("127.0.0.1:0", "--tls-cert=cert.pem", "--tls-key=key.pem")
+	response, err := source.Client().Get(h.URL + "/healthz")
 	require.NoError(t, err)
 	assert.Equal(t, 200, response.StatusCode)
 	assert.NoError(t, response.Body.Close())
-	_, stderr := u.hone(1, "runs", "list", "--server", h.url)
+	_, stderr := u.Hone(1, "runs", "list", "--server", h.URL)
 	assert.Contains(t, stderr, "certificate")
 }
 

@@ -15,6 +15,7 @@ import (
 	"hone/internal/safetensors"
 	"hone/internal/testkit/emulator"
 	"hone/internal/testkit/fixture"
+	"hone/internal/testkit/honetest"
 )
 
 // The GPUs are the emulator's, and NCCL is its stand-in.
@@ -39,14 +40,14 @@ func TestSlurmJoinsRanks(t *testing.T) {
 	assert.Regexp(t, `lost rank 1|task 1: Killed`, failed.Error)
 	assert.Equal(t, "2", filepath.Base(failed.Adapter))
 	assert.Regexp(t, `(?s)requeued.*resuming from step 1\b`, m.log(run.ID))
-	require.Eventually(t, func() bool { return m.slurm("squeue", "-h", "--states=all", "--format=%T", "-j", run.Job) == "FAILED" }, patience, time.Second/4)
+	require.Eventually(t, func() bool { return m.slurm("squeue", "-h", "--states=all", "--format=%T", "-j", run.Job) == "FAILED" }, honetest.Patience, time.Second/4)
 
 	run = m.await(m.submit("resume", run.ID, "--set=slurm.gpus_per_node=2").ID, "completed", 3)
 	require.Len(t, run.Devices, 4)
 	assert.Positive(t, run.Devices[1].Tokens)
 	assert.Contains(t, run.Devices[3].Name, "cuda:1 of rank 3")
 
-	alone := ask[runJSON](m.user, 0, train...)
+	alone := honetest.Ask[honetest.Run](m.User, 0, train...)
 	assert.Less(t, learnedGap(t, alone.Adapter, run.Adapter), 1e-3)
 }
 

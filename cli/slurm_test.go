@@ -21,16 +21,17 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"hone/internal/testkit/fixture"
+	"hone/internal/testkit/honetest"
 )
 
 // A member is a user of a Slurm cluster that the test has started.
 type member struct {
-	user
+	honetest.User
 	conf string
 }
 
 type jobJSON struct {
-	runJSON
+	honetest.Run
 	Dir, Waiting string
 	Job          int `json:"slurm_job"`
 }
@@ -62,10 +63,10 @@ func startCluster(t *testing.T) string {
 
 func join(t *testing.T, conf, method string, env ...string) member {
 	u := newUser(t)
-	u.env = append(env, "SLURM_CONF="+conf,
+	u.Env = append(env, "SLURM_CONF="+conf,
 		"SQUEUE_PARTITION=urgent", "SBATCH_JOB_NAME=mine", // these must not hide a job
 		"SLURM_JOB_ID=99999", "SLURM_RESTART_COUNT=7") // nor may a job that submits pass for the new one
-	return member{u.withProject(method), conf}
+	return member{u.WithProject(method), conf}
 }
 
 func (m member) slurm(program string, args ...any) string {
@@ -74,7 +75,7 @@ func (m member) slurm(program string, args ...any) string {
 	for _, arg := range args {
 		cmd.Args = append(cmd.Args, fmt.Sprint(arg))
 	}
-	cmd.Dir, cmd.Env = m.dir, append(os.Environ(), "SLURM_CONF="+m.conf)
+	cmd.Dir, cmd.Env = m.Dir, append(os.Environ(), "SLURM_CONF="+m.conf)
 	out, err := cmd.CombinedOutput()
 	require.NoError(m, err, "%s", out)
 	return strings.TrimSpace(string(out))
@@ -82,9 +83,9 @@ func (m member) slurm(program string, args ...any) string {
 
 func (m member) submit(args ...string) jobJSON {
 	m.Helper()
-	run := ask[jobJSON](m.user, 0, append(args, "--slurm")...)
+	run := honetest.Ask[jobJSON](m.User, 0, append(args, "--slurm")...)
 	require.NotZero(m, run.Job)
-	m.Cleanup(func() { _ = m.command("stop", run.ID).Run() })
+	m.Cleanup(func() { _ = m.Command("stop", run.ID).Run() })
 	return run
 }
 
@@ -92,10 +93,10 @@ func (m member) submit(args ...string) jobJSON {
 func (m member) await(id, status string, step int) (run jobJSON) {
 	m.Helper()
 	for start := time.Now(); ; time.Sleep(400 * time.Millisecond) {
-		if run = ask[jobJSON](m.user, 0, "runs", "status", id); run.Status == status && run.Step >= step {
+		if run = honetest.Ask[jobJSON](m.User, 0, "runs", "status", id); run.Status == status && run.Step >= step {
 			return run
 		}
-		if run.Status == "failed" || run.Status == "completed" || time.Since(start) > 2*patience {
+		if run.Status == "failed" || run.Status == "completed" || time.Since(start) > 2*honetest.Patience {
 			output, _ := os.ReadFile(filepath.Join(run.Dir, "slurm.log"))
 			require.FailNow(m, "the run is not "+status, "%+v\n%s", run, output)
 		}
@@ -103,7 +104,7 @@ func (m member) await(id, status string, step int) (run jobJSON) {
 }
 
 func (m member) log(id string) string {
-	text, _ := m.hone(0, "runs", "logs", id)
+	text, _ := m.Hone(0, "runs", "logs", id)
 	return text
 }
 
@@ -145,15 +146,15 @@ func (m member) withGate(calls int64) *gate {
 		_, _ = io.WriteString(w, `{"reward": 1}`)
 	}))
 	m.Cleanup(func() { server.CloseClientConnections(); server.Close() })
-	m.write("config.toml", configs["grpo"]+fmt.Sprintf("[[reward]]\nkind = 'http'\nurl = %q\ntimeout_seconds = 3600\n", server.URL))
+	m.Write("config.toml", honetest.Configs["grpo"]+fmt.Sprintf("[[reward]]\nkind = 'http'\nurl = %q\ntimeout_seconds = 3600\n", server.URL))
 	return g
 }
 
 // interrupt waits until the gate holds the run, does something to it, and lets its next start make some calls.
 func (g *gate) interrupt(t testing.TB, action func(), calls int64) {
-	require.Eventually(t, func() bool { return g.held.Load() > 0 }, 2*patience, 20*time.Millisecond)
+	require.Eventually(t, func() bool { return g.held.Load() > 0 }, 2*honetest.Patience, 20*time.Millisecond)
 	action()
-	require.Eventually(t, func() bool { return g.held.Load() == 0 }, 2*patience, 20*time.Millisecond)
+	require.Eventually(t, func() bool { return g.held.Load() == 0 }, 2*honetest.Patience, 20*time.Millisecond)
 	g.allowed.Store(calls)
 }
 
@@ -164,9 +165,9 @@ const (
 )
 
 func (m member) requireSameAsLocal(run jobJSON, args ...string) {
-	whole := ask[runJSON](m.user, 0, append([]string{"train", "config.toml"}, args...)...)
+	whole := honetest.Ask[honetest.Run](m.User, 0, append([]string{"train", "config.toml"}, args...)...)
 	assert.Equal(m, whole.Devices, run.Devices)
-	require.Equal(m, m.record(whole), m.record(run.runJSON))
+	require.Equal(m, record(m.User, whole), record(m.User, run.Run))
 }
 
 func TestSlurm(t *testing.T) {
@@ -187,7 +188,7 @@ func TestSlurm(t *testing.T) {
 			m.slurm("scontrol", "update", fmt.Sprint("JobId=", run.Job), "TimeLimit="+minutes)
 		}
 		g.interrupt(m, func() { m.await(run.ID, "running", 1); limit("2") }, unlimited) // Slurm looks at limits every 30 seconds
-		ask[jobJSON](m.user, 0, "runs", "status", run.ID, "--follow")
+		honetest.Ask[jobJSON](m.User, 0, "runs", "status", run.ID, "--follow")
 		assert.Regexp(m, `(?s)time limit, and is requeued.*resuming from step 1\b`, m.log(run.ID))
 		m.requireSameAsLocal(m.await(run.ID, "completed", 4))
 	})
@@ -200,7 +201,7 @@ func TestSlurm(t *testing.T) {
 			jobs[partition] = m.submit("train", "config.toml", "--set=slurm.partition="+partition, onSecond)
 		}
 		for _, g := range gates {
-			require.Eventually(m, func() bool { return g.held.Load() > 0 }, 2*patience, 20*time.Millisecond)
+			require.Eventually(m, func() bool { return g.held.Load() > 0 }, 2*honetest.Patience, 20*time.Millisecond)
 			g.allowed.Store(unlimited)
 		}
 		m.slurm("sbatch", "--partition=urgent", "--nodelist=n2", "--cpus-per-task=8", "--wrap=true")
@@ -215,14 +216,14 @@ func TestSlurm(t *testing.T) {
 		g := m.withGate(intoStepTwo)
 		run := m.submit("train", "config.toml", onFirst)
 		g.interrupt(m, func() {
-			_, stderr := m.hone(2, "resume", run.ID)
+			_, stderr := m.Hone(2, "resume", run.ID)
 			assert.Contains(m, stderr, "already with Slurm")
-			m.hone(2, "runs", "delete", run.ID)
+			m.Hone(2, "runs", "delete", run.ID)
 			m.slurm("scontrol", "requeue", run.Job)
 		}, 6+4+1)
 		g.interrupt(m, func() {
 			require.NoError(m, os.Remove(filepath.Join(run.Dir, "worker.sock"))) // no other host could use it
-			stopped := ask[jobJSON](m.user, 0, "stop", run.ID)
+			stopped := honetest.Ask[jobJSON](m.User, 0, "stop", run.ID)
 			assert.Equal(m, []any{"stopped", 2, "2"}, []any{stopped.Status, stopped.Step, filepath.Base(stopped.Adapter)})
 			assert.Equal(m, "COMPLETED", m.slurm("squeue", "-h", "--states=all", "--format=%T", "-j", run.Job))
 		}, 6+1)
@@ -230,7 +231,7 @@ func TestSlurm(t *testing.T) {
 		assert.Equal(m, new(2), run.ResumedFrom)
 		g.interrupt(m, func() { m.slurm("scancel", run.Job) }, unlimited)
 		assert.Equal(m, "3", filepath.Base(m.await(run.ID, "stopped", 3).Adapter))
-		run = ask[jobJSON](m.user, 0, "resume", run.ID) // on this machine, which it refuses if the job is queued again
+		run = honetest.Ask[jobJSON](m.User, 0, "resume", run.ID) // on this machine, which it refuses if the job is queued again
 		m.requireSameAsLocal(run)
 	})
 
@@ -239,38 +240,38 @@ func TestSlurm(t *testing.T) {
 		run := m.submit("train", "config.toml", later)
 		assert.Equal(m, "pending", run.Status)
 		assert.Contains(m, run.Waiting, fmt.Sprintf("job %d, which is pending", run.Job))
-		m.hone(2, "resume", run.ID, "--slurm")
-		assert.Equal(m, "stopped", ask[jobJSON](m.user, 0, "stop", run.ID).Status)
+		m.Hone(2, "resume", run.ID, "--slurm")
+		assert.Equal(m, "stopped", honetest.Ask[jobJSON](m.User, 0, "stop", run.ID).Status)
 		m.slurm("scancel", m.submit("resume", run.ID).Job)
-		assert.Equal(m, "stopped", ask[jobJSON](m.user, 0, "runs", "status", run.ID).Status)
+		assert.Equal(m, "stopped", honetest.Ask[jobJSON](m.User, 0, "runs", "status", run.ID).Status)
 
-		failed := ask[jobJSON](m.user, 1, "resume", run.ID, "--slurm", "--follow", onFirst, `--set=slurm.setup=["no-such-module load"]`)
+		failed := honetest.Ask[jobJSON](m.User, 1, "resume", run.ID, "--slurm", "--follow", onFirst, `--set=slurm.setup=["no-such-module load"]`)
 		assert.Regexp(m, `(?s)as failed.*no-such-module: command not found`, failed.Error)
 
 		run = m.submit("resume", run.ID, "--set=slurm.setup=[]", "--set=train.max_steps=1000000")
 		m.await(run.ID, "running", 4)
-		assert.NoDirExists(m, filepath.Join(m.dir, "home", "queues"))
+		assert.NoDirExists(m, filepath.Join(m.Dir, "home", "queues"))
 		for _, fd := range []string{"1", "2"} { // as a native library prints
 			require.NoError(m, os.WriteFile(fmt.Sprintf("/proc/%d/fd/%s", m.task(run, 0), fd), []byte("native "+fd+": password=q7Zr1xWm40Lk\n"), 0))
 		}
-		output := func() string { return string(m.contents(filepath.Join(run.Dir, "slurm.log"))) }
-		require.Eventually(m, func() bool { return strings.Count(output(), ": password=") == 2 }, patience, 20*time.Millisecond)
+		output := func() string { return string(contents(m.User, filepath.Join(run.Dir, "slurm.log"))) }
+		require.Eventually(m, func() bool { return strings.Count(output(), ": password=") == 2 }, honetest.Patience, 20*time.Millisecond)
 		assert.NotContains(m, output(), "q7Zr1xWm40Lk")
 		require.NoError(m, syscall.Kill(m.task(run, 0), syscall.SIGKILL))
 		killed := m.await(run.ID, "failed", 4)
 		assert.Contains(m, killed.Error, "task 0: Killed")
-		m.env = append(m.env, "PATH=") // the cause outlives Slurm's memory of the job
-		assert.Equal(m, killed.Error, ask[jobJSON](m.user, 0, "runs", "status", run.ID).Error)
+		m.Env = append(m.Env, "PATH=") // the cause outlives Slurm's memory of the job
+		assert.Equal(m, killed.Error, honetest.Ask[jobJSON](m.User, 0, "runs", "status", run.ID).Error)
 	})
 
 	run("text stays text", "sft", func(m member) {
 		const odd = `a b "c" 'd' $(touch e) #f %j`
-		_, stderr := m.hone(2, "train", "config.toml", "--slurm", "--set=slurm.partition=absent")
+		_, stderr := m.Hone(2, "train", "config.toml", "--slurm", "--set=slurm.partition=absent")
 		assert.Contains(m, stderr, "invalid partition")
-		assert.Empty(m, ask[[]jobJSON](m.user, 0, "runs", "list"))
+		assert.Empty(m, honetest.Ask[[]jobJSON](m.User, 0, "runs", "list"))
 		for _, name := range []string{odd, odd + `\g`} {
-			m.env = append(m.env, "HONE_HOME="+filepath.Join(m.dir, name))
-			run := ask[jobJSON](m.user, 0, "train", "config.toml", "--slurm", "--follow", "--set=train.max_steps=1",
+			m.Env = append(m.Env, "HONE_HOME="+filepath.Join(m.Dir, name))
+			run := honetest.Ask[jobJSON](m.User, 0, "train", "config.toml", "--slurm", "--follow", "--set=train.max_steps=1",
 				fmt.Sprintf(`--set=slurm.options=["--nodelist=n1", %q]`, "--comment="+name))
 			assert.Equal(m, "completed", run.Status)
 			assert.FileExists(m, filepath.Join(run.Dir, "slurm.log"))
@@ -278,15 +279,15 @@ func TestSlurm(t *testing.T) {
 			assert.Equal(m, name, m.slurm("squeue", "-h", "--format=%k", "-j", byHand))
 			m.slurm("scancel", byHand)
 		}
-		assert.NoFileExists(m, filepath.Join(m.dir, "e"))
+		assert.NoFileExists(m, filepath.Join(m.Dir, "e"))
 	})
 }
 
 func TestSlurmScriptAndRefusals(t *testing.T) {
 	t.Parallel()
-	u := newUser(t).withProject("grpo")
-	u.env = []string{"PATH=", "REWARD_KEY=a-long-secret-value"}
-	u.write("config.toml", configs["grpo"]+`[[reward]]
+	u := newUser(t).WithProject("grpo")
+	u.Env = []string{"PATH=", "REWARD_KEY=a-long-secret-value"}
+	u.Write("config.toml", honetest.Configs["grpo"]+`[[reward]]
 kind = "http"
 url = "http://127.0.0.1:1"
 api_key_env = "REWARD_KEY"
@@ -299,14 +300,14 @@ options = ["--exclusive"]
 setup = ["module load nccl"]
 `)
 	train := []string{"train", "config.toml", "--slurm", "--set=device=auto"}
-	script, notes := u.hone(0, append(train, "--dry-run")...)
+	script, notes := u.Hone(0, append(train, "--dry-run")...)
 	assert.Empty(t, notes)
 	assert.Subset(t, strings.Split(script, "\n"), []string{"#SBATCH --nodes=2", "#SBATCH --ntasks-per-node=8", "#SBATCH --gres=gpu:8",
 		"#SBATCH --time=1-12", `#SBATCH --account="lab 7"`, "#SBATCH --exclusive", "module load nccl"})
 	assert.NotContains(t, script, "secret")
-	_, notes = u.hone(0, append(train, "--dry-run", "--set=slurm.nodes=1", "--set=slurm.gpus_per_node=0")...)
+	_, notes = u.Hone(0, append(train, "--dry-run", "--set=slurm.nodes=1", "--set=slurm.gpus_per_node=0")...)
 	assert.Contains(t, notes, "asks Slurm for no GPU")
-	_, notes = u.hone(0, append(train, "--dry-run", "--set=slurm.options=[]")...)
+	_, notes = u.Hone(0, append(train, "--dry-run", "--set=slurm.options=[]")...)
 	assert.Contains(t, notes, "one core for each task")
 	for set, want := range map[string]string{
 		"name=fine":                          "sbatch is not on the PATH",
@@ -323,8 +324,8 @@ setup = ["module load nccl"]
 		`slurm.options=["--job=x"]`:          "hone decides --job-name",
 		`slurm.setup=["export KEY=a-long-secret-value"]`: "never stores a secret",
 	} {
-		_, stderr := u.hone(2, append(train, "--set="+set)...)
+		_, stderr := u.Hone(2, append(train, "--set="+set)...)
 		assert.Contains(t, stderr, want)
 	}
-	assert.Empty(t, ask[[]runJSON](u, 0, "runs", "list"))
+	assert.Empty(t, honetest.Ask[[]honetest.Run](u, 0, "runs", "list"))
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"hone/internal/testkit/fixture"
+	"hone/internal/testkit/honetest"
 )
 
 // Each archive is a home that an earlier build wrote, with what that build said of it and how it trained on.
@@ -31,24 +32,24 @@ func TestStoredHomesOpenAndResume(t *testing.T) {
 			u := newUser(t)
 			archive, err := zip.OpenReader(path)
 			require.NoError(t, err)
-			require.NoError(t, os.CopyFS(u.dir, archive))
+			require.NoError(t, os.CopyFS(u.Dir, archive))
 			require.NoError(t, archive.Close())
-			cache := filepath.Join(u.dir, "hub")
+			cache := filepath.Join(u.Dir, "hub")
 			snapshot := filepath.Join(cache, "models--example--tiny", "snapshots", strings.Repeat("1", 40))
 			require.NoError(t, os.CopyFS(snapshot, os.DirFS(fixture.Path("llama", "model"))))
-			u.env = []string{"HF_HUB_CACHE=" + cache}
+			u.Env = []string{"HF_HUB_CACHE=" + cache}
 
 			type exchange struct {
 				Command string
 				Reply   any
 			}
-			exchanges := decode[[]exchange](u, string(u.contents(filepath.Join(u.dir, "replies.json"))))
+			exchanges := honetest.Decode[[]exchange](u, string(contents(u, filepath.Join(u.Dir, "replies.json"))))
 			require.NotEmpty(t, exchanges)
 			for _, e := range exchanges {
 				if filepath.Base(path) == "1.zip" {
 					letStepZeroCompete(e.Command, e.Reply)
 				}
-				assertKeeps(t, e.Reply, ask[any](u, 0, strings.Fields(e.Command)...), "hone "+e.Command+": ")
+				assertKeeps(t, e.Reply, honetest.Ask[any](u, 0, strings.Fields(e.Command)...), "hone "+e.Command+": ")
 			}
 		})
 	}

@@ -20,13 +20,14 @@ import (
 
 	"hone/internal/runs"
 	"hone/internal/testkit/fixture"
+	"hone/internal/testkit/honetest"
 )
 
 // tensorboard starts the real one on the folder "logs", with its Rust loader or its Python one, and returns its address.
-func (u user) tensorboard(fast bool) string {
+func tensorboard(u honetest.User, fast bool) string {
 	program := fixture.Tool(u.T, "tensorboard", "tensorboard/bin/tensorboard")
 	cmd := exec.Command(program, "--logdir=logs", "--host=127.0.0.1", "--port=0", "--reload_interval=1", fmt.Sprint("--load_fast=", fast))
-	cmd.Dir, cmd.Env, cmd.SysProcAttr = u.dir, append(os.Environ(), "TMPDIR="+u.dir), &syscall.SysProcAttr{Setpgid: true}
+	cmd.Dir, cmd.Env, cmd.SysProcAttr = u.Dir, append(os.Environ(), "TMPDIR="+u.Dir), &syscall.SysProcAttr{Setpgid: true}
 	notes, err := cmd.StderrPipe()
 	require.NoError(u, err)
 	require.NoError(u, cmd.Start())
@@ -44,9 +45,9 @@ func (u user) tensorboard(fast bool) string {
 
 func TestTensorBoardReadsAnExportAcrossARewind(t *testing.T) {
 	fixture.Slow(t)
-	u := newUser(t).withProject("sft")
-	t.Setenv("HONE_HOME", filepath.Join(u.dir, "home"))
-	c, err := runs.LoadConfig(filepath.Join(u.dir, "config.toml"), []string{"name=../a b"})
+	u := newUser(t).WithProject("sft")
+	t.Setenv("HONE_HOME", filepath.Join(u.Dir, "home"))
+	c, err := runs.LoadConfig(filepath.Join(u.Dir, "config.toml"), []string{"name=../a b"})
 	require.NoError(t, err)
 	run, err := runs.Create(c)
 	require.NoError(t, err)
@@ -62,10 +63,10 @@ func TestTensorBoardReadsAnExportAcrossARewind(t *testing.T) {
 		}
 	}
 	record(1, 6, 0)
-	folder := ask[struct{ Path string }](u, 0, "runs", "tensorboard", run.ID(), "-o", "logs").Path
-	require.Equal(t, filepath.Join(u.dir, "logs", "_a_b-"+run.ID()), folder)
+	folder := honetest.Ask[struct{ Path string }](u, 0, "runs", "tensorboard", run.ID(), "-o", "logs").Path
+	require.Equal(t, filepath.Join(u.Dir, "logs", "_a_b-"+run.ID()), folder)
 
-	boards := []string{u.tensorboard(true), u.tensorboard(false)}
+	boards := []string{tensorboard(u, true), tensorboard(u, false)}
 	agree := func() {
 		t.Helper()
 		for _, mode := range []string{"train", "eval"} {
@@ -89,7 +90,7 @@ func TestTensorBoardReadsAnExportAcrossARewind(t *testing.T) {
 							got = append(got, [2]float64(row[1:]))
 						}
 						assert.Equal(t, want, got, "%s on board %d", name, i)
-					}, patience, 100*time.Millisecond)
+					}, honetest.Patience, 100*time.Millisecond)
 				}
 			}
 		}
@@ -97,7 +98,7 @@ func TestTensorBoardReadsAnExportAcrossARewind(t *testing.T) {
 	agree()
 
 	// A second export replaces the first, from a server, while the run goes on.
-	follower := u.command("runs", "tensorboard", run.ID(), "-o", "logs", "--follow", "--server", u.serve("127.0.0.1:0").url)
+	follower := u.Command("runs", "tensorboard", run.ID(), "-o", "logs", "--follow", "--server", u.Serve("127.0.0.1:0").URL)
 	t.Cleanup(func() { _ = w.Finish(runs.Stopped, nil) }) // or the server's cleanup would wait for it
 	require.NoError(t, follower.Start())
 	record(7, 8, 0)
@@ -109,6 +110,6 @@ func TestTensorBoardReadsAnExportAcrossARewind(t *testing.T) {
 	require.NoError(t, w.Finish(runs.Completed, nil))
 	require.NoError(t, follower.Wait())
 	agree()
-	boards = []string{u.tensorboard(true)} // one that saw none of it happen
+	boards = []string{tensorboard(u, true)} // one that saw none of it happen
 	agree()
 }
