@@ -1,10 +1,10 @@
-package cli
+// Package client tests the server's chat through OpenAI's own clients.
+package client
 
 import (
 	"context"
 	"encoding/json"
 	"errors"
-	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -20,9 +20,12 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"hone/cli"
 	"hone/internal/testkit/fixture"
 	"hone/internal/testkit/honetest"
 )
+
+func TestMain(m *testing.M) { honetest.Main(m, cli.Main) }
 
 type chatParams = openai.ChatCompletionNewParams
 
@@ -91,9 +94,18 @@ func awaitNoGuest(u honetest.User) {
 	require.Eventually(u, func() bool { return !hasGuest(u) }, honetest.Patience, 10*time.Millisecond)
 }
 
+// replied is a line of what `hone chat` prints.
+type replied struct {
+	Content      string
+	Reasoning    string `json:"reasoning_content"`
+	FinishReason string `json:"finish_reason"`
+	Weights      string `json:"system_fingerprint"`
+	Usage        openai.CompletionUsage
+}
+
 func TestChatRepliesAsGenerateDoesUnderEveryKindOfModel(t *testing.T) {
 	t.Parallel()
-	u := newUser(t).WithProject("sft")
+	u := honetest.Self(t).WithProject("sft")
 	run := honetest.Ask[honetest.Run](u, 0, "train", "config.toml", "--set=name=small").ID
 	wide := honetest.Ask[honetest.Run](u, 0, "train", "config.toml", "--set=train.lora_rank=65", "--set=train.max_steps=1").ID
 	other := honetest.Ask[honetest.Run](u, 0, "train", "config.toml", "--set=model="+fixture.Path("llama", "model"), "--set=train.max_steps=1", "--set=precision=f32").ID
@@ -171,47 +183,9 @@ func TestChatRepliesAsGenerateDoesUnderEveryKindOfModel(t *testing.T) {
 	awaitNoGuest(u)
 }
 
-func TestChatReadsMessagesAsEditorsSaveThem(t *testing.T) {
-	read := func(text string, piped bool) (lines []string, err error) {
-		u := newUser(t)
-		u.Write("messages", text)
-		in, err := os.Open(filepath.Join(u.Dir, "messages"))
-		require.NoError(t, err)
-		if piped {
-			require.NoError(t, in.Close())
-			var out *os.File
-			in, out, err = os.Pipe()
-			require.NoError(t, err)
-			_, err = out.WriteString(text)
-			require.NoError(t, errors.Join(err, out.Close()))
-		}
-		defer func() { _ = in.Close() }()
-		for next := lineReader(in); ; {
-			line, err := next()
-			if err != nil {
-				return lines, err
-			}
-			lines = append(lines, line)
-		}
-	}
-	const marked, wide = "\ufeffa\r\nb", "\xff\xfea\x00\r\x00\n\x00b\x00"
-	for _, c := range []struct {
-		text  string
-		piped bool
-	}{{marked, false}, {marked, true}, {wide, false}} {
-		lines, err := read(c.text, c.piped)
-		require.Equal(t, io.EOF, err)
-		require.Equal(t, []string{"a", "b"}, lines, "%+v", c)
-	}
-	_, err := read(wide, true)
-	require.ErrorContains(t, err, "standard input:1: the text is not valid UTF-8")
-	_, err = read("a\ncaf\xe9", false)
-	require.ErrorContains(t, err, "standard input:2: the text is not valid UTF-8")
-}
-
 func TestChatRefusesByName(t *testing.T) {
 	t.Parallel()
-	h := newUser(t).Serve("127.0.0.1:0", "--device=cpu", "--unload-after=100ms")
+	h := honetest.Self(t).Serve("127.0.0.1:0", "--device=cpu", "--unload-after=100ms")
 	refusal := func(options ...option.RequestOption) *openai.Error {
 		_, err := openAI(h, options...).Chat.Completions.New(t.Context(), greedy("base"))
 		var e *openai.Error
@@ -245,7 +219,7 @@ func TestChatRefusesByName(t *testing.T) {
 func TestClientsThatLeaveFreeTheirPlaces(t *testing.T) {
 	t.Parallel()
 	fixture.Slow(t)
-	h := newUser(t).Serve("127.0.0.1:0", "--device=cpu")
+	h := honetest.Self(t).Serve("127.0.0.1:0", "--device=cpu")
 	require.EqualValues(t, 4000, complete(h, droning("base", 1)).Usage.CompletionTokens)
 	long := droning("base", 16)
 	for _, ask := range []func(context.Context) error{
@@ -309,7 +283,7 @@ func TestChattingChangesNoBitOfARun(t *testing.T) {
 			if several {
 				fixture.Slow(t)
 			}
-			h := newUser(t).WithProject(method).Serve("127.0.0.1:0", "--device=cpu", "--unload-after=0")
+			h := honetest.Self(t).WithProject(method).Serve("127.0.0.1:0", "--device=cpu", "--unload-after=0")
 			launch := func(settings map[string]any) string {
 				body := h.Posting(method, settings)
 				if config := body["config"].(map[string]any); several {
@@ -364,7 +338,7 @@ func TestChattingChangesNoBitOfARun(t *testing.T) {
 
 func TestARunWithoutAReserveLeavesChatToTheServer(t *testing.T) {
 	t.Parallel()
-	h := newUser(t).WithProject("sft").Serve("127.0.0.1:0", "--device=cpu")
+	h := honetest.Self(t).WithProject("sft").Serve("127.0.0.1:0", "--device=cpu")
 	id := h.Launch(h.Posting("sft", map[string]any{"max_steps": 1000000, "chat_tokens": 0}))
 	h.Await(id, "running", 1)
 	require.Contains(t, h.Call(400, "POST", "/v1/chat/completions", greedy(id+"@live")), "train.chat_tokens")
@@ -378,7 +352,7 @@ const weatherTool = `{"type":"function","function":{"name":"weather","parameters
 func TestClientsReadThinkingAndToolCalls(t *testing.T) {
 	t.Parallel()
 	fixture.Slow(t)
-	u := newUser(t).WithProject("sft")
+	u := honetest.Self(t).WithProject("sft")
 	row := `{"tools": [` + weatherTool + `], "messages": [{"role": "user", "content": "Say 3."},
 		{"role": "assistant", "content": "<think>\nhm\n</think>\n\nWait.", "tool_calls": [{"id": "a", "type": "function", "function": {"name": "weather", "arguments": "{\"city\": \"Oslo\"}"}}]},
 		{"role": "tool", "tool_call_id": "a", "content": "rain"}, {"role": "assistant", "content": "It rains."}]}`

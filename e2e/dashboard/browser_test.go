@@ -1,4 +1,5 @@
-package dashboard_test
+// Package dashboard tests the dashboard in Chromium.
+package dashboard
 
 import (
 	"context"
@@ -13,35 +14,22 @@ import (
 
 	"github.com/chromedp/chromedp"
 	"github.com/chromedp/chromedp/kb"
-	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"hone/cli"
 	"hone/internal/runs"
 	"hone/internal/testkit/fixture"
+	"hone/internal/testkit/honetest"
 )
 
-// The test binary turns into hone when this variable is set, as the server and as its workers.
-const asHone = "HONE_TEST_AS_BINARY"
+const patience = 90 * time.Second
 
-const (
-	patience  = 90 * time.Second
-	readToken = "only-reads"
-)
+func TestMain(m *testing.M) { honetest.Main(m, cli.Main) }
 
-func TestMain(m *testing.M) {
-	if os.Getenv(asHone) != "" {
-		os.Exit(cli.Main(os.Args[1:]))
-	}
-	os.Exit(m.Run())
-}
-
-// A browser is Chromium on the dashboard of a `hone serve` that works in dir.
+// A browser is Chromium on the dashboard of a `hone serve`.
 type browser struct {
-	*testing.T
-	ctx        context.Context
-	URL, Token string
-	dir        string
+	honetest.Host
+	ctx context.Context
 }
 
 // open fails the test at its end if a page threw, or broke the content security policy.
@@ -51,8 +39,11 @@ func open(t *testing.T) *browser {
 	if err != nil {
 		fixture.SkipForTool(t, fmt.Errorf("%w; run .ci/install-browser", err))
 	}
-	b := &browser{T: t, dir: t.TempDir()}
-	b.serve()
+	// The tests read the store too, and sign in with the token that the server makes.
+	home := t.TempDir()
+	t.Setenv("HONE_HOME", home)
+	u := honetest.Self(t).With("HONE_HOME="+home, "HONE_TOKEN=")
+	b := &browser{Host: u.Serve("127.0.0.1:0", "--allow", fixture.Path("qwen3_5"), "--model", fixture.Path("llama", "model"))}
 
 	// The defaults turn off background networking.
 	options := append(chromedp.DefaultExecAllocatorOptions[:], chromedp.ExecPath(program), chromedp.WSURLReadTimeout(patience),
@@ -75,26 +66,6 @@ func open(t *testing.T) *browser {
 	})
 	b.do(chromedp.EmulateViewport(1280, 900), chromedp.Navigate(b.URL))
 	return b
-}
-
-func (b *browser) serve() {
-	b.Setenv("HONE_HOME", b.TempDir())
-	self, err := os.Executable()
-	require.NoError(b, err)
-	server := exec.Command(self, "serve", "--json", "--listen", "127.0.0.1:0", "--allow", fixture.Path("qwen3_5"), "--model", fixture.Path("llama", "model"))
-	server.Dir, server.Env, server.Stderr = b.dir, append(os.Environ(), asHone+"=1", "HONE_TOKEN=", "HONE_READ_TOKEN="+readToken), os.Stderr
-	out, err := server.StdoutPipe()
-	require.NoError(b, err)
-	require.NoError(b, server.Start())
-	b.Cleanup(func() {
-		_, _ = server.Process.Kill(), server.Wait()
-		left, err := runs.List() // a worker outlives the server
-		assert.NoError(b, err)
-		for _, run := range left {
-			_ = run.Stop(context.Background())
-		}
-	})
-	require.NoError(b, json.NewDecoder(out).Decode(b))
 }
 
 func (b *browser) do(actions ...chromedp.Action[chromedp.Void]) {

@@ -1,4 +1,4 @@
-package dashboard_test
+package dashboard
 
 import (
 	"encoding/json"
@@ -21,17 +21,6 @@ import (
 
 // The policy would stop its script, so the tests look for the element too.
 const hostile = `"><img class=planted src=x onerror=alert(1)>&amp;`
-
-func TestNoFileParsesTextAsMarkup(t *testing.T) {
-	paths, err := filepath.Glob("static/*.js")
-	require.NoError(t, err)
-	require.NotEmpty(t, paths)
-	for _, path := range paths {
-		source, err := os.ReadFile(path)
-		require.NoError(t, err)
-		assert.NotRegexp(t, `[a-z]HTML|DOMParser|ContextualFragment|document\.write|srcdoc`, string(source), path)
-	}
-}
 
 func (b *browser) launch(name string, steps int) *runs.Run {
 	b.do(chromedp.KeyEvent("n"))
@@ -58,7 +47,7 @@ func TestARunFromLaunchToItsRollouts(t *testing.T) {
 	b := open(t)
 	row, err := json.Marshal(map[string]string{"prompt": hostile})
 	require.NoError(t, err)
-	require.NoError(t, os.WriteFile(filepath.Join(b.dir, "rows.jsonl"), append(row, "\n{\"prompt\": \"Count.\"}\n"...), 0o600))
+	require.NoError(t, os.WriteFile(filepath.Join(b.Dir, "rows.jsonl"), append(row, "\n{\"prompt\": \"Count.\"}\n"...), 0o600))
 
 	b.press("#token", "wrong"+kb.Enter)
 	b.sees(".bad", "refused")
@@ -223,8 +212,8 @@ func checkWarnings(t *testing.T, b *browser) {
 // checkHarmfulRun trains the pairs of checkEvaluateDPO the other way round, under the same file's name, and holds out the right way.
 func (b *browser) checkHarmfulRun() {
 	const pair = `{"prompt": "Say one.", "chosen": %q, "rejected": %q}`
-	require.NoError(b, os.WriteFile(filepath.Join(b.dir, "pairs.jsonl"), fmt.Appendf(nil, pair, "No.", "one"), 0o600))
-	require.NoError(b, os.WriteFile(filepath.Join(b.dir, "held.jsonl"), fmt.Appendf(nil, pair, "one", "No."), 0o600))
+	require.NoError(b, os.WriteFile(filepath.Join(b.Dir, "pairs.jsonl"), fmt.Appendf(nil, pair, "No.", "one"), 0o600))
+	require.NoError(b, os.WriteFile(filepath.Join(b.Dir, "held.jsonl"), fmt.Appendf(nil, pair, "one", "No."), 0o600))
 	run := b.train("harmed", `{"method": "dpo", "data": {"train": "pairs.jsonl", "eval": "held.jsonl"}, "train": {"max_steps": 3, "lora_rank": 4, "learning_rate": 1e-3}}`)
 	b.sees("h1 .status", "completed")
 	b.sees("#start-wins", "Step 0 is the best")

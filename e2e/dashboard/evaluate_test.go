@@ -1,4 +1,4 @@
-package dashboard_test
+package dashboard
 
 import (
 	"fmt"
@@ -104,7 +104,7 @@ func (b *browser) checkEvaluateDPO() {
 	for _, word := range []string{"one", "two", "three"} {
 		rows += `{"prompt": "Say ` + word + `.", "chosen": "` + word + `", "rejected": "No."}` + "\n"
 	}
-	require.NoError(b, os.WriteFile(filepath.Join(b.dir, "pairs.jsonl"), []byte(rows), 0o600))
+	require.NoError(b, os.WriteFile(filepath.Join(b.Dir, "pairs.jsonl"), []byte(rows), 0o600))
 	run := b.train("pairs", `{"method": "dpo", "data": {"train": "pairs.jsonl", "eval": "pairs.jsonl"}, "train": {"max_steps": 3, "lora_rank": 4, "learning_rate": 1e-3}}`)
 	b.sees("h1 .status", "completed")
 	b.press("#tab-evaluate", kb.Enter)

@@ -1,4 +1,4 @@
-package dashboard_test
+package dashboard
 
 import (
 	"bytes"
@@ -16,6 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"hone/internal/runs"
+	"hone/internal/testkit/honetest"
 	"hone/model/chat"
 	"hone/rollout/tool"
 )
@@ -27,19 +28,19 @@ const (
 	left, right  = ".exchange:last-child .answer:first-child ", ".exchange:last-child .answer:last-child "
 )
 
-// writeLessons gives the tiny model one conversation to learn by heart, and a task that asks for it.
-func (b *browser) writeLessons() {
+// writeTask gives the tiny model one conversation to learn by heart, and a task that asks for it.
+func (b *browser) writeTask() {
 	tools, err := tool.Open(b.Context(), []tool.Spec{{Kind: "calculator"}}, tool.Options{})
 	require.NoError(b, err)
 	call := chat.ToolCall{ID: "1", Type: "function", Function: chat.Function{Name: "calculator", Arguments: []byte(`"{\"expression\": \"6*7\"}"`)}}
-	lesson, err := json.Marshal(chat.Conversation{Tools: tools.Definitions(), Messages: []chat.Message{
+	taught, err := json.Marshal(chat.Conversation{Tools: tools.Definitions(), Messages: []chat.Message{
 		{Role: "system", Content: systemPrompt}, {Role: "user", Content: question},
 		{Role: "assistant", Content: "<think>\nI multiply.\n</think>\n\n", ToolCalls: []chat.ToolCall{call}},
 		{Role: "tool", Content: "42", ToolCallID: "1"}, {Role: "assistant", Content: taughtAnswer},
 	}})
 	require.NoError(b, err)
-	require.NoError(b, os.WriteFile(filepath.Join(b.dir, "lessons.jsonl"), lesson, 0o600))
-	require.NoError(b, os.WriteFile(filepath.Join(b.dir, "task.csv"), []byte("a,b,answer\n6,7,42\n8,9,72\n"), 0o600))
+	require.NoError(b, os.WriteFile(filepath.Join(b.Dir, "taught.jsonl"), taught, 0o600))
+	require.NoError(b, os.WriteFile(filepath.Join(b.Dir, "task.csv"), []byte("a,b,answer\n6,7,42\n8,9,72\n"), 0o600))
 }
 
 // answered waits until both sides of the last message have ended.
@@ -54,11 +55,11 @@ func (b *browser) value(id string) string {
 
 func TestARunFromLaunchToThePlayground(t *testing.T) {
 	b := open(t)
-	b.writeLessons()
+	b.writeTask()
 	b.press("#token", b.Token+kb.Enter)
 
 	// An SFT run has no environment, so a call's result is typed.
-	warm := b.train("warm", `{"method": "sft", "thinking": true, "data": {"train": "lessons.jsonl"}, "eval": {"temperature": 0},
+	warm := b.train("warm", `{"method": "sft", "thinking": true, "data": {"train": "taught.jsonl"}, "eval": {"temperature": 0},
 		"train": {"max_steps": 60, "global_batch_size": 1, "learning_rate": 4e-3}}`)
 	b.sees("h1 .status", "completed")
 	b.press("#tab-checkpoints", kb.Enter)
@@ -172,7 +173,7 @@ func TestARunFromLaunchToThePlayground(t *testing.T) {
 	b.shoot("playground-error")
 
 	b.press("#sign-out", kb.Enter)
-	b.press("#token", readToken+kb.Enter)
+	b.press("#token", honetest.ReadToken+kb.Enter)
 	b.do(chromedp.Navigate(b.URL + "/?reader#/runs/" + run.ID() + "/playground"))
 	b.sees(".empty", "needs the full token")
 }

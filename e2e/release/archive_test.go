@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"hone/internal/testkit/fixture"
+	"hone/internal/testkit/honetest"
 )
 
 func TestTheArchiveIsComplete(t *testing.T) {
@@ -38,17 +39,17 @@ func TestTheArchiveIsComplete(t *testing.T) {
 
 func TestGoInstallFromAClone(t *testing.T) {
 	install(t)
-	if _, err := os.Stat(filepath.Join(source(t), ".git")); err != nil {
+	if _, err := os.Stat(filepath.Join(fixture.Root(), ".git")); err != nil {
 		t.Skip("this is not a Git repository")
 	}
 	u, clone := newUser(t), t.TempDir()
-	run(t, clone, "git", "clone", "--quiet", "--depth=1", "file://"+filepath.Clean(fixture.Root()), ".")
+	run(t, clone, "git", "clone", "--quiet", "--depth=1", "file://"+fixture.Root(), ".")
 	// Without optimisation, hone's own packages compile in a fraction of the time.
-	run(t, clone, "env", "CGO_ENABLED=0", "GOBIN="+u.dir, "go", "install", "-buildvcs=true", "-gcflags=hone/...=-N -l", "-ldflags=-s -w", ".")
+	run(t, clone, "env", "CGO_ENABLED=0", "GOBIN="+u.Dir, "go", "install", "-buildvcs=true", "-gcflags=hone/...=-N -l", "-ldflags=-s -w", ".")
 	commit := run(t, clone, "sh", "-c", "git describe --tags --exact-match 2>/dev/null || git rev-parse --short=12 HEAD")
 	require.NoError(t, os.RemoveAll(clone))
 
-	u.program = filepath.Join(u.dir, "hone")
+	u.Program = filepath.Join(u.Dir, "hone")
 	assert.Contains(t, u.ask("--version")["version"], strings.TrimSpace(commit))
 	u.demo(filepath.Join(shelf, "model"))
 }
@@ -58,6 +59,6 @@ func TestSystemdAcceptsTheUnit(t *testing.T) {
 	unit := run(t, filepath.Join(shelf, "release"), "cat", "hone.service")
 	assert.Contains(t, unit, "\nKillMode=process\n")
 	needs(t, "systemd-analyze")
-	dir := writeFiles(t, t.TempDir(), map[string]string{"hone.service": strings.ReplaceAll(unit, "/usr/local/bin", filepath.Join(shelf, "release"))})
+	dir := honetest.WriteFiles(t, t.TempDir(), map[string]string{"hone.service": strings.ReplaceAll(unit, "/usr/local/bin", filepath.Join(shelf, "release"))})
 	assert.NotContains(t, run(t, dir, "systemd-analyze", "verify", "./hone.service"), "hone.service", "a mistyped key is only a warning")
 }

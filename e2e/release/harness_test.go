@@ -1,8 +1,8 @@
+// Package release tests the archive and the GPU kit that tools/release builds.
+// go test does not see a change in what they are built from, so run it with -count=1.
 package release
 
 import (
-	"context"
-	"encoding/json"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -10,11 +10,11 @@ import (
 	"strings"
 	"sync"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/require"
 
 	"hone/internal/testkit/fixture"
+	"hone/internal/testkit/honetest"
 )
 
 // isolatedVariable tells a test that it runs with no network, and where the release is.
@@ -57,7 +57,7 @@ func install(t *testing.T) {
 	fixture.Slow(t)
 	building.Do(func() {
 		// -trimpath would compile every dependency a second time.
-		run(t, source(t), "env", "GOFLAGS=-trimpath=false", "tools/release/build", filepath.Join(shelf, "dist"), runtime.GOARCH)
+		run(t, fixture.Root(), "env", "GOFLAGS=-trimpath=false", "tools/release/build", filepath.Join(shelf, "dist"), runtime.GOARCH)
 		run(t, shelf, "sh", "-c", "mkdir release && tar -xzf dist/*.tar.gz -C release --strip-components=1")
 		require.NoError(t, os.CopyFS(filepath.Join(shelf, "model"), os.DirFS(fixture.Path("qwen3_5", "model"))))
 	})
@@ -73,40 +73,27 @@ func isolate(t *testing.T) bool {
 	needs(t, "bwrap")
 	self, err := os.Executable()
 	require.NoError(t, err)
-	resolver := filepath.Join(writeFiles(t, t.TempDir(), map[string]string{"resolv.conf": "nameserver 127.0.0.1\n"}), "resolv.conf")
+	resolver := filepath.Join(honetest.WriteFiles(t, t.TempDir(), map[string]string{"resolv.conf": "nameserver 127.0.0.1\n"}), "resolv.conf")
 	system, err := filepath.EvalSymlinks("/etc/resolv.conf")
 	require.NoError(t, err)
 	out := run(t, shelf, "bwrap", "--unshare-net", "--unshare-pid", "--die-with-parent", "--dev-bind", "/", "/", "--proc", "/proc",
-		"--tmpfs", source(t), "--ro-bind", resolver, system, "--setenv", isolatedVariable, shelf, self, "-test.v", "-test.run=^"+t.Name()+"$")
+		"--tmpfs", fixture.Root(), "--ro-bind", resolver, system, "--setenv", isolatedVariable, shelf, self, "-test.v", "-test.run=^"+t.Name()+"$")
 	require.Contains(t, out, "--- PASS: "+t.Name())
 	return false
 }
 
-// A user has an installed hone, an empty folder, and none of the test's own variables.
-type user struct {
-	*testing.T
-	program, dir string
-	env          []string
-}
+// A user has an installed hone, an empty folder, and none of the test's own variables. It takes a command as one line.
+type user struct{ honetest.User }
 
 func newUser(t *testing.T) user {
-	dir := t.TempDir()
-	return user{t, filepath.Join(shelf, "release", "hone"), dir,
-		[]string{"PATH=/usr/bin:/bin", "HOME=" + dir, "CUDA_VISIBLE_DEVICES=", "HF_ENDPOINT=https://hub.hone.test"}}
+	u := honetest.NewUser(t, filepath.Join(shelf, "release", "hone"))
+	u.Bare = true
+	return user{u.With("PATH=/usr/bin:/bin", "HOME="+u.Dir, "CUDA_VISIBLE_DEVICES=", "HF_ENDPOINT=https://hub.hone.test")}
 }
 
-func (u user) with(env ...string) user {
-	u.env = append(u.env[:len(u.env):len(u.env)], env...)
-	return u
-}
+func (u user) with(env ...string) user { return user{u.With(env...)} }
 
-func (u user) command(line string) *exec.Cmd {
-	ctx, cancel := context.WithTimeout(context.Background(), 3*time.Minute)
-	u.Cleanup(cancel)
-	cmd := exec.CommandContext(ctx, u.program, strings.Fields(line)...)
-	cmd.Dir, cmd.Env = u.dir, u.env
-	return cmd
-}
+func (u user) command(line string) *exec.Cmd { return u.Command(strings.Fields(line)...) }
 
 // try returns all that a command printed, and its exit code.
 func (u user) try(line string) (output string, code int) {
@@ -116,15 +103,9 @@ func (u user) try(line string) (output string, code int) {
 }
 
 // ask requires that a command succeeds, and returns its JSON object.
-func (u user) ask(line string) (result map[string]any) {
+func (u user) ask(line string) map[string]any {
 	u.Helper()
-	var stderr strings.Builder
-	cmd := u.command(line + " --json")
-	cmd.Stderr = &stderr
-	out, err := cmd.Output()
-	require.NoError(u, err, "hone %s\n%s%s", line, out, &stderr)
-	require.NoError(u, json.Unmarshal(out, &result), "hone %s\n%s", line, out)
-	return result
+	return honetest.Ask[map[string]any](u.User, 0, strings.Fields(line)...)
 }
 
 // demo runs the demo on the tiny model.
@@ -140,7 +121,7 @@ const (
 )
 
 func (u user) writeProject() {
-	writeFiles(u.T, u.dir, map[string]string{
+	honetest.WriteFiles(u.T, u.Dir, map[string]string{
 		"train.jsonl": `{"prompt": "Say 1.", "answer": "1"}` + "\n" + `{"prompt": "Say 2.", "answer": "2"}` + "\n",
 		"eval.jsonl":  `{"prompt": "Say 3.", "answer": "3"}` + "\n",
 		"grpo.toml":   grpoConfig,

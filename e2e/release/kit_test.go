@@ -15,6 +15,7 @@ import (
 
 	"hone/internal/testkit/emulator"
 	"hone/internal/testkit/fixture"
+	"hone/internal/testkit/honetest"
 )
 
 var packing sync.Once
@@ -26,12 +27,12 @@ func newVisitor(t *testing.T) visitor {
 	fixture.Slow(t)
 	needs(t, "python3")
 	kit := filepath.Join(shelf, "kit")
-	packing.Do(func() { run(t, source(t), "env", "GOFLAGS=-trimpath=false", "tools/release/gpu-kit", kit) })
+	packing.Do(func() { run(t, fixture.Root(), "env", "GOFLAGS=-trimpath=false", "tools/release/gpu-kit", kit) })
 	u := newUser(t)
-	run(t, u.dir, "python3", "-m", "venv", "--without-pip", "python")
-	path := []string{filepath.Join(u.dir, "python", "bin"), filepath.Join(source(t), "release", "testdata", "mocks"), "/usr/bin", "/bin"}
-	u.program = filepath.Join(kit, "run")
-	return visitor{u.with("PATH="+strings.Join(path, ":"), "TMPDIR="+u.dir)}
+	run(t, u.Dir, "python3", "-m", "venv", "--without-pip", "python")
+	path := []string{filepath.Join(u.Dir, "python", "bin"), filepath.Join(fixture.Root(), "e2e", "release", "testdata", "mocks"), "/usr/bin", "/bin"}
+	u.Program = filepath.Join(kit, "run")
+	return visitor{u.with("PATH="+strings.Join(path, ":"), "TMPDIR="+u.Dir)}
 }
 
 func (v visitor) onTheEmulator(defects string) visitor {
@@ -49,9 +50,9 @@ func (v visitor) rehearse(stage string) (failures []string, record string) {
 		}
 	}
 	require.Equal(v, min(len(failures), 1), code, printed)
-	record = run(v.T, v.dir, "cat", "out/"+stage+".md")
+	record = run(v.T, v.Dir, "cat", "out/"+stage+".md")
 	require.Contains(v, record, "No figure is a GPU's")
-	require.NotContains(v, record, v.dir)
+	require.NotContains(v, record, v.Dir)
 	return failures, record
 }
 
@@ -61,12 +62,12 @@ func TestTheKitIsSmallAndNeedsAGPU(t *testing.T) {
 	require.NoError(t, err)
 	assert.LessOrEqual(t, size, 32_000_000)
 
-	writeFiles(t, v.dir, map[string]string{"python/bin/nvidia-smi": "#!/bin/sh\nexit 9\n"})
-	run(t, v.dir, "chmod", "+x", "python/bin/nvidia-smi")
+	honetest.WriteFiles(t, v.Dir, map[string]string{"python/bin/nvidia-smi": "#!/bin/sh\nexit 9\n"})
+	run(t, v.Dir, "chmod", "+x", "python/bin/nvidia-smi")
 	printed, code := v.onTheEmulator("").try("check out")
 	assert.Equal(t, 2, code)
 	assert.Contains(t, printed, "no NVIDIA GPU")
-	assert.NoDirExists(t, filepath.Join(v.dir, "out"))
+	assert.NoDirExists(t, filepath.Join(v.Dir, "out"))
 }
 
 func TestTheKitReportsWhatASanitizerFinds(t *testing.T) {
@@ -91,7 +92,7 @@ func TestTheKitProfilesAndMarksWhatAnEarlierCheckFound(t *testing.T) {
 	assert.Empty(t, failures)
 	assert.Equal(t, 10, strings.Count(record, " | 2 | 50% | 6% | 7% | 50% | barrier, 5.0 cycles an instruction |"), "launches are weighed by their time:\n%s", record)
 
-	writeFiles(t, v.dir, map[string]string{
+	honetest.WriteFiles(t, v.Dir, map[string]string{
 		"out/check.md":    record, // it names this build
 		"out/check.jsonl": `{"name": "bf16 AdamW/large", "ok": false, "detail": "wrong", "kernels": ["adamw"]}` + "\n",
 	})
@@ -103,13 +104,13 @@ func TestTheKitProfilesAndMarksWhatAnEarlierCheckFound(t *testing.T) {
 func TestAKilledStageLeavesItsResultsAndNoProcess(t *testing.T) {
 	v := newVisitor(t)
 	read := func(name string) string {
-		text, _ := os.ReadFile(filepath.Join(v.dir, "out", name)) // it may not be there yet
+		text, _ := os.ReadFile(filepath.Join(v.Dir, "out", name)) // it may not be there yet
 		return string(text)
 	}
 	isRunning := func() bool {
 		commands, _ := filepath.Glob("/proc/*/cmdline")
 		for _, path := range commands {
-			if words, _ := os.ReadFile(path); bytes.Contains(words, []byte(v.dir)) {
+			if words, _ := os.ReadFile(path); bytes.Contains(words, []byte(v.Dir)) {
 				return true
 			}
 		}

@@ -19,6 +19,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"hone/internal/testkit/honetest"
 )
 
 // serveModel stands in for the hub.
@@ -74,11 +76,11 @@ func TestWithNoNetwork(t *testing.T) {
 	pulled := connected.with("HF_ENDPOINT=" + hub.URL).ask("pull acme/tiny -o carried")
 	hub.Close()
 	assert.Equal(t, strings.Repeat("a", 40), pulled["revision"])
-	require.NoError(t, os.Rename(pulled["path"].(string), filepath.Join(u.dir, "tiny")))
-	require.NoError(t, os.RemoveAll(connected.dir))
+	require.NoError(t, os.Rename(pulled["path"].(string), filepath.Join(u.Dir, "tiny")))
+	require.NoError(t, os.RemoveAll(connected.Dir))
 
 	u.writeProject()
-	writeFiles(t, u.dir, map[string]string{
+	honetest.WriteFiles(t, u.Dir, map[string]string{
 		"pairs.csv":       "question,answer\nSay 1.,1\nSay 2.,2\n",
 		"sft.toml":        "name = 'sft'\nmethod = 'sft'\n" + strings.NewReplacer("train.jsonl", "sft.jsonl", "eval.jsonl", "sft.jsonl").Replace(commonConfig),
 		"handbook/one.md": "# Helmets\nThere are five sizes.\n",
@@ -92,9 +94,9 @@ func TestWithNoNetwork(t *testing.T) {
 	assert.Len(t, u.ask("eval grpo")["models"], 3, "base, start and trained")
 	u.ask("export grpo -o adapter")
 	u.ask("export grpo --merged -o merged")
-	writeFiles(t, u.dir, map[string]string{"ask.jsonl": `{"text": "Say"}`})
+	honetest.WriteFiles(t, u.Dir, map[string]string{"ask.jsonl": `{"text": "Say"}`})
 	assert.Len(t, u.ask("generate --model merged --max-new-tokens 3 --ignore-eos ask.jsonl")["ids"], 3)
-	u.demo(filepath.Join(u.dir, "tiny"))
+	u.demo(filepath.Join(u.Dir, "tiny"))
 
 	// Under the shipped unit, a restart is a SIGTERM to the server alone.
 	client, stop := u.serve()

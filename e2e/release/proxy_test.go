@@ -12,6 +12,8 @@ import (
 	"github.com/jackc/pgx/v5/pgproto3"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"hone/internal/testkit/honetest"
 )
 
 // clients has a command for each kind of HTTP client, what it adds to grpo.toml, and the only hosts that it may contact.
@@ -46,14 +48,14 @@ func TestBehindAProxyWithAPrivateCA(t *testing.T) {
 		u = u.with(name + "=a-key-for-this-test")
 	}
 	u.writeProject()
-	writeFiles(t, u.dir, map[string]string{"handbook/one.md": strings.Repeat("Helmets come in five sizes, and bells are made of brass. ", 12)})
-	require.NoError(t, os.Symlink(filepath.Join(shelf, "model"), filepath.Join(u.dir, "tiny")))
+	honetest.WriteFiles(t, u.Dir, map[string]string{"handbook/one.md": strings.Repeat("Helmets come in five sizes, and bells are made of brass. ", 12)})
+	require.NoError(t, os.Symlink(filepath.Join(shelf, "model"), filepath.Join(u.Dir, "tiny")))
 	u.ask("train grpo.toml")
 
 	proxies := []string{"HTTPS_PROXY=" + s.proxy, "https_proxy=" + s.proxy, "ALL_PROXY=" + s.proxy}
 	trusts := []string{"SSL_CERT_FILE=" + s.caFile, "SSL_CERT_DIR=" + filepath.Dir(s.caFile), "REQUESTS_CA_BUNDLE=" + s.caFile, "CURL_CA_BUNDLE=" + s.caFile}
 	for i, c := range clients {
-		writeFiles(t, u.dir, map[string]string{"case.toml": grpoConfig + c.config})
+		honetest.WriteFiles(t, u.Dir, map[string]string{"case.toml": grpoConfig + c.config})
 		proxied, command := u.with(proxies[i%len(proxies)]), strings.Replace(c.command, "OUT", c.hosts, 1)
 		out, _ := proxied.try(command)
 		_, heard := s.take()
@@ -76,7 +78,7 @@ func TestBehindAProxyWithAPrivateCA(t *testing.T) {
 	out, _ = u.with(proxies[0], "REQUESTS_CA_BUNDLE=absent.pem").try(list)
 	assert.Contains(t, out, "REQUESTS_CA_BUNDLE cannot be read")
 
-	writeFiles(t, u.dir, map[string]string{"case.toml": grpoConfig + "[corpus]\nkind = 'postgres'\nurl_env = 'DATABASE'\ntable = 't'"})
+	honetest.WriteFiles(t, u.Dir, map[string]string{"case.toml": grpoConfig + "[corpus]\nkind = 'postgres'\nurl_env = 'DATABASE'\ntable = 't'"})
 	database := u.with("DATABASE=postgres://me@"+s.postgres(t)+"/d?sslmode=verify-full", proxies[2])
 	out, _ = database.try("data search case.toml x")
 	assert.Contains(t, out, "unknown authority")

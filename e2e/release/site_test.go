@@ -20,6 +20,8 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+
+	"hone/internal/testkit/honetest"
 )
 
 // greeting is each service's answer, as an error, which shows that a client got through.
@@ -69,7 +71,7 @@ func (s *site) issue(t *testing.T) {
 	signed, err := x509.CreateCertificate(nil, leaf, ca, public, key)
 	require.NoError(t, err)
 	s.tls = &tls.Config{Certificates: []tls.Certificate{{Certificate: [][]byte{signed}, PrivateKey: key}}}
-	s.caFile = filepath.Join(writeFiles(t, t.TempDir(), map[string]string{"ca.pem": string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: root}))}), "ca.pem")
+	s.caFile = filepath.Join(honetest.WriteFiles(t, t.TempDir(), map[string]string{"ca.pem": string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: root}))}), "ca.pem")
 }
 
 func tunnel(w http.ResponseWriter, address string) {

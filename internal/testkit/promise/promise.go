@@ -1,4 +1,4 @@
-// Package promise lets tests hold hone's interfaces to the baselines in release/promises.
+// Package promise lets tests hold hone's interfaces to the baselines in testdata/promises.
 // An interface is a list of facts, worded so that an addition keeps each of them and a break does not.
 package promise
 
@@ -16,11 +16,13 @@ import (
 
 const header = "# Format 1. tools/release/promise writes this file, and each line must stay true.\n"
 
+// Path returns a baseline's path.
+func Path(name string) string { return filepath.Join(fixture.Root(), "testdata", "promises", name) }
+
 // Check fails a test with the breaks between a baseline and today's form of it. Under tools/release/promise, it records that form instead.
 func Check(t testing.TB, name string, today func() []byte, breaks func(promised, today []byte) []string) {
 	t.Helper()
-	path := filepath.Join(fixture.Root(), "release", "promises", name)
-	if err := check(path, os.Getenv("HONE_RECORD_PROMISES") == "1", today, breaks); err != nil {
+	if err := check(Path(name), os.Getenv("HONE_RECORD_PROMISES") == "1", today, breaks); err != nil {
 		t.Fatal(err)
 	}
 }
@@ -34,7 +36,7 @@ func check(path string, record bool, today func() []byte, breaks func(promised, 
 		return fmt.Errorf("there is no baseline, which tools/release/promise writes: %w", err)
 	}
 	if broken := breaks(promised, today()); len(broken) > 0 {
-		return fmt.Errorf("this change breaks what release/promises/%s promises:\n  %s\n"+
+		return fmt.Errorf("this change breaks what testdata/promises/%s promises:\n  %s\n"+
 			"Keep the old form beside the new. If the break is meant, run tools/release/promise and say so in the release's notes",
 			filepath.Base(path), strings.Join(broken, "\n  "))
 	}
