@@ -1,157 +1,152 @@
-// Package release tests what a release ships and promises.
-package release
+// Package goapi holds the Go names that docs/library.md shows to their baselines, and lets all others change.
+// go test does not see a change in the code that it reads, so run it with -count=1.
+package goapi
 
 import (
-	"bytes"
-	"compress/gzip"
-	"encoding/json"
-	"errors"
-	"go/token"
 	"go/types"
-	"io/fs"
-	"maps"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"golang.org/x/exp/apidiff"
-	"golang.org/x/tools/go/gcexportdata"
-	"golang.org/x/tools/go/packages"
 
 	"hone/internal/testkit/fixture"
+	"hone/internal/testkit/honetest"
 	"hone/internal/testkit/promise"
 )
 
+func read(t *testing.T, path string) []byte {
+	content, err := os.ReadFile(path)
+	require.NoError(t, err)
+	return content
+}
+
+func readNames(t *testing.T, baseline string) []string {
+	return strings.Fields(string(read(t, promise.Path(baseline))))
+}
+
+// The baseline is go.txt, which has the page's names, and go.json.gz, which has their types.
 func TestPromisesAreKept(t *testing.T) {
+	today := publicPackages(t, fixture.Root())
+	names, err := documented(string(read(t, filepath.Join(fixture.Root(), "docs", "library.md"))), today)
+	require.NoError(t, err, "docs/library.md")
+	promise.Check(t, "go.txt",
+		func() []byte { return []byte(strings.Join(names, "\n") + "\n") },
+		promise.Lost)
+	recorded := readNames(t, "go.txt")
 	promise.Check(t, "go.json.gz",
-		func() []byte { return exportAPI(t, source(t)) },
-		func(promised, today []byte) []string { return apiBreaks(t, promised, today) })
+		func() []byte { return exportAPI(t, today, names) },
+		func(promised, _ []byte) []string { return breaks(t, recorded, importAPI(t, promised, nil), today) })
+
+	unrecorded := slices.DeleteFunc(names, func(name string) bool { return slices.Contains(recorded, name) })
+	assert.Empty(t, unrecorded, "docs/library.md shows names that nothing holds yet; run tools/release/promise")
 }
 
-// source returns the repository's root. It lists every folder, so that go test keeps no result from before an edit.
-func source(t *testing.T) string {
-	require.NoError(t, fs.WalkDir(os.DirFS(fixture.Root()), ".", func(path string, entry fs.DirEntry, err error) error {
-		if err == nil && entry.IsDir() && path != "." && path != ".ci" && strings.HasPrefix(entry.Name(), ".") {
-			return fs.SkipDir
-		}
-		return err
+// tools/release/promise leaves this baseline alone, so that recording new names cannot hide a break of released ones.
+func TestTheLastReleasesPromisesAreKept(t *testing.T) {
+	released := importAPI(t, read(t, promise.Path("go-22e1f15.json.gz")), map[string]string{"hone/internal/model/chat": "hone/model/chat"})
+	assert.Empty(t, breaks(t, readNames(t, "go-22e1f15.txt"), released, publicPackages(t, fixture.Root())))
+}
+
+const (
+	samplePage = "Call `a.Open`, and see `a.Driver`, `a.Device` and `b.One`. `Close` ends it, and `PATH` is no name.\n" +
+		"```go\nf := a.Open(a.Options{Rank: 1})\nf.Read(os.Stdin)\n```\n" +
+		"```sh\necho a.Hidden\n```\n" +
+		"| `a.File` | `Name`, `Flush` | It has no `Len`. |\n" +
+		"| `a.Buffer` | `Len`, `ID` | |\n" +
+		"| `a.Driver` | `Run` | |\n"
+	sampleA = `package a
+import "m/internal/ops"
+type Buffer = ops.Buffer
+type Options struct{ Rank Level; Name string; Hidden int }
+type Level int
+type File struct{ Name string; Base }
+type Base struct{}
+func (*Base) Flush() {}
+func (*File) Read(any) {}
+func (File) Close() {}
+func (*File) Seek(int) {}
+type Seeker interface{ Seek(int) }
+func (Options) Seek(int) {}
+type Driver interface{ Run() }
+type Device interface{ Add() }
+func Open(Options) *File { return nil }
+func Hidden() {}`
+	sampleB   = "package b\nconst One, Two = 1, 2"
+	sampleOps = "package ops\ntype Buffer struct{ Len, ID, Cap int }\nfunc Helper() {}"
+)
+
+// sample writes and loads the sample module, with each old text replaced by a new one.
+func sample(t *testing.T, oldNew ...string) []*types.Package {
+	edit := strings.NewReplacer(oldNew...).Replace
+	for pair := range slices.Chunk(oldNew, 2) {
+		require.Contains(t, sampleA+sampleB+sampleOps, pair[0])
+	}
+	return publicPackages(t, honetest.WriteFiles(t, t.TempDir(), map[string]string{
+		"go.mod": "module m\ngo 1.26", "a/a.go": edit(sampleA), "b/b.go": edit(sampleB), "internal/ops/ops.go": edit(sampleOps),
 	}))
-	return fixture.Root()
 }
 
-func isInternal(path string) bool { return slices.Contains(strings.Split(path, "/"), "internal") }
-
-// storedAPI holds each public package's export data, which is what apidiff compares.
-type storedAPI struct {
-	Version  int               `json:"version"`
-	Packages map[string][]byte `json:"packages"`
-}
-
-func exportAPI(t *testing.T, dir string) []byte {
-	config := &packages.Config{Dir: dir, Mode: packages.NeedName | packages.NeedTypes, Env: append(os.Environ(), "CGO_ENABLED=0")}
-	loaded, err := packages.Load(config, "./...")
+func TestAPageGivesItsNames(t *testing.T) {
+	public := sample(t)
+	names, err := documented(samplePage, public)
 	require.NoError(t, err)
-	api := storedAPI{1, map[string][]byte{}}
-	for _, p := range loaded {
-		require.Empty(t, p.Errors)
-		if p.Name != "main" && !isInternal(p.PkgPath) && slices.ContainsFunc(p.Types.Scope().Names(), token.IsExported) {
-			var data bytes.Buffer
-			require.NoError(t, gcexportdata.Write(&data, token.NewFileSet(), p.Types)) // an empty set leaves out file names
-			api.Packages[p.PkgPath] = data.Bytes()
-		}
+	assert.Equal(t, strings.Fields(`m/a.Buffer m/a.Buffer.ID m/a.Buffer.Len m/a.Device m/a.Driver m/a.Driver.Run
+		m/a.File m/a.File.Close m/a.File.Flush m/a.File.Name m/a.File.Read m/a.Open m/a.Options m/a.Options.Rank m/b.One`), names)
+
+	for name, text := range map[string]string{
+		"a.Gone":      "`a.Gone`",
+		"a.File.Gone": "```go\nf := a.File.Gone\n```",
+		"File.Gone":   "`File.Gone`",
+		"Gone":        "`Gone`",
+		"Rank":        "| `a.File` | `Rank` |",
+	} {
+		_, err := documented(samplePage+text, public)
+		assert.ErrorContains(t, err, "the page shows "+name+",")
 	}
-	var out bytes.Buffer
-	zipper := gzip.NewWriter(&out)
-	require.NoError(t, errors.Join(json.NewEncoder(zipper).Encode(api), zipper.Close()))
-	return out.Bytes()
 }
 
-// importAPI returns the public packages, and by path those and all that they refer to.
-func importAPI(t *testing.T, stored []byte) (public []*types.Package, all map[string]*types.Package) {
-	var api storedAPI
-	text, err := gzip.NewReader(bytes.NewReader(stored))
+func TestOnlyAChangeToADocumentedNameIsABreak(t *testing.T) {
+	public := sample(t)
+	names, err := documented(samplePage, public)
 	require.NoError(t, err)
-	require.NoError(t, json.NewDecoder(text).Decode(&api))
-	require.Equal(t, 1, api.Version)
-	all = map[string]*types.Package{}
-	for _, path := range slices.Sorted(maps.Keys(api.Packages)) {
-		p, err := gcexportdata.Read(bytes.NewReader(api.Packages[path]), token.NewFileSet(), all, path)
-		require.NoError(t, err)
-		public = append(public, p)
-	}
-	return public, all
-}
+	baseline := importAPI(t, exportAPI(t, public, names), nil)
 
-func apiBreaks(t *testing.T, promised, today []byte) (breaks []string) {
-	before, _ := importAPI(t, promised)
-	_, after := importAPI(t, today)
-	compare := func(old *types.Package, about *regexp.Regexp) {
-		if after[old.Path()] == nil {
-			breaks = append(breaks, old.Path()+": removed")
-			return
-		}
-		for _, change := range apidiff.Changes(old, after[old.Path()]).Changes {
-			if !change.Compatible && about.MatchString(change.Message) {
-				breaks = append(breaks, old.Path()+": "+change.Message)
-			}
-		}
-	}
-	for _, old := range before {
-		compare(old, regexp.MustCompile(``))
-		// apidiff does not look into another package's type, which an alias makes public.
-		for _, name := range old.Scope().Names() {
-			alias, isType := old.Scope().Lookup(name).(*types.TypeName)
-			if !isType || !alias.Exported() {
-				continue
-			}
-			if named, ok := types.Unalias(alias.Type()).(*types.Named); ok && named.Obj().Pkg() != nil && isInternal(named.Obj().Pkg().Path()) {
-				compare(named.Obj().Pkg(), regexp.MustCompile(`^(\(\*)?`+named.Obj().Name()+`\b`))
-			}
-		}
-	}
-	return breaks
-}
-
-func writeFiles(t *testing.T, dir string, files map[string]string) string {
-	for name, text := range files {
-		require.NoError(t, os.MkdirAll(filepath.Dir(filepath.Join(dir, name)), 0o700))
-		require.NoError(t, os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600))
-	}
-	return dir
-}
-
-func TestABreakOfTheGoAPIIsCaught(t *testing.T) {
-	export := func(files map[string]string) []byte {
-		files["go.mod"] = "module m\ngo 1.26"
-		dir := writeFiles(t, t.TempDir(), files)
-		return exportAPI(t, dir)
-	}
-	const head = "package a\nimport \"m/internal/ops\"\ntype Buffer = ops.Buffer\n"
-	promised := export(map[string]string{
-		"a/a.go":              head + "type Options struct{ Rank int }\ntype Driver interface{ Run() }\nfunc Open(string) {}\nfunc Close() {}",
-		"b/b.go":              "package b\nconst One = 1",
-		"internal/ops/ops.go": "package ops\ntype Buffer struct{ Len int }\nfunc Helper() {}",
-	})
-	assert.Empty(t, apiBreaks(t, promised, export(map[string]string{
-		"a/a.go":              head + "type Options struct{ Rank, New int }\ntype Driver interface{ Run() }\nfunc Open(name string) {}\nfunc Close() {}\nfunc New() {}",
-		"b/b.go":              "package b\nconst One = 1",
-		"c/c.go":              "package c\nconst New = 1",
-		"internal/ops/ops.go": "package ops\ntype Buffer struct{ Len, New int }",
-	})))
-	assert.ElementsMatch(t, []string{
-		"m/a: Close: removed",
-		"m/a: Driver.Stop: added",
-		"m/a: Open: changed from func(string) to func(string, int)",
-		"m/a: Options.Rank: changed from int to string",
-		"m/internal/ops: Buffer.Len: removed",
-		"m/b: removed",
-	}, apiBreaks(t, promised, export(map[string]string{
-		"a/a.go":              head + "type Options struct{ Rank string }\ntype Driver interface{ Run(); Stop() }\nfunc Open(string, int) {}",
-		"internal/ops/ops.go": "package ops\ntype Buffer struct{ Size int }",
-	})))
+	assert.Empty(t, breaks(t, names, baseline, sample(t,
+		"func Hidden() {}", "func New() {}",
+		"Name string; Hidden int", "Name int; New int",
+		"func (*File) Seek(int)", "func (*File) Seek(string)",
+		"func (Options) Seek(int) {}", "",
+		"Add()", "Add(int); Mul()",
+		"Open(Options)", "Open(named Options)",
+		"Two = 1, 2", "Three = 1, 3",
+		"Cap int }\nfunc Helper() {}", "New int }",
+	)))
+	assert.Equal(t, []string{
+		"m/a.Buffer.ID: changed from int to string",
+		"m/a.Driver: Driver.Stop added",
+		"m/a.File.Close: removed",
+		"m/a.File.Flush: Base.Flush changed from func() to func(int)",
+		"m/a.File.Name: changed from string to int",
+		"m/a.File.Read: changed from func(any) to func(string)",
+		"m/a.Open: changed from func(Options) *File to func(Options, int) *File",
+		"m/a.Options.Rank: Level changed from int to string",
+		"m/b.One: value changed from 1 to 3",
+	}, breaks(t, names, baseline, sample(t,
+		"Len, ID, Cap int", "Len, Cap int; ID string",
+		"Run()", "Run(); Stop()",
+		"(File) Close", "(*File) Close",
+		"Flush()", "Flush(int)",
+		"Name string; Base", "Name int; Base",
+		"Read(any)", "Read(string)",
+		"Open(Options)", "Open(Options, int)",
+		"Level int", "Level string",
+		"= 1, 2", "= 3, 2",
+	)))
+	assert.Equal(t, []string{
+		"m/a.Buffer.Len: removed", "m/a.File.Read: removed", "m/a.Open: removed", "m/a.Options.Rank: removed", "m/b.One: removed",
+	}, breaks(t, names, baseline, sample(t, "Len,", "Size,", "Read(", "Load(", "Open(", "New(", "Rank ", "Size ", "package b", "package main")))
 }
