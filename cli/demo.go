@@ -67,6 +67,6 @@ func (a *app) demo(ctx context.Context, sets []string) error {
 		t.row("  hone runs scalars "+result.ID, "the training curves")
 		t.row("  hone runs rollouts "+result.ID+" --mode eval", "the reward of each held-out reply")
 		t.row("  hone runs rollout "+fmt.Sprintf("%s eval-%d-0", result.ID, after.Step), "one of the trained model's replies")
-		t.row("  hone train CONFIG", "your own task; docs/config.md lists the keys")
+		t.row("  hone train CONFIG", "your own task; docs/tutorial.md shows how")
 	})
 }

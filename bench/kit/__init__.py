@@ -1,1 +1,1 @@
-"""The GPU kit: stages that prove, time and profile hone. See docs/gpu-kit.md."""
+"""The GPU kit: stages that prove, time and profile hone. See docs/gpu.md."""

@@ -1,4 +1,4 @@
-"""The stage `speed`: the GPU rows of docs/performance.md, with time by kernel."""
+"""The stage `speed`: the GPU targets of docs/results.md, with time by kernel."""
 
 import math
 from dataclasses import dataclass

@@ -26,7 +26,7 @@ REWARD = """def score(messages, example):
     return min(messages[-1]["content"].count({label!r}) / {words}, 1)
 """
 SFT_STEPS, GRPO_STEPS, FIRST_SAVE = 20, 12, 3
-# The bounds of docs/verification.md and of `hone check`.
+# The bounds of docs/results.md and of `hone check`.
 F32_BOUND, DRIFTS, MISMATCH_BOUND = 1e-3, 3, 0.05
 UNPLANNED_GIB = 2  # for the driver's context, its graphs and cuBLAS
 LEAST_RISE = 0.1  # several times the noise in a mean of three steps

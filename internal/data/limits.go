@@ -6,7 +6,7 @@ import (
 	"io"
 )
 
-// Limits of every file. docs/limits.md states them.
+// Limits of every file. docs/operations.md states them.
 const (
 	maxRowText  = 64 << 20
 	maxValues   = 1 << 21 // in a row; each takes about 100 bytes of memory

@@ -34,7 +34,7 @@ var (
 	swiftRejected = rejectedColumns[2:]
 )
 
-// ReadPairs returns every pair of a file in any layout that docs/data.md lists, or an *Error that lists every problem.
+// ReadPairs returns every pair of a file in any of the usual layouts, or an *Error that lists every problem.
 func ReadPairs(path string, o PairOptions) ([]Pair, error) {
 	s := open(path)
 	s.legacy = o.Legacy

@@ -70,7 +70,7 @@ type Result struct {
 var turns = make(chan struct{}, 2*runtime.GOMAXPROCS(0))
 
 const remedy = "install bubblewrap and bash (apt install bubblewrap, dnf install bubblewrap, or conda-forge's bubblewrap) on Linux, " +
-	"and allow unprivileged user namespaces; see docs/tools.md"
+	"and allow unprivileged user namespaces; see docs/environments.md"
 
 // Check reports whether commands can be confined here, and if not, what to do.
 func Check() error {

@@ -1,5 +1,5 @@
 // Package cuda is the back end for NVIDIA GPUs. Its kernels are in src, and
-// docs/cuda.md says how they are built and checked.
+// docs/internals.md says how they are built and checked.
 package cuda
 
 import (

@@ -33,7 +33,7 @@ var allowedWaste = map[string]waste{
 	"linear_low, decode": {1.05, 1.05, 2},
 }
 
-// With -v this prints the figures of docs/cuda.md.
+// With -v this prints each kernel's figures.
 func TestHotKernelsWasteFewAccesses(t *testing.T) {
 	emulator.UseCounting(t)
 	b, err := Open(Options{Precision: ops.BF16})

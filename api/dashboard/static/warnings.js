@@ -1,4 +1,4 @@
-// Rules of thumb over a run's curves; docs/dashboard.md states them. Each returns a warning, or nothing.
+// Rules of thumb over a run's curves. Each returns a warning, or nothing.
 import { deviation, mean, number, percent } from "./format.js";
 
 const values = (points = []) => points.map((p) => p.value).filter((x) => x != null);

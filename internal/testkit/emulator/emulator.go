@@ -1,6 +1,6 @@
 // Package emulator lets tests run the CUDA back end without a GPU. It compiles the
 // real kernels for the CPU, into a library that stands in for NVIDIA's driver.
-// docs/cuda.md says what it catches, and what it cannot.
+// docs/internals.md says what it catches, and what it cannot.
 package emulator
 
 import (
