@@ -38,10 +38,10 @@ func TestTracesGiveAFileThatPassesTheCheck(t *testing.T) {
 
 // The config is the one on the page, with a scripted writer and a tiny model.
 func TestTheQuestionsPageLeadsToARunAndAnEval(t *testing.T) {
-	page, err := os.ReadFile(filepath.Join(fixture.Root(), "docs", "questions.md"))
+	page, err := os.ReadFile(filepath.Join(fixture.Root(), "docs", "data.md"))
 	require.NoError(t, err)
 	u := newUser(t)
-	u.Write("config.toml", string(regexp.MustCompile("(?s)```toml\n(.*?)```").FindSubmatch(page)[1]))
+	u.Write("config.toml", string(regexp.MustCompile("(?s)```toml file=config.toml\n(.*?)```").FindSubmatch(page)[1]))
 	require.NoError(t, os.Mkdir(filepath.Join(u.Dir, "docs"), 0o700))
 	for i := range 5 {
 		u.Write(fmt.Sprintf("docs/%d.md", i), strings.Repeat(fmt.Sprintf("ship%d reached port%[1]d. ", i), 12))
