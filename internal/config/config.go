@@ -10,13 +10,11 @@ import (
 )
 
 // Config describes a run. Load fills in the defaults and makes every path absolute.
+// descriptions.go says what each key means. A limit that is not set is 0.
 type Config struct {
-	Name string `toml:"name" json:"name,omitempty"`
-	// Method is "grpo", "sft" or "dpo".
-	Method string `toml:"method" json:"method"`
-	// Model is a folder or a hub name.
-	Model string `toml:"model" json:"model"`
-	// Adapter is the PEFT folder to continue from, if any.
+	Name    string `toml:"name" json:"name,omitempty"`
+	Method  string `toml:"method" json:"method"`
+	Model   string `toml:"model" json:"model"`
 	Adapter string `toml:"adapter" json:"adapter,omitempty"`
 	Device  string `toml:"device" json:"device"`
 	// Devices is several names, or "all" alone, or empty. Device is then the first, for work that needs only one.
@@ -49,11 +47,9 @@ type Config struct {
 
 // Data is the [data] table.
 type Data struct {
-	Train string `toml:"train" json:"train"`
-	Eval  string `toml:"eval" json:"eval,omitempty"`
-	// Format is "strict" or "auto".
+	Train  string `toml:"train" json:"train"`
+	Eval   string `toml:"eval" json:"eval,omitempty"`
 	Format string `toml:"format" json:"format"`
-	// Prompt and Answer name columns. Empty means the first usual name that the rows have.
 	Prompt string `toml:"prompt" json:"prompt,omitempty"`
 	Answer string `toml:"answer" json:"answer,omitempty"`
 	// Legacy marks a run with a manifest of version 1, whose rows are read as they were at its launch.
@@ -80,13 +76,11 @@ func (c *Config) PromptOptions(accept func(data.Example) error) data.PromptOptio
 
 // Train is the [train] table.
 type Train struct {
-	NumEpochs int `toml:"num_epochs" json:"num_epochs"`
-	// MaxSteps, unless 0, takes the place of NumEpochs.
+	NumEpochs    int     `toml:"num_epochs" json:"num_epochs"`
 	MaxSteps     int     `toml:"max_steps" json:"max_steps,omitempty"`
 	LearningRate float64 `toml:"learning_rate" json:"learning_rate"`
 	MinLR        float64 `toml:"min_lr" json:"min_lr"`
 	WarmupRatio  float64 `toml:"warmup_ratio" json:"warmup_ratio"`
-	// LRDecayStyle is "constant", "cosine" or "linear".
 	LRDecayStyle string  `toml:"lr_decay_style" json:"lr_decay_style"`
 	AdamBeta2    float64 `toml:"adam_beta2" json:"adam_beta2"`
 	AdamEps      float64 `toml:"adam_eps" json:"adam_eps"`
@@ -102,31 +96,22 @@ type Train struct {
 	EvalInterval     int   `toml:"eval_interval" json:"eval_interval"`
 	Seed             int64 `toml:"seed" json:"seed"`
 	Shuffle          bool  `toml:"shuffle" json:"shuffle"`
-	// MemoryLimit is 0 for whatever is free.
-	MemoryLimit Bytes `toml:"memory_limit" json:"memory_limit,omitempty"`
-	// PassTokens bounds the tokens of one pass. With 0 the memory plan chooses.
-	PassTokens int `toml:"pass_tokens" json:"pass_tokens,omitempty"`
-	// ChatTokens is the cache that is set aside for chat while the run trains, where memory allows. With 0 there is no chat.
-	ChatTokens int `toml:"chat_tokens" json:"chat_tokens"`
-	// KeepCheckpoints is how many of the newest saved steps keep their optimizer state.
-	KeepCheckpoints int `toml:"keep_checkpoints" json:"keep_checkpoints"`
-	// KeepAdapters is how many keep their adapter, beside the best, and KeepTranscripts how many steps their rollouts. 0 keeps all.
-	KeepAdapters    int `toml:"keep_adapters" json:"keep_adapters"`
-	KeepTranscripts int `toml:"keep_transcripts" json:"keep_transcripts"`
+	MemoryLimit      Bytes `toml:"memory_limit" json:"memory_limit,omitempty"`
+	PassTokens       int   `toml:"pass_tokens" json:"pass_tokens,omitempty"`
+	ChatTokens       int   `toml:"chat_tokens" json:"chat_tokens"`
+	KeepCheckpoints  int   `toml:"keep_checkpoints" json:"keep_checkpoints"`
+	KeepAdapters     int   `toml:"keep_adapters" json:"keep_adapters"`
+	KeepTranscripts  int   `toml:"keep_transcripts" json:"keep_transcripts"`
 
-	// Beta scales DPO's log-ratios. A larger one keeps the policy nearer to where it began.
 	Beta float64 `toml:"beta" json:"beta,omitempty" method:"dpo"`
 
-	GroupSize    int     `toml:"group_size" json:"group_size,omitempty" method:"grpo"`
-	MaxNewTokens int     `toml:"max_new_tokens" json:"max_new_tokens,omitempty" method:"grpo"`
-	Temperature  float64 `toml:"temperature" json:"temperature,omitempty" method:"grpo"`
-	// Loss is "dapo", "grpo", "dr_grpo", "gspo" or "cispo".
-	Loss string `toml:"loss" json:"loss,omitempty" method:"grpo"`
-	// The probability ratio is clipped to [1 - ClipLow, 1 + ClipHigh].
-	ClipLow  float64 `toml:"clip_low" json:"clip_low,omitempty" method:"grpo"`
-	ClipHigh float64 `toml:"clip_high" json:"clip_high,omitempty" method:"grpo"`
-	KLCoef   float64 `toml:"kl_coef" json:"kl_coef,omitempty" method:"grpo"`
-	// Advantage is "mean" or "std".
+	GroupSize       int     `toml:"group_size" json:"group_size,omitempty" method:"grpo"`
+	MaxNewTokens    int     `toml:"max_new_tokens" json:"max_new_tokens,omitempty" method:"grpo"`
+	Temperature     float64 `toml:"temperature" json:"temperature,omitempty" method:"grpo"`
+	Loss            string  `toml:"loss" json:"loss,omitempty" method:"grpo"`
+	ClipLow         float64 `toml:"clip_low" json:"clip_low,omitempty" method:"grpo"`
+	ClipHigh        float64 `toml:"clip_high" json:"clip_high,omitempty" method:"grpo"`
+	KLCoef          float64 `toml:"kl_coef" json:"kl_coef,omitempty" method:"grpo"`
 	Advantage       string  `toml:"advantage" json:"advantage,omitempty" method:"grpo"`
 	ImportanceCap   float64 `toml:"importance_cap" json:"importance_cap,omitempty" method:"grpo"`
 	UpdatesPerBatch int     `toml:"updates_per_batch" json:"updates_per_batch,omitempty" method:"grpo"`
@@ -134,49 +119,34 @@ type Train struct {
 
 // Env is the [env] table.
 type Env struct {
-	System   string `toml:"system" json:"system,omitempty"`
-	Template string `toml:"template" json:"template,omitempty"`
-	// Include lists further files, folders and patterns in the config's folder for the bundle to hold.
-	Include []string `toml:"include" json:"include,omitempty"`
-	// Python is the interpreter of Python rewards: a command on the PATH or a path.
-	Python         string  `toml:"python" json:"python,omitempty"`
-	TimeoutSeconds float64 `toml:"timeout_seconds" json:"timeout_seconds,omitempty"`
-	// Benchmax, as "env.py:Class", or Harbor, a folder of tasks, takes the place of the standard loop.
-	Benchmax string `toml:"benchmax" json:"benchmax,omitempty"`
-	Harbor   string `toml:"harbor" json:"harbor,omitempty"`
-	// Args are the keyword arguments of the benchmax class.
-	Args map[string]any `toml:"args" json:"args,omitempty"`
-	// Credentials name the variable behind each of the benchmax class's InjectedAuth, as in judge_env = "OPENAI_API_KEY".
-	Credentials map[string]string `toml:"credentials" json:"credentials,omitempty"`
-	// Processes is the most groups of the benchmax class that run at once. 0 means 16.
-	Processes int `toml:"processes" json:"processes,omitempty"`
-	// MaxTurns bounds the assistant's turns in an episode, and MaxToolCalls, unless 0, its calls.
-	MaxTurns     int `toml:"max_turns" json:"max_turns,omitempty"`
-	MaxToolCalls int `toml:"max_tool_calls" json:"max_tool_calls,omitempty"`
-	// EpisodeSeconds, unless 0, bounds the time that an episode spends outside sampling and rewards.
-	EpisodeSeconds float64 `toml:"episode_seconds" json:"episode_seconds,omitempty"`
-	// OutageSeconds is how long a run waits for a tool or a judge that is down, before it stops.
-	OutageSeconds float64 `toml:"outage_seconds" json:"outage_seconds"`
+	System         string            `toml:"system" json:"system,omitempty"`
+	Template       string            `toml:"template" json:"template,omitempty"`
+	Include        []string          `toml:"include" json:"include,omitempty"`
+	Python         string            `toml:"python" json:"python,omitempty"`
+	TimeoutSeconds float64           `toml:"timeout_seconds" json:"timeout_seconds,omitempty"`
+	Benchmax       string            `toml:"benchmax" json:"benchmax,omitempty"`
+	Harbor         string            `toml:"harbor" json:"harbor,omitempty"`
+	Args           map[string]any    `toml:"args" json:"args,omitempty"`
+	Credentials    map[string]string `toml:"credentials" json:"credentials,omitempty"`
+	Processes      int               `toml:"processes" json:"processes,omitempty"`
+	MaxTurns       int               `toml:"max_turns" json:"max_turns,omitempty"`
+	MaxToolCalls   int               `toml:"max_tool_calls" json:"max_tool_calls,omitempty"`
+	EpisodeSeconds float64           `toml:"episode_seconds" json:"episode_seconds,omitempty"`
+	OutageSeconds  float64           `toml:"outage_seconds" json:"outage_seconds"`
 }
 
 // Eval is the [eval] table.
 type Eval struct {
-	Samples int `toml:"samples" json:"samples,omitempty"`
-	K       int `toml:"k" json:"k,omitempty"`
-	// MaxRows is 0 for every row.
-	MaxRows int `toml:"max_rows" json:"max_rows,omitempty"`
-	// Temperature 0 is greedy.
-	Temperature float64 `toml:"temperature" json:"temperature"`
-	// A rollout passes when the component PassReward reaches PassThreshold.
-	PassReward    string  `toml:"pass_reward" json:"pass_reward,omitempty"`
-	PassThreshold float64 `toml:"pass_threshold" json:"pass_threshold"`
-	// MaxNewTokens bounds a reply when `hone eval` applies rewards to an SFT run.
-	MaxNewTokens int `toml:"max_new_tokens" json:"max_new_tokens,omitempty" method:"sft"`
-	// Training ends once Patience evaluations in a row have gained no more than MinDelta. 0 never ends it.
-	Patience int     `toml:"patience" json:"patience,omitempty"`
-	MinDelta float64 `toml:"min_delta" json:"min_delta,omitempty"`
-	// Models are those that `hone eval` compares, beside the usual ones.
-	Models []EvalModel `toml:"model" json:"model,omitempty"`
+	Samples       int         `toml:"samples" json:"samples,omitempty"`
+	K             int         `toml:"k" json:"k,omitempty"`
+	MaxRows       int         `toml:"max_rows" json:"max_rows,omitempty"`
+	Temperature   float64     `toml:"temperature" json:"temperature"`
+	PassReward    string      `toml:"pass_reward" json:"pass_reward,omitempty"`
+	PassThreshold float64     `toml:"pass_threshold" json:"pass_threshold"`
+	MaxNewTokens  int         `toml:"max_new_tokens" json:"max_new_tokens,omitempty" method:"sft"`
+	Patience      int         `toml:"patience" json:"patience,omitempty"`
+	MinDelta      float64     `toml:"min_delta" json:"min_delta,omitempty"`
+	Models        []EvalModel `toml:"model" json:"model,omitempty"`
 }
 
 // The values of Config.Method.

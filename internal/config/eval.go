@@ -17,19 +17,16 @@ import (
 type EvalModel struct {
 	Name string `toml:"name" json:"name"`
 	// Adapter is a PEFT folder or a run, which need not exist before the eval.
-	Adapter   string `toml:"adapter,omitempty" json:"adapter,omitempty"`
-	BaseURL   string `toml:"base_url,omitempty" json:"base_url,omitempty"`
-	Model     string `toml:"model,omitempty" json:"model,omitempty"`
-	APIKeyEnv string `toml:"api_key_env,omitempty" json:"api_key_env,omitempty"`
-	// Params are laid over each request, and Omit names fields to leave out of it. A local model takes only a temperature.
-	Params map[string]any `toml:"params,omitempty" json:"params,omitempty"`
-	Omit   []string       `toml:"omit,omitempty" json:"omit,omitempty"`
-	// The prices are for a million tokens.
-	InputPrice  *float64 `toml:"input_price,omitempty" json:"input_price,omitempty"`
-	OutputPrice *float64 `toml:"output_price,omitempty" json:"output_price,omitempty"`
-	// Concurrency bounds the requests in progress, and TimeoutSeconds each attempt at one.
-	Concurrency    int     `toml:"concurrency,omitempty" json:"concurrency,omitempty"`
-	TimeoutSeconds float64 `toml:"timeout_seconds,omitempty" json:"timeout_seconds,omitempty"`
+	Adapter        string         `toml:"adapter,omitempty" json:"adapter,omitempty"`
+	BaseURL        string         `toml:"base_url,omitempty" json:"base_url,omitempty"`
+	Model          string         `toml:"model,omitempty" json:"model,omitempty"`
+	APIKeyEnv      string         `toml:"api_key_env,omitempty" json:"api_key_env,omitempty"`
+	Params         map[string]any `toml:"params,omitempty" json:"params,omitempty"`
+	Omit           []string       `toml:"omit,omitempty" json:"omit,omitempty"`
+	InputPrice     *float64       `toml:"input_price,omitempty" json:"input_price,omitempty"`
+	OutputPrice    *float64       `toml:"output_price,omitempty" json:"output_price,omitempty"`
+	Concurrency    int            `toml:"concurrency,omitempty" json:"concurrency,omitempty"`
+	TimeoutSeconds float64        `toml:"timeout_seconds,omitempty" json:"timeout_seconds,omitempty"`
 }
 
 // Temperature returns the model's own, if its params hold a number for it.

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"reflect"
 	"strings"
 	"testing"
 
@@ -12,7 +11,6 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/text/encoding/unicode"
 
-	"hone/internal/testkit/fixture"
 	"hone/internal/usage"
 	"hone/rollout/reward"
 )
@@ -179,16 +177,6 @@ func TestProblemsComeTogetherInOrder(t *testing.T) {
 	_, err := Load(project(t, sftConfig+"seed = 'x'\nmax_step = 1\ngrad_clip = true"), nil, noRuns{})
 	require.Error(t, err)
 	assert.Regexp(t, `^.*:5: train.seed .*\n.*:6: unknown .*\n.*:7: train.grad_clip .*$`, err.Error())
-}
-
-func TestEveryKeyIsDocumented(t *testing.T) {
-	page, err := os.ReadFile(filepath.Join(fixture.Root(), "docs", "config.md"))
-	require.NoError(t, err)
-	for _, table := range []any{Config{}, Data{}, Train{}, Env{}, Eval{}, reward.Spec{}} {
-		for name := range tomlFields(reflect.TypeOf(table)) {
-			assert.Regexp(t, "`\\[*"+name+"\\]*`", string(page))
-		}
-	}
 }
 
 const (

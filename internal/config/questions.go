@@ -10,29 +10,21 @@ import (
 
 // Questions is the [questions] table. Training ignores it.
 type Questions struct {
-	Count int `toml:"count" json:"count"`
-	// Mix weighs "single_hop", "multi_hop" and "comparison".
-	Mix map[string]float64 `toml:"mix" json:"mix"`
-	// MaxHops is the most chunks that a multi-hop question joins.
-	MaxHops  int `toml:"max_hops" json:"max_hops"`
-	MinChars int `toml:"min_chars" json:"min_chars"`
-	// Instructions are added to the writer's prompt.
-	Instructions string `toml:"instructions" json:"instructions,omitempty"`
-	// Attempts is how many questions are written at most for each one wanted.
-	Attempts int `toml:"attempts" json:"attempts"`
+	Count        int                `toml:"count" json:"count"`
+	Mix          map[string]float64 `toml:"mix" json:"mix"`
+	MaxHops      int                `toml:"max_hops" json:"max_hops"`
+	MinChars     int                `toml:"min_chars" json:"min_chars"`
+	Instructions string             `toml:"instructions" json:"instructions,omitempty"`
+	Attempts     int                `toml:"attempts" json:"attempts"`
 
-	// Grounding is "model", "words" or "off".
-	Grounding string `toml:"grounding" json:"grounding"`
-	// MaxOverlap is the greatest share of a question's word pairs that it may copy, if search finds its chunks at once.
+	Grounding  string  `toml:"grounding" json:"grounding"`
 	MaxOverlap float64 `toml:"max_overlap" json:"max_overlap"`
 	Similarity float64 `toml:"similarity" json:"similarity"`
 
 	EvalFraction float64 `toml:"eval_fraction" json:"eval_fraction"`
-	// SplitBy is "document" or "chunk".
-	SplitBy string `toml:"split_by" json:"split_by"`
-	Seed    int64  `toml:"seed" json:"seed"`
+	SplitBy      string  `toml:"split_by" json:"split_by"`
+	Seed         int64   `toml:"seed" json:"seed"`
 
-	// Without BaseURL, Model runs here, and is by default the run's.
 	BaseURL     string `toml:"base_url" json:"base_url,omitempty"`
 	Model       string `toml:"model" json:"model"`
 	APIKeyEnv   string `toml:"api_key_env" json:"api_key_env,omitempty"`

@@ -10,14 +10,13 @@ import (
 
 type object = map[string]any
 
-// Schema returns the JSON Schema of a config. It is made from the structs and from the
+// Schema returns the JSON Schema of a config. It is made from the structs, the descriptions and the
 // checks of Load. Rules that join several keys, or need a file, are beyond it.
 func Schema() map[string]any {
 	root := tableSchema("", reflect.TypeFor[Config](), valueRules())
 	root["$schema"], root["title"] = "https://json-schema.org/draft/2020-12/schema", "hone run config"
 	root["required"] = []string{"method"}
-	keys := root["properties"].(object)
-	keys["devices"] = object{"type": []string{"string", "array"}, "items": object{"type": "string"}}
+	root["properties"].(object)["devices"].(object)["type"] = []string{"string", "array"}
 
 	var cases []object
 	for _, method := range methods {
@@ -84,7 +83,9 @@ func valueSchema(key string, t reflect.Type, rules map[string]object) object {
 func tableSchema(key string, t reflect.Type, rules map[string]object) object {
 	keys := object{}
 	for name, field := range tomlFields(t) {
-		keys[name] = valueSchema(join(key, name), field.Type, rules)
+		schema := valueSchema(join(key, name), field.Type, rules)
+		schema["description"] = descriptions[join(key, name)]
+		keys[name] = schema
 	}
 	return object{"type": "object", "properties": keys, "additionalProperties": false}
 }

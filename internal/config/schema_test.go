@@ -4,8 +4,11 @@ import (
 	"bytes"
 	"encoding/json"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
+	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -53,6 +56,24 @@ func TestSchemaAcceptsEveryExample(t *testing.T) {
 	assert.GreaterOrEqual(t, configs, 4)
 }
 
+func TestSchemaAcceptsTheManualsTables(t *testing.T) {
+	validate, tables := schemaValidator(t), 0
+	pages, err := filepath.Glob(filepath.Join(fixture.Root(), "docs", "*.md"))
+	require.NoError(t, err)
+	for _, page := range pages {
+		text, err := os.ReadFile(page)
+		require.NoError(t, err)
+		for _, block := range regexp.MustCompile("(?s)```toml[^\n]*\n(.*?)```").FindAllStringSubmatch(string(text), -1) {
+			config := block[1]
+			if tables++; !strings.Contains(config, "method = ") {
+				config = "method = 'grpo'\n" + config
+			}
+			assert.NoError(t, validate(config), "%s:\n%s", page, config)
+		}
+	}
+	assert.NotZero(t, tables)
+}
+
 func TestSchemaAgreesWithTheLoader(t *testing.T) {
 	validate := schemaValidator(t)
 	for config, valid := range map[string]bool{
@@ -81,4 +102,22 @@ func TestSchemaAgreesWithTheLoader(t *testing.T) {
 		assert.Equal(t, valid, err == nil, "the loader on %s: %v", config, err)
 		assert.Equal(t, valid, validate(config) == nil, "the schema on %s", config)
 	}
+}
+
+func TestEveryKeyHasADescriptionAndEveryDescriptionAKey(t *testing.T) {
+	var keys []string
+	var walk func(path string, schema object)
+	walk = func(path string, schema object) {
+		if items, ok := schema["items"].(object); ok {
+			schema = items
+		}
+		children, _ := schema["properties"].(object)
+		for name, child := range children {
+			keys = append(keys, join(path, name))
+			assert.NotEmpty(t, child.(object)["description"], join(path, name))
+			walk(join(path, name), child.(object))
+		}
+	}
+	walk("", Schema())
+	assert.ElementsMatch(t, keys, slices.Collect(maps.Keys(descriptions)))
 }

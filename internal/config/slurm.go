@@ -11,17 +11,14 @@ import (
 
 // Slurm is the [slurm] table. It counts only for a run that is submitted.
 type Slurm struct {
-	// Nodes is 0 for one.
-	Nodes       int    `toml:"nodes" json:"nodes,omitempty"`
-	GPUsPerNode int    `toml:"gpus_per_node" json:"gpus_per_node,omitempty"`
-	Partition   string `toml:"partition" json:"partition,omitempty"`
-	Time        string `toml:"time" json:"time,omitempty"`
-	Account     string `toml:"account" json:"account,omitempty"`
-	// WarningSeconds is how long before its time limit the job saves. 0 means 120.
-	WarningSeconds int `toml:"warning_seconds" json:"warning_seconds,omitempty"`
-	// Options are further ones of sbatch, and Setup is lines of shell code that run first.
-	Options []string `toml:"options" json:"options,omitempty"`
-	Setup   []string `toml:"setup" json:"setup,omitempty"`
+	Nodes          int      `toml:"nodes" json:"nodes,omitempty"`
+	GPUsPerNode    int      `toml:"gpus_per_node" json:"gpus_per_node,omitempty"`
+	Partition      string   `toml:"partition" json:"partition,omitempty"`
+	Time           string   `toml:"time" json:"time,omitempty"`
+	Account        string   `toml:"account" json:"account,omitempty"`
+	WarningSeconds int      `toml:"warning_seconds" json:"warning_seconds,omitempty"`
+	Options        []string `toml:"options" json:"options,omitempty"`
+	Setup          []string `toml:"setup" json:"setup,omitempty"`
 }
 
 const defaultWarning = 120
