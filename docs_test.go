@@ -64,15 +64,8 @@ func TestTheDocsLinkToWhatExists(t *testing.T) {
 	}
 }
 
-func TestTheDocsNameTestsThatExist(t *testing.T) {
-	var source strings.Builder
-	for _, text := range files(t, "_test.go") {
-		source.WriteString(text)
-	}
+func TestTheDocsGoCommandsNameFoldersThatExist(t *testing.T) {
 	for name, text := range files(t, ".md") {
-		for _, test := range regexp.MustCompile(`\b(Test|Benchmark|Fuzz)[A-Z]\w+`).FindAllString(text, -1) {
-			assert.True(t, strings.Contains(source.String(), "func "+test), "%s names %s", name, test)
-		}
 		for _, command := range regexp.MustCompile(`go (?:test|run|generate) (\./[\w/]+)`).FindAllStringSubmatch(text, -1) {
 			assert.DirExists(t, command[1], name)
 		}

@@ -2,9 +2,12 @@ package cli
 
 import (
 	"fmt"
+	"maps"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -16,8 +19,10 @@ import (
 )
 
 var (
-	shellBlock = regexp.MustCompile("(?s)```sh\n(.*?)```")
-	tomlBlock  = regexp.MustCompile("(?s)```toml\n(.*?)```")
+	// A block that opens with "```sh skip" needs a GPU, a cluster or another server, and is not run.
+	shellBlock    = regexp.MustCompile("(?s)```sh\n(.*?)```")
+	anyShellBlock = regexp.MustCompile("(?s)```sh(?: skip)?\n(.*?)```")
+	configBlock   = regexp.MustCompile("(?s)```toml file=config.toml\n(.*?)```")
 	// callsHone matches a line of shell that runs hone, and captures its arguments.
 	callsHone = regexp.MustCompile(`^(?:\w+=\S+ |.* \| )*(?:[./]*hone|go run \.) ([^#&|>]*)`)
 )
@@ -28,19 +33,21 @@ func page(t *testing.T, name string) string {
 	return string(text)
 }
 
-func pages(t *testing.T, pattern string) (names []string) {
-	paths, err := filepath.Glob(filepath.Join(fixture.Root(), pattern))
-	require.NoError(t, err)
-	require.NotEmpty(t, paths)
-	for _, path := range paths {
-		names = append(names, strings.TrimPrefix(path, fixture.Root()+"/"))
+func pages(t *testing.T, patterns ...string) (names []string) {
+	for _, pattern := range patterns {
+		paths, err := filepath.Glob(filepath.Join(fixture.Root(), pattern))
+		require.NoError(t, err)
+		require.NotEmpty(t, paths)
+		for _, path := range paths {
+			names = append(names, strings.TrimPrefix(path, fixture.Root()+"/"))
+		}
 	}
 	return names
 }
 
-// commandsOf returns the lines of a page's shell blocks that run hone.
-func commandsOf(text string) (lines []string) {
-	for _, block := range shellBlock.FindAllStringSubmatch(text, -1) {
+// commandsOf returns the lines of a page's blocks that run hone.
+func commandsOf(blocks *regexp.Regexp, text string) (lines []string) {
+	for _, block := range blocks.FindAllStringSubmatch(text, -1) {
 		for line := range strings.Lines(strings.ReplaceAll(block[1], "\\\n", "")) {
 			if line = strings.TrimSpace(line); callsHone.MatchString(line) {
 				lines = append(lines, line)
@@ -52,9 +59,9 @@ func commandsOf(text string) (lines []string) {
 
 // This reaches the commands in running text too, and those that cannot be run here.
 func TestTheManualNamesOnlyCommandsAndFlagsThatExist(t *testing.T) {
-	for _, name := range append(append(pages(t, "*.md"), pages(t, "docs/*.md")...), pages(t, "examples/*/README.md")...) {
+	for _, name := range pages(t, "*.md", "docs/*.md", "examples/*/README.md") {
 		text := page(t, name)
-		lines := commandsOf(text)
+		lines := commandsOf(anyShellBlock, text)
 		for _, span := range regexp.MustCompile("`((?:\\./)?hone [a-z][^`]*)`").FindAllStringSubmatch(text, -1) {
 			lines = append(lines, span[1])
 		}
@@ -72,20 +79,14 @@ func TestTheManualNamesOnlyCommandsAndFlagsThatExist(t *testing.T) {
 	}
 }
 
-// notRun gives the reason for each command of the manual that needs what this test does not have, by a part of its text.
+// notRun gives the reason for each command that is left out of a block that is run, by a part of its text.
 var notRun = map[string]string{
 	"hone serve":          "the test starts the server itself, on a free port",
-	"--slurm":             "the Slurm tests run these on a cluster",
-	"--verify":            "needs a server that returns a prompt's log-probabilities",
-	"--into":              "needs a vector store",
 	"--from langsmith":    "needs the hosted service",
-	"go run . demo":       "is run as hone demo",
 	"hone data questions": "TestTheQuestionsPageLeadsToARunAndAnEval has a writer for it",
-	"hone data classify":  "as hone data questions",
-	"hone eval docs":      "as hone data questions",
 }
 
-// small is added to the README's config. The second reward lets a tiny model's rollouts differ.
+// small is added to the manual's config. The second reward lets a tiny model's rollouts differ.
 const small = `[[reward]]
 name = "short"
 kind = "length"
@@ -110,92 +111,87 @@ esac
 exec "$HONE_TEST_BINARY" "$@"
 `
 
-// A reader follows a page in the README's project. The published models are tiny ones in the cache.
-func newReader(t *testing.T, cache string) honetest.User {
+// A reader has hone on the PATH. The published models are tiny ones in the cache.
+func newReader(t *testing.T) honetest.User {
 	u := newUser(t)
-	self, err := os.Executable()
-	require.NoError(t, err)
-	u.Env = []string{"HF_HUB_CACHE=" + cache, "HONE_TEST_BINARY=" + self, "PATH=" + u.Dir + ":" + os.Getenv("PATH")}
-	require.NoError(t, os.WriteFile(filepath.Join(u.Dir, "hone"), []byte(wrapper), 0o700))
-
-	config := tomlBlock.FindStringSubmatch(page(t, "README.md"))[1] + small
-	var rows, chats string
-	for i := range 12 {
-		rows += fmt.Sprintf(`{"prompt": "What is %d times 7?", "answer": %d, "level": %d, "team": "a"}`+"\n", i, 7*i, i%2)
-		chats += fmt.Sprintf(honetest.RowFormats["sft"], i)
-	}
-	require.NoError(t, os.Mkdir(filepath.Join(u.Dir, "handbook"), 0o700))
-	for name, text := range map[string]string{
-		"config.toml": config, "task.toml": config, "edited.toml": config, "train.jsonl": rows, "eval.jsonl": rows, "dev.jsonl": rows,
-		"chats.jsonl": chats, "handbook/warranty.md": "# Warranty\n\nThe warranty lasts two years.\n",
-		"export.jsonl": page(t, "internal/datagen/traces/testdata/langfuse.jsonl"),
-	} {
-		u.Write(name, text)
-	}
-	return u
+	cache := tinyModelsAs(t, "Qwen/Qwen3.5-4B", "Qwen/Qwen3-8B", "HuggingFaceTB/SmolLM2-135M-Instruct")
+	bin := t.TempDir()
+	require.NoError(t, os.WriteFile(filepath.Join(bin, "hone"), []byte(wrapper), 0o700))
+	return u.With("HF_HUB_CACHE="+cache, "HONE_TEST_BINARY="+u.Program, "PATH="+bin+":"+os.Getenv("PATH"))
 }
 
-// shell runs a line of shell with the user's environment.
-func shell(u honetest.User, line string) (code int, output string) {
+// shell runs a script with the user's environment, and requires that each of its commands succeeds.
+func shell(u honetest.User, script string) string {
 	cmd := u.Command()
-	cmd.Path, cmd.Args = "/bin/sh", []string{"sh", "-c", line}
-	out, _ := cmd.CombinedOutput() // the exit code says it all
-	return cmd.ProcessState.ExitCode(), string(out)
+	cmd.Path, cmd.Args = "/bin/sh", []string{"sh", "-ec", script}
+	out, err := cmd.CombinedOutput()
+	require.NoError(u, err, "%s\n%s", script, out)
+	return string(out)
+}
+
+// The tutorial runs as one script, in a home where the repository stands in for the unpacked archive.
+func TestTheTutorialLeadsToAServedAdapter(t *testing.T) {
+	t.Parallel()
+	if _, err := exec.LookPath("curl"); err != nil {
+		fixture.SkipForTool(t, err)
+	}
+	u, home := newReader(t), t.TempDir()
+	require.NoError(t, os.Symlink(fixture.Root(), filepath.Join(home, "hone")))
+	text := configBlock.ReplaceAllString(page(t, "docs/tutorial.md"), "```sh\ncat >config.toml <<'END'\n${1}END\n```")
+	var script string
+	for _, block := range shellBlock.FindAllStringSubmatch(text, -1) {
+		script += block[1]
+	}
+	server := u.Serve("127.0.0.1:0") // in place of the reader's, whose port may be taken
+	script = regexp.MustCompile(`(?m)^(export HONE_TOKEN=|hone serve).*$`).ReplaceAllString(script, "")
+	script = strings.NewReplacer("http://127.0.0.1:8700", server.URL, `"temperature": 0,`, `"temperature": 0, "max_tokens": 4,`).Replace(script)
+
+	output := shell(u.With("HOME="+home, "no_proxy=127.0.0.1"), script)
+	assert.Contains(t, output, `"system_fingerprint":"step-45"`, "the server answers with the last step")
+	for _, name := range []string{"report.html", "adapter/adapter_model.safetensors", "my-task/config.toml"} {
+		assert.FileExists(t, filepath.Join(u.Dir, "tickets", name))
+	}
 }
 
 func TestTheCommandsOfTheManualRun(t *testing.T) {
 	fixture.Slow(t)
-	cache := tinyModelsAs(t, "Qwen/Qwen3.5-4B", "Qwen/Qwen3.5-0.8B", "Qwen/Qwen3-8B", "HuggingFaceTB/SmolLM2-135M-Instruct")
-	for _, name := range append(pages(t, "README.md"), pages(t, "docs/*.md")...) {
-		var lines []string
-	commands:
-		for _, line := range commandsOf(page(t, name)) {
-			for part := range notRun {
-				if strings.Contains(line, part) {
-					continue commands
-				}
-			}
-			lines = append(lines, line)
-		}
-		if lines == nil {
+	for _, name := range pages(t, "README.md", "docs/*.md") {
+		lines := slices.DeleteFunc(commandsOf(shellBlock, page(t, name)), func(line string) bool {
+			return slices.ContainsFunc(slices.Collect(maps.Keys(notRun)), func(part string) bool { return strings.Contains(line, part) })
+		})
+		if len(lines) == 0 || name == "docs/tutorial.md" {
 			continue
 		}
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			u := newReader(t, cache)
-			standIns := prepareFor(&u, name, strings.Join(lines, "\n"))
+			u := newReader(t)
+			writeMathProject(u)
+			if script := strings.Join(lines, "\n"); strings.Contains(script, " math") && !strings.Contains(script, "hone train") {
+				u.Hone(0, "train", "config.toml")
+			}
+			if name == "docs/server.md" {
+				u = u.With("HONE_SERVER=" + u.Serve("127.0.0.1:0").URL)
+			}
+			standIns := strings.NewReplacer("go run .", "hone", "/media/usb", u.Dir, "/mnt/backups", u.Dir,
+				"--min-reward 1", "--min-reward 0", "--margin 0.5", "--margin 0")
 			for _, line := range lines {
-				want := 0
-				if strings.Contains(line, "--fail-under") { // a tiny model does
-					want = 1
-				}
-				code, output := shell(u, standIns.Replace(line))
-				assert.Equal(t, want, code, "%s\n%s", line, output)
+				shell(u, standIns.Replace(line))
 			}
 		})
 	}
 }
 
-// prepareFor makes what a page's commands take for granted, and returns what stands in for the addresses, ids and sizes in them.
-func prepareFor(u *honetest.User, name, commands string) *strings.Replacer {
-	standIns := []string{
-		"/media/usb", u.Dir, "/mnt/backups", u.Dir, "cuda:0,cuda:1", "cpu,cpu", "examples/demo/config.toml", "task.toml", "my-sft", "math", "tickets", "math",
-		"--shape SmolLM2-135M", "--model " + honetest.TinyModel, "--min-reward 1", "--min-reward 0", "--margin 0.5", "--margin 0",
+// writeMathProject writes the config of docs/training.md, and the other files that the pages take for granted.
+func writeMathProject(u honetest.User) {
+	config := configBlock.FindStringSubmatch(page(u.T, "docs/training.md"))[1] + small
+	var rows, chats string
+	for i := range 12 {
+		rows += fmt.Sprintf(`{"prompt": "What is %d times 7?", "answer": %d, "level": %d}`+"\n", i, 7*i, i%2)
+		chats += fmt.Sprintf(honetest.RowFormats["sft"], i)
 	}
-	if !strings.Contains(commands, "hone train") {
-		u.Hone(0, "train", "config.toml")
-	}
-	if name == "docs/server.md" || strings.Contains(commands, "base_url") {
-		server := u.Serve("127.0.0.1:0")
-		standIns = append(standIns, "http://127.0.0.1:8080/v1", server.URL+"/v1 --set eval.model.llama.api_key_env=HONE_TOKEN",
-			"model=SmolLM2-135M-Instruct", "model="+honetest.TinyModel)
-		if name == "docs/server.md" {
-			u.Env = append(u.Env, "HONE_SERVER="+server.URL)
-		}
-	}
-	if id := regexp.MustCompile(`eval-\w{8}`).FindString(commands); id != "" {
-		stored := honetest.Ask[evalJSON](*u, 0, "eval", "math", "--train-rows", "4")
-		standIns = append(standIns, id, stored.ID, "--model gpt", "--model base --min-reward 0")
-	}
-	return strings.NewReplacer(standIns...)
+	honetest.WriteFiles(u, u.Dir, map[string]string{
+		"config.toml": config, "edited.toml": config, "train.jsonl": rows, "eval.jsonl": rows, "chats.jsonl": chats,
+		"handbook/warranty.md": "# Warranty\n\nThe warranty lasts two years.\n",
+		"export.jsonl":         page(u.T, "internal/datagen/traces/testdata/langfuse.jsonl"),
+	})
 }
