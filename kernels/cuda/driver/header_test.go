@@ -49,7 +49,7 @@ var enumerators = map[string]Code{
 }
 
 // secondClient are the emulator's functions that only ../crosscheck calls.
-var secondClient = []string{"cuMemcpyHtoD_v2", "cuMemcpyDtoH_v2", "cuStreamGetFlags"}
+var secondClient = []string{"cuDeviceGetUuid", "cuMemcpyHtoD_v2", "cuMemcpyDtoH_v2", "cuStreamGetFlags"}
 
 // sameShape compares the widths of two functions' parameters, and of the numbers that they point at.
 const sameShape = `

@@ -626,7 +626,9 @@ int cuProfilerStop() {
   return api(in_context, [] { return Status{}; });
 }
 
-// Only the second client of kernels/cuda/crosscheck makes the next three calls. Its copies wait for no stream.
+// Only the second client of kernels/cuda/crosscheck makes the next four calls. Its copies wait for no stream.
+
+int cuDeviceGetUuid(void* uuid, int device) { return cuDeviceGetUuid_v2(uuid, device); }
 
 int cuMemcpyHtoD_v2(uint64_t to, const void* from, size_t bytes) {
   return api(in_context, [&] { return copy_now(reinterpret_cast<void*>(to), from, to, bytes); });
