@@ -1,6 +1,7 @@
 package chat
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -73,6 +74,9 @@ func loadOver(dir, adapter string) (*Format, error) {
 		}
 		f.source.ToolTemplate = withHeader(f.source.ToolTemplate, header)
 		f.compileSource(origin)
+	}
+	if err := cmp.Or(f.withTools.err, f.plain.err); errors.Is(err, errNoRenderer) {
+		return nil, err // the fault is not the template's, and the stop tokens depend on it
 	}
 	f.probeTools()
 	f.probeThinking()

@@ -1,6 +1,7 @@
 package chat
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
@@ -9,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/ardanlabs/jinja"
+	"github.com/go-json-experiment/json/jsontext"
 )
 
 // bigInt holds an integer beyond 64 bits. The library has no such value,
@@ -65,6 +67,7 @@ func toJSON(args []jinja.Value, named map[string]jinja.Value) (string, error) {
 type jsonWriter struct {
 	out                           []byte
 	comma, colon, newline, indent string
+	infinity                      string // if not Python's, which is no JSON
 	sortKeys                      bool
 }
 
@@ -77,7 +80,7 @@ func (w *jsonWriter) value(v jinja.Value, depth int) {
 	case v.IsBool():
 		w.write(strconv.FormatBool(v.AsBool()))
 	case v.IsNumber() || isBigInt(v):
-		w.write(strings.Replace(pythonString(v), "inf", "Infinity", 1))
+		w.write(strings.Replace(pythonString(v), "inf", cmp.Or(w.infinity, "Infinity"), 1))
 	case v.IsList():
 		items := v.AsList().Items
 		w.container("[", "]", len(items), depth, func(i int) { w.value(items[i], depth+1) })
@@ -112,16 +115,5 @@ func (w *jsonWriter) container(opening, closing string, size, depth int, item fu
 }
 
 func (w *jsonWriter) quote(text string) {
-	const escaped, letters = "\"\\\b\f\n\r\t", `"\bfnrt`
-	w.write(`"`)
-	for _, c := range []byte(text) {
-		if c >= ' ' && c != '"' && c != '\\' {
-			w.out = append(w.out, c)
-		} else if i := strings.IndexByte(escaped, c); i >= 0 {
-			w.out = append(w.out, '\\', letters[i])
-		} else {
-			w.out = fmt.Appendf(w.out, `\u%04x`, c)
-		}
-	}
-	w.write(`"`)
+	w.out, _ = jsontext.AppendQuote(w.out, text) // its only error says that it has replaced invalid UTF-8
 }

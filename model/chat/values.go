@@ -7,8 +7,10 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
+	"sync"
 
 	"github.com/ardanlabs/jinja"
+	"github.com/go-json-experiment/json/jsontext"
 )
 
 // messageValues converts messages for a template. A field that is not set is
@@ -122,31 +124,38 @@ func parseJSON(raw json.RawMessage) (jinja.Value, error) {
 	if err := json.Unmarshal(raw, new(json.RawMessage)); err != nil {
 		return jinja.None(), err
 	}
-	decoder := json.NewDecoder(bytes.NewReader(raw))
-	decoder.UseNumber()
-	return nextValue(decoder)
+	return decodeJSON(raw, escape)
 }
 
-func nextValue(decoder *json.Decoder) (jinja.Value, error) {
-	token, err := decoder.Token()
-	switch token := token.(type) {
-	case string:
-		return jinja.NewString(escape(token)), nil
-	case bool:
-		return jinja.NewBool(token), nil
-	case json.Number:
-		return numberValue(string(token)), nil
-	case json.Delim:
+var decoders = sync.Pool{New: func() any { return new(jsontext.Decoder) }}
+
+// decodeJSON reads the first value of raw, and passes each string through convert.
+func decodeJSON(raw []byte, convert func(string) string) (jinja.Value, error) {
+	decoder := decoders.Get().(*jsontext.Decoder)
+	defer decoders.Put(decoder)
+	decoder.Reset(bytes.NewBuffer(raw), jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
+	return nextValue(decoder, convert)
+}
+
+func nextValue(decoder *jsontext.Decoder, convert func(string) string) (jinja.Value, error) {
+	token, err := decoder.ReadToken()
+	switch kind := token.Kind(); kind {
+	case '"':
+		return jinja.NewString(convert(token.String())), nil
+	case 't', 'f':
+		return jinja.NewBool(token.Bool()), nil
+	case '0':
+		return numberValue(token.String()), nil
+	case '[', '{':
 		var items []jinja.Value
-		for decoder.More() {
-			item, err := nextValue(decoder)
+		for decoder.PeekKind() != ']' && decoder.PeekKind() != '}' {
+			item, err := nextValue(decoder, convert)
 			if err != nil {
 				return item, err
 			}
 			items = append(items, item)
 		}
-		_, err = decoder.Token()
-		if token == '[' {
+		if _, err = decoder.ReadToken(); kind == '[' {
 			return jinja.NewList(items), err
 		}
 		object := jinja.NewDict()

@@ -1,0 +1,81 @@
+package chat
+
+import (
+	"os"
+	"runtime/debug"
+	"runtime/metrics"
+	"sync/atomic"
+	"syscall"
+	"time"
+)
+
+// The limits of one rendering. Most grow with each byte of the conversation.
+const (
+	baseTime, timePerByte     = 2 * time.Second, 10 * time.Microsecond // of the processor, so that a busy machine stops nothing
+	baseMemory, memoryPerByte = 256 << 20, 64
+	baseText, textPerByte     = 1 << 20, 16
+	maxStack                  = 64 << 20
+)
+
+// The exit codes of a renderer that reached a limit.
+const (
+	exitMemory = 2 // also Go's own, when the stack overflows or the system refuses memory
+	exitTime   = 3
+)
+
+// watchdog ends a renderer at its limits.
+type watchdog struct {
+	current atomic.Pointer[limits] // nil between renderings
+	wake    chan struct{}
+	largest int // of the conversations so far, whose garbage may still be on the heap
+}
+
+type limits struct {
+	time time.Duration
+	heap int
+}
+
+func startWatchdog() *watchdog {
+	debug.SetMaxStack(maxStack)
+	w := &watchdog{wake: make(chan struct{}, 1)}
+	go func() {
+		for range w.wake {
+			w.follow(w.current.Load())
+		}
+	}()
+	return w
+}
+
+// begin starts the limits for a conversation of this many bytes.
+func (w *watchdog) begin(size int) {
+	w.largest = max(w.largest, size)
+	w.current.Store(&limits{baseTime + timePerByte*time.Duration(size), baseMemory + memoryPerByte*w.largest})
+	select {
+	case w.wake <- struct{}{}:
+	default:
+	}
+}
+
+func (w *watchdog) end() { w.current.Store(nil) }
+
+// follow returns once a rendering has ended. It always sleeps first, so that a run of short ones seldom wakes it.
+func (w *watchdog) follow(l *limits) {
+	began := processorTime()
+	heap := []metrics.Sample{{Name: "/memory/classes/heap/objects:bytes"}}
+	for {
+		if time.Sleep(10 * time.Millisecond); l == nil || w.current.Load() != l {
+			return
+		}
+		if metrics.Read(heap); heap[0].Value.Uint64() > uint64(l.heap) {
+			os.Exit(exitMemory)
+		} else if processorTime()-began > l.time {
+			os.Exit(exitTime)
+		}
+	}
+}
+
+func processorTime() time.Duration {
+	var usage syscall.Rusage
+	_ = syscall.Getrusage(syscall.RUSAGE_SELF, &usage) // it fails only for other arguments
+	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
+}
