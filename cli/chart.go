@@ -1,10 +1,12 @@
 package cli
 
 import (
+	"fmt"
 	"math"
 	"slices"
-	"strconv"
 	"strings"
+
+	"github.com/guptarohit/asciigraph"
 
 	"hone/internal/runs"
 )
@@ -15,54 +17,48 @@ const (
 	clearScreen  = "\x1b[H\x1b[2J"
 )
 
-// A Braille character is two dots wide and four high. brailleDots holds their bits, by row and column.
-var brailleDots = [4][2]rune{{0x01, 0x08}, {0x02, 0x10}, {0x04, 0x20}, {0x40, 0x80}}
-
-// describeChart draws a curve as a line through the mean of each column of dots.
+// describeChart draws a curve over its steps.
 func describeChart(t *text, name string, points []runs.Point) {
-	points = slices.DeleteFunc(slices.Clone(points), func(p runs.Point) bool { return math.IsNaN(p.Value) })
+	points = slices.DeleteFunc(slices.Clone(points), func(p runs.Point) bool { return math.IsNaN(p.Value) || math.IsInf(p.Value, 0) })
 	if len(points) == 0 {
 		t.linef("%s: no values", name)
 		return
 	}
-	const width, height = 2 * chartColumns, 4 * chartRows
-	first, last := points[0].Step, points[len(points)-1].Step
-	var columns []int
-	var means []float64
-	for count, i := 0.0, 0; i < len(points); i++ {
-		if x := (points[i].Step - first) * (width - 1) / max(last-first, 1); i == 0 || x != columns[len(columns)-1] {
-			columns, means, count = append(columns, x), append(means, 0), 0
-		}
-		count++
-		means[len(means)-1] += (points[i].Value - means[len(means)-1]) / count
-	}
-	low, high := slices.Min(means), slices.Max(means)
-	row := func(value float64) float64 {
-		if share := (high - value) / (high - low); share >= 0 && share <= 1 {
-			return share * (height - 1)
-		}
-		return height - 1 // a flat curve
-	}
-	var cells [chartRows][chartColumns]rune
-	for i := range means {
-		from := max(i-1, 0)
-		dx, dy := float64(columns[i]-columns[from]), row(means[i])-row(means[from])
-		dots := math.Ceil(max(dx, math.Abs(dy), 1))
-		for n := 0.0; n <= dots; n++ {
-			x, y := columns[from]+int(math.Round(dx*n/dots)), int(math.Round(row(means[from])+dy*n/dots))
-			cells[y/4][x/2] |= brailleDots[y%4][x%2]
+	// The library gets heights from 0 to 1, because it panics on a flat curve of large values.
+	heights := columnMeans(points)
+	low, high := slices.Min(heights), slices.Max(heights)
+	for x, mean := range heights {
+		if heights[x] = (mean - low) / (high - low); math.IsNaN(heights[x]) {
+			heights[x] = 0
 		}
 	}
 	t.linef("%s", name)
-	for y, line := range cells {
-		label := map[int]string{0: number(high), chartRows - 1: number(low)}[y]
-		for x := range line {
-			line[x] += 0x2800
-		}
-		t.linef("%10s │%s", label, strings.TrimRight(string(line[:]), "\u2800"))
+	chart := asciigraph.Plot(heights, asciigraph.Height(chartRows-1),
+		asciigraph.YAxisValueFormatter(func(height float64) string { return number(low*(1-height) + high*height) }),
+		asciigraph.XAxisRange(float64(points[0].Step), float64(points[len(points)-1].Step)), asciigraph.XAxisTickCount(2),
+		asciigraph.XAxisValueFormatter(func(step float64) string { return fmt.Sprintf("step %.0f", step) }))
+	for line := range strings.SplitSeq(chart, "\n") {
+		t.linef("%s", line)
 	}
-	t.linef("%10s └%s", "", strings.Repeat("─", chartColumns))
-	t.linef("%10s  %-*d%s", "step", chartColumns-len(strconv.Itoa(last)), first, strconv.Itoa(last))
+}
+
+// columnMeans returns the mean of each column's steps, and joins those that have any by straight
+// lines. Fitted to a width by the library, a long curve would lose a spike between two samples.
+func columnMeans(points []runs.Point) (means []float64) {
+	first, last := points[0].Step, points[len(points)-1].Step
+	column := func(p runs.Point) int { return (p.Step - first) * (chartColumns - 1) / max(last-first, 1) }
+	for len(points) > 0 {
+		x, mean := column(points[0]), 0.0
+		for n := 1.0; len(points) > 0 && column(points[0]) == x; n, points = n+1, points[1:] {
+			mean += (points[0].Value - mean) / n
+		}
+		for len(means) < x {
+			before := means[len(means)-1]
+			means = append(means, before+(mean-before)/float64(x-len(means)+1))
+		}
+		means = append(means, mean)
+	}
+	return means
 }
 
 // sparkline draws the means of up to 24 equal stretches of values.

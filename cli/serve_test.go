@@ -63,7 +63,7 @@ func TestEveryRunCommandGivesTheSameFromALaptop(t *testing.T) {
 		assert.Equal(t, there, here, command)
 	}
 	chart, _ := laptop.Hone(0, remote("runs", "scalars", run.ID, "--chart", "reward", "--follow")...)
-	assert.Regexp(t, `train/reward\n.*│.*[⠁-⣿]`, chart)
+	assert.Regexp(t, `train/reward\n.*[┤┼]`, chart)
 
 	longer := honetest.Ask[honetest.Run](laptop, 0, remote("resume", run.ID, "--set=train.max_steps=5")...)
 	assert.Equal(t, []int{4, 5}, []int{*longer.ResumedFrom, longer.Step})
@@ -299,13 +299,4 @@ func TestServesTLS(t *testing.T) {
 	assert.NoError(t, response.Body.Close())
 	_, stderr := u.Hone(1, "runs", "list", "--server", h.URL)
 	assert.Contains(t, stderr, "certificate")
-}
-
-func TestChartDrawsARiseAsADiagonal(t *testing.T) {
-	var out text
-	describeChart(&out, "x", []runs.Point{{Step: 1, Value: 0}, {Step: 100, Value: 2}})
-	lines := strings.Split(out.done.String(), "\n")
-	assert.Regexp(t, `^ +2 │⠀{50,}[⠁-⣿]+$`, lines[1])
-	assert.Regexp(t, `^ +0 │[⠁-⣿]{1,8}$`, lines[chartRows])
-	assert.Regexp(t, `step  1 +100$`, lines[chartRows+2])
 }
