@@ -5,9 +5,11 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"slices"
 	"strings"
 
+	"github.com/go-json-experiment/json/jsontext"
 	"github.com/tidwall/gjson"
 
 	"hone/internal/datagen/pipeline"
@@ -45,21 +47,13 @@ const (
 
 // isJSON reports whether text is JSON that is shallow enough for gjson and the readers here, which recurse.
 func isJSON(text string) bool {
-	depth, quoted := 0, false
-	for i := 0; i < len(text) && depth <= maxDepth; i++ {
-		switch c := text[i]; {
-		case c == '\\':
-			i++
-		case c == '"':
-			quoted = !quoted
-		case quoted:
-		case c == '[', c == '{':
-			depth++
-		case c == ']', c == '}':
-			depth--
+	d := jsontext.NewDecoder(strings.NewReader(text), jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
+	for d.StackDepth() <= maxDepth {
+		if _, err := d.ReadToken(); err != nil {
+			return err == io.EOF && gjson.Valid(text) // which refuses no value, or several
 		}
 	}
-	return depth <= maxDepth && gjson.Valid(text)
+	return false
 }
 
 // dialogue gathers messages and tool definitions, and keeps the first error.
