@@ -63,8 +63,7 @@ func ReadExamples(path string, o PromptOptions) ([]Example, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := open(path)
-	s.legacy = o.Legacy
+	s := open(path, o.Legacy)
 	r := exampleReader{chatReader: chatReader{report: &s.report}, options: o, template: template}
 	examples, err := collect(s, r.lacks, r.example, o.Accept)
 	// A wrong setting fails every row alike, and needs saying once.

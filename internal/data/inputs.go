@@ -22,7 +22,7 @@ func ReadInputs(path string) ([]Input, error) {
 	if path == "-" {
 		s = openStdin()
 	} else {
-		s = open(path)
+		s = open(path, false)
 	}
 	return collect(s, nil, chatReader{report: &s.report}.input, nil)
 }

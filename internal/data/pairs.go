@@ -36,8 +36,7 @@ var (
 
 // ReadPairs returns every pair of a file in any of the usual layouts, or an *Error that lists every problem.
 func ReadPairs(path string, o PairOptions) ([]Pair, error) {
-	s := open(path)
-	s.legacy = o.Legacy
+	s := open(path, o.Legacy)
 	return collect(s, o.lacks, func(row value) Pair { return chatReader{report: &s.report}.pair(row, o) }, o.Accept)
 }
 

@@ -50,8 +50,7 @@ func (o PairOptions) Rows(path string) iter.Seq2[Row, error] {
 
 func rowsUnder(path string, lacks func(header []string) string, legacy bool) iter.Seq2[Row, error] {
 	return func(yield func(Row, error) bool) {
-		s, wanted := open(path), true
-		s.legacy = legacy
+		s, wanted := open(path, legacy), true
 		_, err := scan(s, lacks, func(row value) Row { return Row{s.line, row.compact()} }, func(row Row) error {
 			if len(s.problems) == 0 {
 				wanted = yield(row, nil)

@@ -69,8 +69,8 @@ func openSFT(path string, o SFTOptions) (s *source, read func(value) SFTRow, err
 	case o.Format == "strict" && o.namesColumns():
 		return nil, nil, usage.Errorf(`prompt and answer columns need the format "auto"; "strict" reads only messages`)
 	}
-	s = open(path)
-	s.legacy, s.rowBytes = o.Legacy, maxRowBytes
+	s = open(path, o.Legacy)
+	s.rowBytes = maxRowBytes
 	c := chatReader{&s.report, o.strict()}
 	if l := s.layout(); c.strict && l != jsonLines {
 		defer s.close()

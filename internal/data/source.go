@@ -31,8 +31,8 @@ type source struct {
 	rowBytes int  // a limit on each row, or 0
 }
 
-func open(path string) *source {
-	s := &source{report: report{path: path}}
+func open(path string, legacy bool) *source {
+	s := &source{report: report{path: path, legacy: legacy}}
 	file, err := os.Open(path)
 	if err == nil {
 		s.files = append(s.files, file)
@@ -66,11 +66,14 @@ func (s *source) start(file *os.File) (err error) {
 	if hasPrefix(r, parquetMagic) {
 		return s.spoolParquet(r)
 	}
-	if s.rest, err = textfile.NewReader(r); err == nil {
-		s.at = 1
-		s.extend()
+	if s.legacy {
+		s.rest = textfile.NewLegacyReader(r)
+	} else if s.rest, err = textfile.NewReader(r); err != nil {
+		return err
 	}
-	return err
+	s.at = 1
+	s.extend()
+	return nil
 }
 
 func hasPrefix(r *bufio.Reader, magic string) bool {

@@ -71,7 +71,8 @@ func (c *checker) Transform(dst, src []byte, atEOF bool) (written, read int, err
 // tidier evens out line ends and removes marks.
 type tidier struct {
 	transform.NopResetter
-	inLine bool
+	inLine     bool
+	dropsCtrlZ bool // at the end of the file
 }
 
 func (t *tidier) Transform(dst, src []byte, atEOF bool) (written, read int, _ error) {
@@ -85,7 +86,7 @@ func (t *tidier) Transform(dst, src []byte, atEOF bool) (written, read int, _ er
 			return written, read, transform.ErrShortDst
 		case !t.inLine && starts("\ufeff"): // joined files keep their marks, at the start of a line
 			read += len("\ufeff")
-		case starts("\r\n"), starts("\r\r\n"):
+		case starts("\r\n"), starts("\r\r\n"), t.dropsCtrlZ && string(rest) == "\x1a":
 			read++
 		case rest[0] == '\r', rest[0] == '\n':
 			dst[written], t.inLine = '\n', false
