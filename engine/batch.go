@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"hone/kernels"
 	"hone/kernels/ops"
@@ -22,6 +23,24 @@ type Scores struct {
 	LogProbs, Entropies []float32
 }
 
+// Totals sums scores over trained tokens.
+type Totals struct{ Tokens, LogProb, Entropy float64 }
+
+// Add returns the totals with those of more sequences.
+func (t Totals) Add(scores []Scores) Totals {
+	for _, s := range scores {
+		for i := range s.LogProbs {
+			t.Tokens++
+			t.LogProb += float64(s.LogProbs[i])
+			t.Entropy += float64(s.Entropies[i])
+		}
+	}
+	return t
+}
+
+// Loss returns the mean of -ln p.
+func (t Totals) Loss() float64 { return -t.LogProb / t.Tokens }
+
 // Objective returns the loss's derivative in each log-probability of one
 // sequence. It is called once for each sequence that has a trained token.
 type Objective func(sequence int, s Scores) []float32
@@ -34,26 +53,33 @@ type batchSpace struct {
 	rows, targets, results, scales, headGrad ops.Buffer
 }
 
-// Score returns the log-probabilities of the batch's trained tokens.
-func (e *Engine) Score(ctx context.Context, b Batch, policy Policy) ([]Scores, error) {
-	return e.runBatch(ctx, b, e.adapters[policy], nil)
+// Score returns the log-probabilities of the batch's trained tokens under an adapter.
+func (e *Engine) Score(ctx context.Context, b Batch, adapter *Adapter) ([]Scores, error) {
+	if err := e.checkHandle(adapter); err != nil {
+		return nil, err
+	}
+	return e.runBatch(ctx, b, adapter, nil)
 }
 
 // Backward scores the batch under the live adapter, and replaces the gradient
 // with that of the objective. Update then applies it.
 func (e *Engine) Backward(ctx context.Context, b Batch, objective Objective) ([]Scores, error) {
-	if !e.options.Train {
-		return nil, errors.New("engine: Backward needs Options.Train")
+	if !e.options.Train || objective == nil {
+		return nil, errors.New("engine: Backward needs Options.Train and an objective")
+	} else if err := e.checkHandle(e.live); err != nil {
+		return nil, err
 	}
 	e.device.Zero(e.grad)
-	return e.runBatch(ctx, b, e.adapters[Live], objective)
+	scores, err := e.runBatch(ctx, b, e.live, objective)
+	e.hasGradient = err == nil
+	return scores, err
 }
 
 // batchRun is a batch under way.
 type batchRun struct {
 	*Engine
 	Batch
-	adapter   *model.Adapter
+	adapter   *Adapter
 	objective Objective
 	scores    []Scores
 	slopes    [][]float32 // what the objective returned
@@ -61,9 +87,11 @@ type batchRun struct {
 	before [][]int32
 }
 
-func (e *Engine) runBatch(ctx context.Context, b Batch, adapter *model.Adapter, objective Objective) ([]Scores, error) {
+func (e *Engine) runBatch(ctx context.Context, b Batch, adapter *Adapter, objective Objective) ([]Scores, error) {
 	if b.Temperature == 0 {
 		b.Temperature = 1
+	} else if !(b.Temperature > 0) {
+		return nil, errors.New("engine: a batch's Temperature must be at least 0")
 	}
 	r := batchRun{Engine: e, Batch: b, adapter: adapter, objective: objective, slopes: make([][]float32, len(b.Sequences))}
 	for _, s := range b.Sequences {
@@ -105,7 +133,8 @@ func (r *batchRun) runPass(p *pass) error {
 	space := &r.batchSpace
 	p.Training = true
 	run := model.Run{
-		Pass: &p.Pass, Workspace: space.workspace, Cache: space.cache, Adapter: r.adapter, CacheGrad: space.cacheGrad, Grad: r.grad,
+		Pass: &p.Pass, Workspace: space.workspace, Cache: space.cache, CacheGrad: space.cacheGrad, Grad: r.grad,
+		Adapters: slices.Repeat([]*Adapter{r.adapter}, len(p.Segments)),
 	}
 	if r.objective != nil {
 		space.cacheGrad.Zero(p.start, p.end)
@@ -123,6 +152,9 @@ func (r *batchRun) runPass(p *pass) error {
 		for i, t := range targets {
 			if r.slopes[t.sequence] == nil {
 				r.slopes[t.sequence] = r.objective(t.sequence, r.scores[t.sequence])
+			}
+			if got, want := len(r.slopes[t.sequence]), len(r.scores[t.sequence].LogProbs); got != want {
+				return fmt.Errorf("engine: the objective returned %d slopes for sequence %d, which has %d trained tokens", got, t.sequence, want)
 			}
 			scales[i] = r.slopes[t.sequence][t.index]
 		}

@@ -41,12 +41,18 @@ type Chat struct {
 	ended   bool
 
 	// The rest belongs to the goroutine that owns the device.
-	decoder          *decoder
+	batcher          *batcher
 	waiting, running []*chatCall
-	held             [chatAdapters]string // the key of each adapter in the reserve
+	held             [chatAdapters]heldAdapter
 	threads          int
 	credit           time.Duration // how much longer the engine's own work has had the device
 	since            time.Time     // when chat last gave it back
+}
+
+// heldAdapter is one of those in the reserve.
+type heldAdapter struct {
+	key     string
+	adapter *Adapter
 }
 
 // Weights says what a chat samples under. The zero value is the base model.
@@ -74,7 +80,7 @@ type chatCall struct {
 	err     error      // why tokens was closed, if early
 	dropped []atomic.Bool
 
-	policy  Policy
+	adapter *Adapter
 	updates int
 	threads []*thread
 	turns   []*turn
@@ -84,7 +90,7 @@ type chatCall struct {
 // OpenChat returns nil if the plan has no reserve. No Replan may follow, and Close must end it.
 func (e *Engine) OpenChat() *Chat {
 	if e.plan.ChatTokens > 0 {
-		e.chat = &Chat{engine: e, context: e.chatContext(e.plan), wake: make(chan struct{}, 1), decoder: e.newChatDecoder(), since: time.Now()}
+		e.chat = &Chat{engine: e, context: e.chatContext(e.plan), wake: make(chan struct{}, 1), batcher: e.newChatBatcher(), since: time.Now()}
 	}
 	return e.chat
 }
@@ -115,7 +121,7 @@ func (c *Chat) Generate(ctx context.Context, w Weights, r Request, each func(Tok
 	if err := c.engine.checkIDsWithin(c.context, r.Prompt, r.MaxTokens); err != nil {
 		return err
 	}
-	r.Prompt = slices.Clone(r.Prompt) // the decoder may outlast a cancelled call
+	r.Prompt = slices.Clone(r.Prompt) // the batcher may outlast a cancelled call
 	call := &chatCall{Request: r, weights: w, tokens: make(chan Token, len(r.Seeds)*r.MaxTokens), dropped: make([]atomic.Bool, len(r.Seeds))}
 	if err := c.submit(call); err != nil {
 		return err
@@ -208,11 +214,11 @@ func (c *Chat) step(ctx context.Context) {
 	for _, call := range c.running {
 		for i, t := range call.threads {
 			if call.dropped[i].Load() {
-				c.decoder.forget(t)
+				c.batcher.forget(t)
 			}
 		}
 	}
-	if _, err := c.decoder.advance(ctx); err != nil && !errors.Is(err, ErrBrokenModel) {
+	if _, err := c.batcher.advance(ctx); err != nil && !errors.Is(err, ErrBrokenModel) {
 		if ctx.Err() != nil {
 			err = ErrChatEnded
 		}
@@ -221,7 +227,7 @@ func (c *Chat) step(ctx context.Context) {
 	c.running = slices.DeleteFunc(c.running, func(call *chatCall) bool {
 		if slices.ContainsFunc(call.turns, isBroken) {
 			for _, t := range call.threads {
-				c.decoder.forget(t)
+				c.batcher.forget(t)
 			}
 			c.finish(call, ErrBrokenModel)
 			return true
@@ -259,7 +265,7 @@ func (c *Chat) failRunning(err error) {
 	for _, call := range c.running {
 		c.finish(call, err)
 	}
-	c.running, c.decoder, c.held = nil, c.engine.newChatDecoder(), [chatAdapters]string{}
+	c.running, c.batcher, c.held = nil, c.engine.newChatBatcher(), [chatAdapters]heldAdapter{}
 }
 
 // admit starts the waiting calls in order, up to the first whose adapter has no place yet.
@@ -273,57 +279,57 @@ func (c *Chat) admit() {
 		if blocked {
 			return false
 		}
-		policy, placed, err := c.place(call.weights)
+		adapter, placed, err := c.place(call.weights)
 		if err != nil {
 			c.finish(call, err)
 		} else if blocked = !placed; placed {
-			c.begin(call, policy)
+			c.begin(call, adapter)
 		}
 		return !blocked
 	})
 }
 
-func (c *Chat) begin(call *chatCall, policy Policy) {
-	call.policy, call.updates, call.sent = policy, c.engine.updates, make([]int, len(call.Seeds))
+func (c *Chat) begin(call *chatCall, adapter *Adapter) {
+	call.adapter, call.updates, call.sent = adapter, c.engine.updates, make([]int, len(call.Seeds))
 	for _, seed := range call.Seeds {
-		t, next := newThread(c.threads, policy), &turn{Turn: call.turn(seed), last: true}
-		c.decoder.begin(t, next)
+		t, next := newThread(c.threads, adapter), &turn{Turn: call.turn(seed), last: true}
+		c.batcher.begin(t, next)
 		call.threads, call.turns = append(call.threads, t), append(call.turns, next)
 		c.threads++
 	}
 	c.running = append(c.running, call)
 }
 
-// place returns the policy that stands for w, putting its adapter where no running call needs another.
-func (c *Chat) place(w Weights) (_ Policy, placed bool, err error) {
+// place returns the adapter that stands for w, putting it where no running call needs another.
+func (c *Chat) place(w Weights) (_ *Adapter, placed bool, err error) {
 	e, key := c.engine, "saved "+w.Key
 	if w.Live {
 		key = "live " + strconv.Itoa(e.updates)
 	} else if w.Load == nil {
-		return chatAdapters, true, nil
-	}
-	if i := slices.Index(c.held[:], key); i >= 0 {
-		return Policy(i), true, nil
+		return nil, true, nil
 	}
 	free := -1
 	for i, held := range c.held {
-		used := slices.ContainsFunc(c.running, func(call *chatCall) bool { return call.policy == Policy(i) })
+		if held.key == key {
+			return held.adapter, true, nil
+		}
+		used := held.adapter != nil && slices.ContainsFunc(c.running, func(call *chatCall) bool { return call.adapter == held.adapter })
 		// An empty place goes first, and then a copy of the live adapter, which is the quickest to get back.
-		if !used && (free < 0 || held < c.held[free]) {
+		if !used && (free < 0 || held.key < c.held[free].key) {
 			free = i
 		}
 	}
 	if free < 0 {
-		return 0, false, nil
+		return nil, false, nil
 	}
 	source := &e.shape
 	if !w.Live {
 		if source, err = w.Load(); err != nil {
-			return 0, false, err
+			return nil, false, err
 		}
 	}
 	if source.Rank > e.chatRank() {
-		return 0, false, fmt.Errorf("%w: %d, not %d", ErrChatRank, source.Rank, e.chatRank())
+		return nil, false, fmt.Errorf("%w: %d, not %d", ErrChatRank, source.Rank, e.chatRank())
 	}
 	adapter := e.model.NewAdapter(kernels.NewArena(e.chatSpace.adapters[free]), source.Rank, source.Scale())
 	if w.Live {
@@ -331,6 +337,6 @@ func (c *Chat) place(w Weights) (_ Policy, placed bool, err error) {
 	} else {
 		adapter.Upload(source.Values, e.chatSpace.staging)
 	}
-	c.held[free], c.decoder.adapters[free] = key, adapter
-	return Policy(free), true, nil
+	c.held[free] = heldAdapter{key, adapter}
+	return adapter, true, nil
 }

@@ -3,7 +3,6 @@ package engine
 import (
 	"hone/kernels"
 	"hone/kernels/ops"
-	"hone/model"
 )
 
 const (
@@ -29,7 +28,7 @@ func (p Plan) chatPlan() Plan {
 	return Plan{PassTokens: min(p.PassTokens, chatPassTokens), Lanes: lanes, pages: pagesFor(p.ChatTokens) + lanes}
 }
 
-func (e *Engine) chatRank() int { return max(e.shape.Rank, e.options.ChatRank) }
+func (e *Engine) chatRank() int { return max(e.rank, e.options.ChatRank) }
 
 // chatContext returns the tokens in the longest conversation.
 func (e *Engine) chatContext(p Plan) int { return min(p.ChatTokens, e.config.Positions) }
@@ -82,7 +81,6 @@ func (e *Engine) widenForChat(l ops.Limits, p Plan) ops.Limits {
 	return l
 }
 
-// newChatDecoder returns a decoder whose policies are the reserve's adapters, and then the base model.
-func (e *Engine) newChatDecoder() *decoder {
-	return e.decoderIn(&e.chatSpace.sampleSpace, e.plan.chatPlan(), make([]*model.Adapter, chatAdapters+1))
+func (e *Engine) newChatBatcher() *batcher {
+	return e.batcherIn(&e.chatSpace.sampleSpace, e.plan.chatPlan())
 }

@@ -73,8 +73,8 @@ func randomAdapter(r reference, rank int, seed uint64) *lora.Adapter {
 	return a
 }
 
-func sampledIDs(t *testing.T, e *Engine, policy Policy, r Request) (ids [][]int32) {
-	for _, s := range generate(t, e, policy, []Request{r})[0] {
+func sampledIDs(t *testing.T, e *Engine, adapter *Adapter, r Request) (ids [][]int32) {
+	for _, s := range generate(t, e, adapter, []Request{r})[0] {
 		ids = append(ids, s.IDs)
 	}
 	return ids
@@ -99,13 +99,13 @@ func TestChatChangesNoBitOfSamplingOrTraining(t *testing.T) {
 					ask(t, c, w, Request{Prompt: []int32{9, 8, 7}, Seeds: []uint64{7}, MaxTokens: 400, Temperature: 1})
 				}
 				amid = func(work func()) {
-					before := c.decoder.steps
+					before := c.batcher.steps
 					c.credit = 0
 					if len(c.running) < 3 && len(c.waiting) == 0 { // a quick machine has finished one
 						ask(t, c, Weights{}, Request{Prompt: []int32{9}, Seeds: []uint64{7}, MaxTokens: 400})
 					}
 					work()
-					require.Greater(t, c.decoder.steps, before)
+					require.Greater(t, c.batcher.steps, before)
 				}
 			}
 			for step := range o.samples {
@@ -115,7 +115,7 @@ func TestChatChangesNoBitOfSamplingOrTraining(t *testing.T) {
 						var threads sync.WaitGroup
 						for i := range samples {
 							threads.Go(func() {
-								thread := s.Open(Live)
+								thread := s.Open(e.Live())
 								defer thread.Close()
 								var err error
 								samples[i], err = thread.Sample(ctx, Turn{Context: prompt, Seed: uint64(i), MaxTokens: 5, Temperature: 1})
@@ -155,7 +155,7 @@ func TestAReplyKeepsTheWeightsThatItBeganWith(t *testing.T) {
 	var chatters []*chatter
 	var want [][][]int32
 	for range 3 { // the third version finds no place until the first has finished
-		want = append(want, sampledIDs(t, e, Live, request))
+		want = append(want, sampledIDs(t, e, e.Live(), request))
 		e.chat = nil // so that the reply is still under way at the update
 		meanLoss(t, e, []token.Sequence{reply([]int32{5, 6}, []int32{7, 8})})
 		chatters = append(chatters, ask(t, c, Weights{Live: true}, request))
@@ -164,7 +164,7 @@ func TestAReplyKeepsTheWeightsThatItBeganWith(t *testing.T) {
 		require.NoError(t, err)
 	}
 	require.Len(t, c.waiting, 1)
-	want[2] = sampledIDs(t, e, Live, request)
+	want[2] = sampledIDs(t, e, e.Live(), request)
 	c.drain(t)
 	require.NotEqual(t, want[0], want[1])
 	for i, updates := range []int{0, 1, 3} {
@@ -181,10 +181,10 @@ func TestChatsUnderManyAdaptersAreThoseOfEnginesWithEach(t *testing.T) {
 		adapters, want := []*lora.Adapter{randomAdapter(model, 1, 1), randomAdapter(model, 19, 2), randomAdapter(model, 5, 3)}, [][][]int32{}
 		for _, adapter := range adapters {
 			e := reference{model.dir, model.checkpoint, adapter}.start(t, b, Options{Lanes: 2})
-			want = append(want, sampledIDs(t, e, Live, request))
+			want = append(want, sampledIDs(t, e, e.Live(), request))
 		}
 		e := model.start(t, b, Options{Lanes: 2, ChatTokens: 8192, ChatRank: 19})
-		want = append(want, sampledIDs(t, e, Base, request))
+		want = append(want, sampledIDs(t, e, nil, request))
 		c := e.OpenChat()
 		defer c.Close()
 		var chatters []*chatter
@@ -206,7 +206,7 @@ func TestALateChatJoinsTheStepsOfThoseUnderWay(t *testing.T) {
 	e := openFamily(t, "qwen3_5").start(t, cpuF32, Options{Lanes: 1, ChatTokens: 4096}) // two lanes for chat
 	long := Request{Prompt: []int32{5, 6}, Seeds: []uint64{1}, MaxTokens: 30, Temperature: 1}
 	short := Request{Prompt: []int32{7, 8, 9}, Seeds: []uint64{2}, MaxTokens: 10, Temperature: 1}
-	wantLong, wantShort := sampledIDs(t, e, Base, long), sampledIDs(t, e, Base, short)
+	wantLong, wantShort := sampledIDs(t, e, nil, long), sampledIDs(t, e, nil, short)
 	c := e.OpenChat()
 	defer c.Close()
 	first := ask(t, c, Weights{}, long)
@@ -215,7 +215,7 @@ func TestALateChatJoinsTheStepsOfThoseUnderWay(t *testing.T) {
 	}
 	second, third := ask(t, c, Weights{}, short), ask(t, c, Weights{}, short)
 	c.drain(t)
-	require.Equal(t, long.MaxTokens, c.decoder.steps, "the short ones took the other lane in turn")
+	require.Equal(t, long.MaxTokens, c.batcher.steps, "the short ones took the other lane in turn")
 	require.Equal(t, [][][]int32{wantLong, wantShort, wantShort}, [][][]int32{first.wait().ids, second.wait().ids, third.wait().ids})
 }
 
@@ -245,7 +245,7 @@ func TestAnAdapterThatGivesNaNFailsOnlyItsOwnReplies(t *testing.T) {
 		model := openFamily(t, "qwen3_5")
 		e := model.start(t, b, Options{Lanes: 1, ChatTokens: 4096}) // two lanes for chat
 		request := Request{Prompt: []int32{5, 6}, Seeds: []uint64{1}, MaxTokens: 4, Temperature: 1}
-		want := sampledIDs(t, e, Base, request)
+		want := sampledIDs(t, e, nil, request)
 		c := e.OpenChat()
 		defer c.Close()
 		huge := randomAdapter(model, 1, 1)
@@ -259,7 +259,7 @@ func TestAnAdapterThatGivesNaNFailsOnlyItsOwnReplies(t *testing.T) {
 			require.NoError(t, a.wait().err)
 			require.Equal(t, want, a.ids)
 		}
-		require.Empty(t, c.decoder.prompts)
+		require.Empty(t, c.batcher.prompts)
 	})
 }
 
@@ -270,14 +270,14 @@ func TestChatOutlastsCallersThatLeave(t *testing.T) {
 	whole := Request{Prompt: []int32{5, 6}, Seeds: []uint64{1}, MaxTokens: 254}
 	first, second, third := ask(t, c, Weights{}, whole), ask(t, c, Weights{}, whole), ask(t, c, Weights{}, whole)
 	c.step(t.Context())
-	require.Len(t, c.decoder.running, 1, "one takes the whole cache")
+	require.Len(t, c.batcher.running, 1, "one takes the whole cache")
 	for _, a := range []*chatter{first, second} {
 		a.leave()
 		require.ErrorIs(t, a.wait().err, context.Canceled)
 	}
 	c.drain(t)
-	require.Equal(t, 1+254, c.decoder.steps, "the third began at once")
-	require.Equal(t, sampledIDs(t, e, Base, whole), third.wait().ids)
+	require.Equal(t, 1+254, c.batcher.steps, "the third began at once")
+	require.Equal(t, sampledIDs(t, e, nil, whole), third.wait().ids)
 
 	var crowd []*chatter
 	for range maxChats + 1 {

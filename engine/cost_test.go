@@ -98,7 +98,7 @@ func unsharedRequests(sequences, promptTokens, maxTokens int) (requests []Reques
 func decodeStepAt(t *testing.T, e *Engine, sequences, context int) (step []emulator.Launch, keys int) {
 	const steps = 16
 	launches := emulator.Record(t, func() {
-		require.NoError(t, e.Generate(t.Context(), Live, unsharedRequests(sequences, context-steps/2, steps), func(Sample) error { return nil }))
+		require.NoError(t, e.Generate(t.Context(), e.Live(), unsharedRequests(sequences, context-steps/2, steps), func(Sample) error { return nil }))
 	})
 	for _, l := range launches {
 		switch family := kernelFamily(l.Kernel); {
@@ -174,7 +174,7 @@ func TestTheFormulasMatchExecution(t *testing.T) {
 	})
 	compare(launches, issuedFLOPs, 0, func(traffic emulator.Traffic) int { return 2 * 16 * 8 * 16 * traffic.MMAs })
 
-	s := e.newSampler(Live)
+	s := e.newGeneration(e.Live())
 	e.device.Zero(e.arena)
 	require.NoError(t, e.device.Sync()) // or the call might reach the driver with execution off
 	t.Run("prompts that span several splits, with execution off", func(t *testing.T) {

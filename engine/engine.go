@@ -1,5 +1,6 @@
 // Package engine runs batches on a device: it plans the memory, samples, scores,
 // computes gradients and updates the adapter, all on one copy of the weights.
+// Programs start with [Open]. Only the names in docs/library.md are promised.
 package engine
 
 import (
@@ -7,6 +8,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"hone/kernels"
 	"hone/kernels/ops"
@@ -15,23 +17,12 @@ import (
 	"hone/model/weights"
 )
 
-// Policy names the adapter that a sequence runs under.
-type Policy int
-
-// The policies. Live and Frozen are the base model unless Options gives them an adapter.
-const (
-	Live Policy = iota
-	Frozen
-	Base
-	policies
-)
-
 // Options says what an engine will be asked to do, so that it can plan its memory.
 type Options struct {
 	Adapter *lora.Adapter // the live adapter's starting values, or nil
 	Train   bool          // Backward and Update will be called; needs Adapter
-	// Freeze keeps the adapter's starting values as the Frozen policy.
-	Freeze bool
+	// Frozen are further adapters to sample or score under. They may have any rank, and never change.
+	Frozen []*lora.Adapter
 
 	Context     int // tokens in the longest sequence, sampled ones included
 	NewTokens   int // tokens in the longest sample, or 0 for Context
@@ -63,12 +54,15 @@ type Engine struct {
 
 	resident           ops.Buffer   // weights, adapters and optimizer
 	shape              lora.Adapter // the live adapter, without values
-	adapters           [policies]*model.Adapter
+	live               *Adapter
+	frozen             []*Adapter
+	rank               int // of the widest of those
 	master, grad, m, v ops.Buffer
 	squares            ops.Buffer
 	updates            int
+	hasGradient        bool // that a Backward has finished, and no Update has applied
 
-	// Batches and sampling take turns in the arena. Whatever ends a sampler's
+	// Batches and sampling take turns in the arena. Whatever ends a batcher's
 	// turn, or changes the adapter under it, advances turn.
 	arena       ops.Buffer
 	batchSpace  batchSpace
@@ -96,7 +90,7 @@ func New(ctx context.Context, device *kernels.Device, checkpoint *weights.Checkp
 		return nil, err
 	}
 	if err = e.Replan(o.PassTokens); err == nil {
-		err = e.load(ctx, o.Adapter)
+		err = e.load(ctx, o)
 	}
 	if err != nil {
 		e.Close()
@@ -119,16 +113,37 @@ func Check(device *kernels.Device, checkpoint *weights.Checkpoint, o Options) er
 
 // describe returns an engine that has no memory yet.
 func describe(device *kernels.Device, checkpoint *weights.Checkpoint, o Options) (*Engine, error) {
-	if o.Adapter == nil && (o.Train || o.Freeze) {
-		return nil, errors.New("engine: Train and Freeze need an adapter")
+	if err := o.check(checkpoint); err != nil {
+		return nil, err
 	}
 	e := &Engine{device: device, model: model.New(device, checkpoint), config: checkpoint.Config, options: o, minSaving: 16}
-	e.options.Adapter = nil // the values need not outlive their upload
+	// The values need not outlive their upload.
+	e.options.Adapter, e.options.Frozen = nil, nil
 	if o.Adapter != nil {
-		e.shape = *o.Adapter
-		e.shape.Values = nil
+		e.shape, e.rank = shapeOf(o.Adapter), o.Adapter.Rank
+	}
+	for _, a := range o.Frozen {
+		e.options.Frozen, e.rank = append(e.options.Frozen, new(shapeOf(a))), max(e.rank, a.Rank)
 	}
 	return e, nil
+}
+
+func (o Options) check(checkpoint *weights.Checkpoint) error {
+	switch {
+	case o.Context < 1:
+		return errors.New("engine: set Options.Context to the tokens in the longest sequence")
+	case o.Train && o.Adapter == nil:
+		return errors.New("engine: Options.Train needs an Options.Adapter to train")
+	case slices.Contains(o.Frozen, nil):
+		return errors.New("engine: Options.Frozen holds nil; the base model needs no entry")
+	}
+	modules := checkpoint.Modules()
+	for _, a := range append([]*lora.Adapter{o.Adapter}, o.Frozen...) {
+		if a != nil && !slices.Equal(a.Modules, modules) {
+			return errors.New("engine: an adapter belongs to another model; get it from this one's NewAdapter or LoadAdapter")
+		}
+	}
+	return nil
 }
 
 // tune has the device choose its ways to multiply, before the plan takes its memory.
@@ -143,14 +158,13 @@ func (e *Engine) tune() error {
 // layResident lays out what lasts as long as the engine.
 func (e *Engine) layResident(a *kernels.Arena) {
 	e.model.Place(a)
-	if e.shape.Rank == 0 {
-		return
-	}
 	size := lora.Size(e.shape.Modules, e.shape.Rank)
-	e.master = a.Take(ops.F32, size)
-	e.adapters[Live] = e.model.NewAdapter(a, e.shape.Rank, e.shape.Scale())
-	if e.options.Freeze {
-		e.adapters[Frozen] = e.model.NewAdapter(a, e.shape.Rank, e.shape.Scale())
+	if size > 0 {
+		e.master, e.live = a.Take(ops.F32, size), e.model.NewAdapter(a, e.shape.Rank, e.shape.Scale())
+	}
+	e.frozen = nil
+	for _, shape := range e.options.Frozen {
+		e.frozen = append(e.frozen, e.model.NewAdapter(a, shape.Rank, shape.Scale()))
 	}
 	if e.options.Train {
 		e.grad, e.m, e.v = a.Take(ops.F32, size), a.Take(ops.F32, size), a.Take(ops.F32, size)
@@ -158,19 +172,14 @@ func (e *Engine) layResident(a *kernels.Arena) {
 	}
 }
 
-func (e *Engine) load(ctx context.Context, adapter *lora.Adapter) error {
+func (e *Engine) load(ctx context.Context, o Options) error {
 	var err error
 	if e.resident, err = e.device.Alloc(e.plan.residentBytes); err != nil {
 		return err
 	}
 	e.layResident(kernels.NewArena(e.resident))
-	if adapter != nil {
-		upload(e.device, e.master, adapter.Values)
-		for _, a := range e.adapters {
-			if a != nil {
-				a.Refresh(e.master)
-			}
-		}
+	if err := e.loadAdapters(o.Adapter, o.Frozen); err != nil {
+		return err
 	}
 	if e.options.Train {
 		e.device.Zero(e.m)
@@ -201,12 +210,16 @@ func (e *Engine) checkIDs(ids []int32, toSample int) error {
 }
 
 func (e *Engine) checkIDsWithin(context int, ids []int32, toSample int) error {
-	if len(ids) == 0 || len(ids)+toSample > context {
-		return fmt.Errorf("engine: a sequence of %d tokens, and %d to sample, is outside the planned 1 to %d", len(ids), toSample, context)
+	if len(ids) == 0 || toSample > context-len(ids) {
+		return fmt.Errorf("engine: a sequence of %d tokens, and %d to sample, is outside the 1 to %d that Options.Context allows", len(ids), toSample, context)
 	}
+	return checkVocabulary(ids, e.config.Vocab)
+}
+
+func checkVocabulary(ids []int32, size int) error {
 	for _, id := range ids {
-		if id < 0 || int(id) >= e.config.Vocab {
-			return fmt.Errorf("engine: token id %d is outside the model's 0 to %d", id, e.config.Vocab-1)
+		if id < 0 || int(id) >= size {
+			return fmt.Errorf("token id %d is outside the model's 0 to %d; use the model's own tokenizer", id, size-1)
 		}
 	}
 	return nil

@@ -40,19 +40,19 @@ func (s Sample) Content() []int32 {
 	return s.IDs
 }
 
-// Generate samples every request, and hands each sample over as it finishes.
-func (e *Engine) Generate(ctx context.Context, policy Policy, requests []Request, finished func(Sample) error) error {
-	s := e.newSampler(policy)
+// Generate samples every request under an adapter, and hands each sample over as it finishes.
+func (e *Engine) Generate(ctx context.Context, adapter *Adapter, requests []Request, finished func(Sample) error) error {
+	g := e.newGeneration(adapter)
 	for _, r := range requests {
-		if _, err := s.add(r); err != nil {
+		if _, err := g.add(r); err != nil {
 			return err
 		}
 	}
-	for !s.idle() {
+	for !g.idle() {
 		if err := ctx.Err(); err != nil {
 			return err
 		}
-		samples, err := s.step(ctx)
+		samples, err := g.step(ctx)
 		if err != nil {
 			return err
 		}
@@ -65,36 +65,36 @@ func (e *Engine) Generate(ctx context.Context, policy Policy, requests []Request
 	return nil
 }
 
-// sampler runs requests, whose samples are threads of one turn.
-type sampler struct {
-	*decoder
-	policy            Policy
+// generation is a call of Generate under way. Each sample is a thread of one turn.
+type generation struct {
+	*batcher
+	adapter           *Adapter
 	requests, threads int // so far
 }
 
-func (e *Engine) newSampler(policy Policy) *sampler {
-	return &sampler{decoder: e.newDecoder(), policy: policy}
+func (e *Engine) newGeneration(adapter *Adapter) *generation {
+	return &generation{batcher: e.newBatcher(), adapter: adapter}
 }
 
 // add queues a request, and returns its number, counted from 0.
-func (s *sampler) add(r Request) (int, error) {
+func (g *generation) add(r Request) (int, error) {
 	if len(r.Seeds) == 0 {
-		return 0, errors.New("engine: a request needs a seed")
+		return 0, errors.New("engine: a request needs a seed for each sample")
 	}
-	if err := s.engine.checkTurn(r.turn(0)); err != nil {
+	if err := g.engine.checkTurn(r.turn(0), g.adapter); err != nil {
 		return 0, err
 	}
 	for i, seed := range r.Seeds {
-		s.begin(newThread(s.threads, s.policy), &turn{Turn: r.turn(seed), sample: Sample{Request: s.requests, Index: i}, last: true})
-		s.threads++
+		g.begin(newThread(g.threads, g.adapter), &turn{Turn: r.turn(seed), sample: Sample{Request: g.requests, Index: i}, last: true})
+		g.threads++
 	}
-	s.requests++
-	return s.requests - 1, nil
+	g.requests++
+	return g.requests - 1, nil
 }
 
 // step gives each running sample one more token, and returns those that finished.
-func (s *sampler) step(ctx context.Context) ([]Sample, error) {
-	turns, err := s.advance(ctx)
+func (g *generation) step(ctx context.Context) ([]Sample, error) {
+	turns, err := g.advance(ctx)
 	samples := make([]Sample, len(turns))
 	for i, t := range turns {
 		samples[i] = t.sample

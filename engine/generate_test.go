@@ -7,16 +7,17 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"hone/lora"
 	"hone/model/token"
 )
 
 // generate returns the samples by request and index, with those two fields cleared.
-func generate(t testing.TB, e *Engine, policy Policy, requests []Request) [][]Sample {
+func generate(t testing.TB, e *Engine, adapter *Adapter, requests []Request) [][]Sample {
 	samples := make([][]Sample, len(requests))
 	for i, r := range requests {
 		samples[i] = make([]Sample, len(r.Seeds))
 	}
-	require.NoError(t, e.Generate(t.Context(), policy, requests, func(s Sample) error {
+	require.NoError(t, e.Generate(t.Context(), adapter, requests, func(s Sample) error {
 		samples[s.Request][s.Index] = Sample{IDs: s.IDs, LogProbs: s.LogProbs, Stopped: s.Stopped}
 		return nil
 	}))
@@ -26,10 +27,10 @@ func generate(t testing.TB, e *Engine, policy Policy, requests []Request) [][]Sa
 func checkSamplerAgainstTrainer(t *testing.T, e *Engine, r Request, within bounds) {
 	batch := Batch{Temperature: r.Temperature}
 	var sampled []float32
-	for _, s := range generate(t, e, Live, []Request{r})[0] {
+	for _, s := range generate(t, e, e.Live(), []Request{r})[0] {
 		batch.Sequences, sampled = append(batch.Sequences, reply(r.Prompt, s.IDs)), append(sampled, s.LogProbs...)
 	}
-	scores, err := e.Score(t.Context(), batch, Live)
+	scores, err := e.Score(t.Context(), batch, e.Live())
 	require.NoError(t, err)
 	within.checkLogProbs(t, sampled, allLogProbs(scores))
 }
@@ -42,21 +43,21 @@ func TestASampleIsBitEqualAloneAmongManyAndAdmittedLate(t *testing.T) {
 		other := func(tokens, samples, maxTokens int) Request {
 			return Request{Prompt: randomIDs(r, tokens), Seeds: []uint64{1, 2, 3, 4, 5}[:samples], MaxTokens: maxTokens, Temperature: 1}
 		}
-		alone := generate(t, model.start(t, b, Options{PassTokens: 48, Lanes: 1}), Live, []Request{mine})[0][0]
+		alone := generateLive(t, model.start(t, b, Options{PassTokens: 48, Lanes: 1}), []Request{mine})[0][0]
 		require.Len(t, alone.IDs, 10)
 
 		inGroup := mine
 		inGroup.Seeds = []uint64{9, 42, 11}
 		crowd := []Request{other(1, 2, 3), other(20, 5, 6), inGroup, other(2, 3, 12)}
-		many := generate(t, model.start(t, b, Options{PassTokens: 48, Lanes: 20}), Live, crowd)
+		many := generateLive(t, model.start(t, b, Options{PassTokens: 48, Lanes: 20}), crowd)
 		require.Equal(t, alone, many[2][1], "among many")
 		require.NotEqual(t, alone.IDs, many[2][0].IDs, "another seed")
 
 		// With three lanes, groups start in waves, in pages and slots that others have used.
 		e := model.start(t, b, Options{PassTokens: 48, Lanes: 3})
-		require.Equal(t, many, generate(t, e, Live, crowd), "in waves")
+		require.Equal(t, many, generate(t, e, e.Live(), crowd), "in waves")
 
-		s := e.newSampler(Live)
+		s := e.newGeneration(e.Live())
 		_, err := s.add(other(9, 2, 5))
 		require.NoError(t, err)
 		var finished []Sample
@@ -96,39 +97,40 @@ func TestSamplerAgreesWithTrainer(t *testing.T) {
 func TestAnyStopTokenEndsASample(t *testing.T) {
 	e := openFamily(t, "llama").start(t, cpuF32, Options{Lanes: 1})
 	r := Request{Prompt: []int32{5, 6, 7}, Seeds: []uint64{1}, MaxTokens: 12, Temperature: 2}
-	free := generate(t, e, Live, []Request{r})[0][0]
+	free := generate(t, e, e.Live(), []Request{r})[0][0]
 	require.False(t, free.Stopped)
 	r.Stop = []int32{free.IDs[8], free.IDs[4]}
-	stopped := generate(t, e, Live, []Request{r})[0][0]
+	stopped := generate(t, e, e.Live(), []Request{r})[0][0]
 	require.True(t, stopped.Stopped)
 	require.Equal(t, free.IDs[:slices.Index(free.IDs, free.IDs[4])+1], stopped.IDs)
 }
 
-func TestAnUpdateMovesOnlyTheLivePolicy(t *testing.T) {
+func TestAnUpdateMovesOnlyTheLiveAdapter(t *testing.T) {
 	model := openFamily(t, "qwen3_5")
-	e := model.start(t, cpuF32, Options{Lanes: 1, Freeze: true})
+	e := model.start(t, cpuF32, Options{Lanes: 1, Frozen: []*lora.Adapter{model.adapter}})
 	requests := []Request{{Prompt: []int32{5, 6, 7, 8}, Seeds: []uint64{1}, MaxTokens: 6, Temperature: 1}}
-	before := generate(t, e, Live, requests)
-	require.NotEqual(t, before, generate(t, e, Base, requests))
+	before := generate(t, e, e.Live(), requests)
+	require.NotEqual(t, before, generate(t, e, nil, requests))
 
-	stale := e.newSampler(Live)
+	stale := e.newGeneration(e.Live())
 	meanLoss(t, e, []token.Sequence{reply([]int32{5, 6}, []int32{7, 8})})
 	_, err := e.Update(AdamW{Rate: 1e-2, Beta1: 0.9, Beta2: 0.9, Eps: 1e-8})
 	require.NoError(t, err)
 	_, err = stale.step(t.Context())
 	require.Error(t, err)
-	after := generate(t, e, Live, requests)
+	after := generate(t, e, e.Live(), requests)
 	require.NotEqual(t, before, after)
-	require.Equal(t, before, generate(t, e, Frozen, requests))
+	require.Equal(t, before, generate(t, e, e.Frozen()[0], requests))
 
 	state, err := e.State()
 	require.NoError(t, err)
 	model.adapter = state.Adapter
-	require.Equal(t, after, generate(t, model.start(t, cpuF32, Options{Lanes: 1}), Live, requests), "as a fresh engine would")
+	require.Equal(t, after, generateLive(t, model.start(t, cpuF32, Options{Lanes: 1}), requests), "as a fresh engine would")
 }
 
 func TestBadRequestsAreRefused(t *testing.T) {
-	s := openFamily(t, "llama").start(t, cpuF32, Options{Lanes: 1, Context: 10}).newSampler(Live)
+	e := openFamily(t, "llama").start(t, cpuF32, Options{Lanes: 1, Context: 10})
+	s := e.newGeneration(e.Live())
 	for name, r := range map[string]Request{
 		"no prompt":       {Seeds: []uint64{1}, MaxTokens: 1},
 		"no seed":         {Prompt: []int32{1}, MaxTokens: 1},
@@ -139,4 +141,8 @@ func TestBadRequestsAreRefused(t *testing.T) {
 		_, err := s.add(r)
 		require.Error(t, err, name)
 	}
+}
+
+func generateLive(t testing.TB, e *Engine, requests []Request) [][]Sample {
+	return generate(t, e, e.Live(), requests)
 }

@@ -25,16 +25,16 @@ func TestReplayedDecodeIsBitEqualToDirectLaunches(t *testing.T) {
 		e := model.start(t, b, Options{PassTokens: 48, Lanes: 3})
 		defer e.Close()
 		emulator.TakeCounts(t)
-		o.before = generate(t, e, Live, requests)
+		o.before = generate(t, e, e.Live(), requests)
 		before = emulator.TakeCounts(t)
 
 		meanLoss(t, e, []token.Sequence{reply([]int32{5, 6}, []int32{7, 8})})
 		_, err := e.Update(AdamW{Rate: 1e-2, Beta1: 0.9, Beta2: 0.9, Eps: 1e-8})
 		require.NoError(t, err)
 		emulator.TakeCounts(t)
-		o.after = generate(t, e, Live, requests[1:2])
+		o.after = generate(t, e, e.Live(), requests[1:2])
 		after = emulator.TakeCounts(t)
-		o.base = generate(t, e, Base, requests[1:2])
+		o.base = generate(t, e, nil, requests[1:2])
 		return o, before, after
 	}
 

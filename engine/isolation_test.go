@@ -41,9 +41,9 @@ func TestAPackedRowSeesNothingOfTheRowBeforeIt(t *testing.T) {
 func TestARequestThatIsCancelledMidwayLeavesNothingToTheNext(t *testing.T) {
 	e := openFamily(t, "qwen3_5").start(t, cpuF32, Options{Lanes: 1})
 	next := Turn{Context: []int32{5, 6, 7, 8}, Seed: 1, MaxTokens: 6, Temperature: 1}
-	want := generate(t, e, Live, []Request{{Prompt: next.Context, Seeds: []uint64{1}, MaxTokens: 6, Temperature: 1}})[0][0]
+	want := generate(t, e, e.Live(), []Request{{Prompt: next.Context, Seeds: []uint64{1}, MaxTokens: 6, Temperature: 1}})[0][0]
 
-	d, cancelled := e.newDecoder(), newThread(0, Live)
+	d, cancelled := e.newBatcher(), newThread(0, e.Live())
 	d.begin(cancelled, &turn{Turn: Turn{Context: slices.Repeat([]int32{9}, 70), MaxTokens: 50}})
 	for range 5 {
 		_, err := d.advance(t.Context())
@@ -51,7 +51,7 @@ func TestARequestThatIsCancelledMidwayLeavesNothingToTheNext(t *testing.T) {
 	}
 	d.forget(cancelled)
 	e.poison()
-	d.begin(newThread(1, Live), &turn{Turn: next})
+	d.begin(newThread(1, e.Live()), &turn{Turn: next})
 	var finished []*turn
 	for len(finished) == 0 {
 		var err error

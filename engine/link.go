@@ -22,6 +22,6 @@ func (e *Engine) Adopt(ctx context.Context, link *kernels.Link, updates int) err
 	}
 	e.turn++
 	e.updates = updates
-	e.adapters[Live].Refresh(e.master)
+	e.live.Refresh(e.master)
 	return e.device.Sync()
 }

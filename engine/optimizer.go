@@ -16,6 +16,7 @@ var ErrNonFinite = errors.New("the gradient is not finite")
 // AdamW holds the settings of one update.
 type AdamW struct {
 	Rate, WeightDecay float64
+	// Where all three are 0, they are 0.9, 0.999 and 1e-8.
 	Beta1, Beta2, Eps float64
 	// MaxNorm bounds the gradient's global norm. 0 turns clipping off.
 	MaxNorm float64
@@ -24,6 +25,18 @@ type AdamW struct {
 // Update applies the last Backward's gradient to the live adapter, and returns
 // that gradient's norm before clipping.
 func (e *Engine) Update(o AdamW) (float64, error) {
+	if o.Beta1 == 0 && o.Beta2 == 0 && o.Eps == 0 {
+		o.Beta1, o.Beta2, o.Eps = 0.9, 0.999, 1e-8
+	}
+	switch {
+	case !e.resident.Present():
+		return 0, errClosed
+	case !e.hasGradient:
+		return 0, errors.New("engine: each Update needs a Backward that succeeded")
+	case !(o.Rate >= 0 && o.WeightDecay >= 0 && o.Eps > 0 && min(o.Beta1, o.Beta2) >= 0 && max(o.Beta1, o.Beta2) < 1):
+		return 0, errors.New("engine: AdamW needs a Rate and a WeightDecay of at least 0, an Eps above 0, and betas from 0 to below 1")
+	}
+	e.hasGradient = false
 	e.device.SumSquares(ops.SumSquares{Out: e.squares, X: e.grad})
 	squares := make([]float32, 1)
 	if err := e.device.Download(ops.AsBytes(squares), e.squares); err != nil {
@@ -43,7 +56,7 @@ func (e *Engine) Update(o AdamW) (float64, error) {
 		Param: e.master, M: e.m, V: e.v, Grad: e.grad, Step: e.updates, GradScale: scale,
 		Rate: o.Rate, WeightDecay: o.WeightDecay, Beta1: o.Beta1, Beta2: o.Beta2, Eps: o.Eps,
 	})
-	e.adapters[Live].Refresh(e.master)
+	e.live.Refresh(e.master)
 	return norm, e.device.Sync()
 }
 
@@ -59,10 +72,9 @@ func (e *Engine) AdapterSize() int { return e.master.Len }
 
 // State copies the training state to the host.
 func (e *Engine) State() (State, error) {
-	adapter := e.shape
-	s := State{Adapter: &adapter, Updates: e.updates}
+	s := State{Updates: e.updates}
 	var errs [3]error
-	adapter.Values, errs[0] = e.download(e.master)
+	s.Adapter, errs[0] = e.LiveValues()
 	s.M, errs[1] = e.download(e.m)
 	s.V, errs[2] = e.download(e.v)
 	return s, cmp.Or(errs[:]...) // a device that has failed repeats itself
@@ -77,7 +89,7 @@ func (e *Engine) Restore(s State) error {
 	e.updates = s.Updates
 	upload(e.device, e.m, s.M)
 	upload(e.device, e.v, s.V)
-	e.adapters[Live].Refresh(upload(e.device, e.master, s.Adapter.Values))
+	e.live.Refresh(upload(e.device, e.master, s.Adapter.Values))
 	return e.device.Sync()
 }
 

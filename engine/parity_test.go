@@ -123,11 +123,11 @@ func TestBaseModelMatchesTransformers(t *testing.T) {
 			batch.Sequences, want = append(batch.Sequences, reply(c.IDs[:1], c.IDs[1:])), append(want, c.LogProbs...)
 			requests = append(requests, Request{Prompt: c.IDs, Seeds: []uint64{0}, MaxTokens: len(c.GreedyIDs)})
 		}
-		scores, err := e.Score(t.Context(), batch, Base)
+		scores, err := e.Score(t.Context(), batch, nil)
 		require.NoError(t, err)
 		within.checkLogProbs(t, allLogProbs(scores), want)
 
-		for i, samples := range generate(t, e, Base, requests) {
+		for i, samples := range generate(t, e, nil, requests) {
 			c, got := cases[i], samples[0]
 			for j, id := range c.GreedyIDs {
 				if got.IDs[j] != id { // rounding may fork the output, but only at a narrow margin

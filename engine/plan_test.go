@@ -33,7 +33,7 @@ func TestRecomputationChangesNoBit(t *testing.T) {
 func TestEveryPlannedLaneCanRun(t *testing.T) {
 	e := openFamily(t, "llama").start(t, cpuF32, Options{Context: 1044, NewTokens: 1024, Lanes: 64, MemoryLimit: 30 << 20})
 	require.Less(t, e.plan.Lanes, 64)
-	s := e.newSampler(Live)
+	s := e.newGeneration(e.Live())
 	for range 8 {
 		_, err := s.add(Request{Prompt: make([]int32, 20), Seeds: make([]uint64, 8), MaxTokens: 1024})
 		require.NoError(t, err)

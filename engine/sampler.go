@@ -29,7 +29,7 @@ type Turn struct {
 // Sampler batches the turns of many conversations, each driven by its own
 // goroutine. While some wait for a tool or a judge, the others decode.
 type Sampler struct {
-	decoder *decoder
+	batcher *batcher
 	calls   chan func() // run between steps, by the goroutine that owns the device
 	ended   chan struct{}
 	threads atomic.Int64
@@ -47,7 +47,7 @@ type Thread struct {
 func (e *Engine) Serve(ctx context.Context, work func(context.Context, *Sampler) error) error {
 	working, cancel := context.WithCancel(ctx)
 	defer cancel()
-	s := &Sampler{decoder: e.newDecoder(), calls: make(chan func(), 1024), ended: make(chan struct{})}
+	s := &Sampler{batcher: e.newBatcher(), calls: make(chan func(), 1024), ended: make(chan struct{})}
 	result := make(chan error, 1)
 	go func() {
 		defer cancel()
@@ -65,8 +65,8 @@ func (e *Engine) Serve(ctx context.Context, work func(context.Context, *Sampler)
 // run samples until working ends. A chat outlasts the work, so only ctx may break one off.
 func (s *Sampler) run(ctx, working context.Context) error {
 	for working.Err() == nil {
-		switch chat := s.decoder.engine.chat; {
-		case !s.decoder.idle():
+		switch chat := s.batcher.engine.chat; {
+		case !s.batcher.idle():
 			chat.share(ctx)
 		case chat.collect():
 			chat.fill(ctx)
@@ -82,7 +82,7 @@ func (s *Sampler) run(ctx, working context.Context) error {
 		for len(s.calls) > 0 {
 			(<-s.calls)()
 		}
-		finished, err := s.decoder.advance(working)
+		finished, err := s.batcher.advance(working)
 		if err != nil && !errors.Is(err, working.Err()) { // a cancellation is for work to report
 			return err
 		}
@@ -100,21 +100,21 @@ func (s *Sampler) call(f func()) {
 	}
 }
 
-// Open starts a conversation. When the cache is short, threads that were opened earlier go first.
+// Open starts a conversation under an adapter, or with nil under the base model. When the cache is short, threads that were opened earlier go first.
 // Threads whose first contexts are equal compute them once.
-func (s *Sampler) Open(policy Policy) *Thread {
-	return &Thread{s, newThread(int(s.threads.Add(1)), policy)}
+func (s *Sampler) Open(adapter *Adapter) *Thread {
+	return &Thread{s, newThread(int(s.threads.Add(1)), adapter)}
 }
 
 // Sample takes one turn. A thread takes one at a time.
 func (t *Thread) Sample(ctx context.Context, next Turn) (Sample, error) {
 	s := t.sampler
-	if err := s.decoder.engine.checkTurn(next); err != nil {
+	if err := s.batcher.engine.checkTurn(next, t.thread.adapter); err != nil {
 		return Sample{}, err
 	}
 	done := make(chan Sample, 1)
-	next.Context = append([]int32(nil), next.Context...) // the decoder may outlast a cancelled call
-	s.call(func() { s.decoder.begin(t.thread, &turn{Turn: next, done: done}) })
+	next.Context = append([]int32(nil), next.Context...) // the batcher may outlast a cancelled call
+	s.call(func() { s.batcher.begin(t.thread, &turn{Turn: next, done: done}) })
 	select {
 	case sample := <-done:
 		return sample, nil
@@ -130,4 +130,4 @@ func (t *Thread) Sample(ctx context.Context, next Turn) (Sample, error) {
 }
 
 // Close frees the thread's cache. A later turn starts afresh.
-func (t *Thread) Close() { t.sampler.call(func() { t.sampler.decoder.forget(t.thread) }) }
+func (t *Thread) Close() { t.sampler.call(func() { t.sampler.batcher.forget(t.thread) }) }

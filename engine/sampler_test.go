@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
 
+	"hone/lora"
 	"hone/model/token"
 )
 
@@ -18,7 +19,11 @@ type script struct {
 	outputs [][]int32
 	tokens  int // in each turn
 	seed    uint64
-	policy  Policy
+	under   int // 0 is the live adapter, 1 the base model, and from 2 on come the frozen ones
+}
+
+func (s script) adapter(e *Engine) *Adapter {
+	return append([]*Adapter{e.Live(), nil}, e.Frozen()...)[s.under]
 }
 
 // transcript is what came of a script.
@@ -58,11 +63,11 @@ func (s script) play(ctx context.Context, t *Thread, wait func()) (tr transcript
 }
 
 // playInTurn runs the scripts one after another, so that nothing is shared or evicted.
-func playInTurn(t *testing.T, e *Engine, scripts []script) (transcripts []transcript, d *decoder) {
+func playInTurn(t *testing.T, e *Engine, scripts []script) (transcripts []transcript, d *batcher) {
 	require.NoError(t, e.Serve(t.Context(), func(ctx context.Context, sampler *Sampler) error {
-		d = sampler.decoder
+		d = sampler.batcher
 		for _, s := range scripts {
-			tr, err := s.play(ctx, sampler.Open(s.policy), func() {})
+			tr, err := s.play(ctx, sampler.Open(s.adapter(e)), func() {})
 			if err != nil {
 				return err
 			}
@@ -74,11 +79,11 @@ func playInTurn(t *testing.T, e *Engine, scripts []script) (transcripts []transc
 }
 
 // playTogether runs all the scripts at once, with tools that take a random number of steps.
-func playTogether(t *testing.T, e *Engine, scripts []script, r *rand.Rand) ([]transcript, *decoder) {
-	d, transcripts := e.newDecoder(), make([]transcript, len(scripts))
+func playTogether(t *testing.T, e *Engine, scripts []script, r *rand.Rand) ([]transcript, *batcher) {
+	d, transcripts := e.newBatcher(), make([]transcript, len(scripts))
 	threads, turns, due := make([]*thread, len(scripts)), make([]int, len(scripts)), make([]int, len(scripts))
 	for i, s := range scripts {
-		threads[i], due[i] = newThread(i, s.policy), r.IntN(6)
+		threads[i], due[i] = newThread(i, s.adapter(e)), r.IntN(6)
 		transcripts[i].add(s.prompt, false)
 	}
 	for step, open := 0, len(scripts); open > 0; step++ {
@@ -116,7 +121,7 @@ func TestLaterTurnsReuseTheCacheAndAgreeWithTheTrainer(t *testing.T) {
 			s := script{prompt: randomIDs(r, 20), outputs: [][]int32{randomIDs(r, 2), nil, randomIDs(r, 70)}, tokens: tokens}
 			transcripts, d := playInTurn(t, e, []script{s})
 			require.Equal(t, 19+2+70, d.prefilled, "only what was not sampled is prefilled")
-			scores, err := e.Score(t.Context(), Batch{Sequences: []token.Sequence{transcripts[0].Sequence}}, Live)
+			scores, err := e.Score(t.Context(), Batch{Sequences: []token.Sequence{transcripts[0].Sequence}}, e.Live())
 			require.NoError(t, err)
 			f32Bounds.checkLogProbs(t, transcripts[0].logProbs, allLogProbs(scores))
 		}
@@ -134,7 +139,7 @@ func TestAFullCacheChangesNoBit(t *testing.T) {
 		for i := range count {
 			scripts = append(scripts, script{
 				prompt: prompts[i%3], outputs: [][]int32{randomIDs(r, 1+r.IntN(66)), randomIDs(r, 3)}, tokens: 1 + r.IntN(count),
-				seed: uint64(i), policy: []Policy{Live, Live, Live, Base}[i%4],
+				seed: uint64(i), under: i % 4 / 3,
 			})
 		}
 		alone, d := playInTurn(t, model.start(t, b, Options{PassTokens: 48, Lanes: 1}), scripts)
@@ -168,7 +173,7 @@ func TestOthersDecodeWhileEveryLaneWaitsOnATool(t *testing.T) {
 		asked, answer := make(chan struct{}), make(chan struct{})
 		for i := range stuck {
 			all.Go(func() (err error) {
-				got[i], err = s.play(ctx, sampler.Open(Live), func() { asked <- struct{}{}; <-answer })
+				got[i], err = s.play(ctx, sampler.Open(e.Live()), func() { asked <- struct{}{}; <-answer })
 				return err
 			})
 		}
@@ -176,7 +181,7 @@ func TestOthersDecodeWhileEveryLaneWaitsOnATool(t *testing.T) {
 			<-asked
 		}
 		// The tools answer only once a whole episode has run.
-		got[stuck], err = s.play(ctx, sampler.Open(Live), func() {})
+		got[stuck], err = s.play(ctx, sampler.Open(e.Live()), func() {})
 		close(answer)
 		if err != nil {
 			return err
@@ -189,11 +194,11 @@ func TestOthersDecodeWhileEveryLaneWaitsOnATool(t *testing.T) {
 func TestARewrittenOrCancelledThreadStartsAfresh(t *testing.T) {
 	e := openFamily(t, "qwen3_5").start(t, cpuF32, Options{Lanes: 1})
 	next := Turn{Context: []int32{5, 6, 9, 9, 9, 9, 9, 9}, Seed: 1, MaxTokens: 4, Temperature: 1}
-	want := generate(t, e, Live, []Request{{Prompt: next.Context, Seeds: []uint64{1}, MaxTokens: 4, Temperature: 1}})[0][0]
+	want := generate(t, e, e.Live(), []Request{{Prompt: next.Context, Seeds: []uint64{1}, MaxTokens: 4, Temperature: 1}})[0][0]
 	var rewritten, afterCancel Sample
 	var cancelErr error
 	require.NoError(t, e.Serve(t.Context(), func(ctx context.Context, sampler *Sampler) (err error) {
-		thread := sampler.Open(Live)
+		thread := sampler.Open(e.Live())
 		if _, err = thread.Sample(ctx, Turn{Context: []int32{5, 6, 7}, MaxTokens: 2}); err != nil {
 			return err
 		}
@@ -225,7 +230,8 @@ func (c endsWhen) Err() error {
 }
 
 func TestACancellationEndsPrefillWithinAPass(t *testing.T) {
-	s := openFamily(t, "qwen3_5").start(t, cpuF32, Options{PassTokens: 48, Lanes: 1}).newSampler(Live)
+	e := openFamily(t, "qwen3_5").start(t, cpuF32, Options{PassTokens: 48, Lanes: 1})
+	s := e.newGeneration(e.Live())
 	_, err := s.add(Request{Prompt: make([]int32, 200), Seeds: []uint64{1}, MaxTokens: 1})
 	require.NoError(t, err)
 	_, err = s.step(endsWhen{t.Context(), func() bool { return s.prefilled > 0 }})
@@ -236,9 +242,9 @@ func TestACancellationEndsPrefillWithinAPass(t *testing.T) {
 func TestAThreadFreesAllThatItHoldsWhetherWaitingRunningPausedOrSwapped(t *testing.T) {
 	e, swaps := openFamily(t, "qwen3_5").start(t, cpuF32, Options{Lanes: 2}), 0
 	for steps := range 10 {
-		d, threads := e.newDecoder(), make([]*thread, 6)
+		d, threads := e.newBatcher(), make([]*thread, 6)
 		for i := range threads {
-			threads[i] = newThread(i, Live)
+			threads[i] = newThread(i, e.Live())
 			d.begin(threads[i], &turn{Turn: Turn{Context: []int32{int32(i / 3), 6, 7}, MaxTokens: 3}})
 		}
 		for range steps {
@@ -256,4 +262,28 @@ func TestAThreadFreesAllThatItHoldsWhetherWaitingRunningPausedOrSwapped(t *testi
 		require.Empty(t, d.prompts)
 	}
 	require.Positive(t, swaps)
+}
+
+func TestAdaptersOfSeveralRanksShareAPassAndChangeNoBit(t *testing.T) {
+	eachBackEnd(t, allBackEnds, func(t *testing.T, b backEnd) {
+		r, model := rand.New(rand.NewPCG(25, 26)), openFamily(t, "qwen3_5")
+		frozen := []*lora.Adapter{randomAdapter(model, 19, 1), randomAdapter(model, 1, 2)}
+		prompt, output := randomIDs(r, 7), randomIDs(r, 3)
+		var scripts []script
+		for _, under := range []int{0, 2, 1, 3, 2} {
+			scripts = append(scripts, script{prompt: prompt, outputs: [][]int32{output}, tokens: 5, under: under})
+		}
+		e := model.start(t, b, Options{PassTokens: 48, Lanes: len(scripts), Frozen: frozen})
+		together, _ := playTogether(t, e, scripts, r)
+		e.Close()
+		for i, adapter := range []*lora.Adapter{model.adapter, frozen[0], nil, frozen[1]} {
+			own, err := New(t.Context(), b.open(t), model.checkpoint, Options{Adapter: adapter, Context: 256, PassTokens: 48, Lanes: 1})
+			require.NoError(t, err)
+			scripts[i].under = 0
+			alone, _ := playInTurn(t, own, scripts[i:i+1])
+			own.Close()
+			require.Equal(t, alone[0], together[i], "as in an engine that has only that adapter")
+			require.NotEqual(t, together[i], together[i+1])
+		}
+	})
 }

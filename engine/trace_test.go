@@ -115,7 +115,7 @@ func (tr tracer) start(t *testing.T, o Options) *Engine {
 	require.NoError(t, e.Replan(o.PassTokens))
 	cancelled, cancel := context.WithCancel(t.Context())
 	cancel()
-	require.ErrorIs(t, e.load(cancelled, nil), context.Canceled)
+	require.ErrorIs(t, e.load(cancelled, Options{}), context.Canceled)
 	require.Equal(t, e.plan.Bytes(), before-free())
 	t.Logf("%.2f GiB: %+v", float64(e.plan.Bytes())/gibibyte, e.plan)
 	return e
@@ -139,8 +139,8 @@ func checkStep(t *testing.T, e *Engine, rows, tokens int) (passes int) {
 }
 
 // startDecoding admits groups of eight samples, and takes their first step.
-func startDecoding(t *testing.T, e *Engine, samples, promptTokens, maxTokens int) *sampler {
-	s, r := e.newSampler(Live), rand.New(rand.NewPCG(15, 16))
+func startDecoding(t *testing.T, e *Engine, samples, promptTokens, maxTokens int) *generation {
+	s, r := e.newGeneration(e.Live()), rand.New(rand.NewPCG(15, 16))
 	for ; samples > 0; samples -= 8 {
 		_, err := s.add(Request{Prompt: randomIDs(r, promptTokens), Seeds: make([]uint64, min(samples, 8)), MaxTokens: maxTokens, Temperature: 1})
 		require.NoError(t, err)

@@ -83,7 +83,7 @@ func TestTreeEqualsItsSequencesRunOneByOne(t *testing.T) {
 					atMost(t, largest, 1e-4, "the largest gap in log-probability")
 					atMost(t, worstTensor(t, r.adapter, e.gradient(t), want), 1e-4, "the error of the worst tensor's gradient")
 
-					forwardOnly, err := e.Score(t.Context(), Batch{Sequences: sequences}, Live)
+					forwardOnly, err := e.Score(t.Context(), Batch{Sequences: sequences}, e.Live())
 					require.NoError(t, err)
 					require.Equal(t, scores, forwardOnly)
 				})

@@ -67,10 +67,11 @@ func (c config) check(options map[string]any) error {
 	if method, ok := c.Init.(string); ok && !slices.Contains([]string{"gaussian", "eva", "orthogonal"}, strings.ToLower(method)) {
 		return fmt.Errorf("init_lora_weights = %q is not supported, because it changes the base weights; convert the adapter to plain LoRA with PEFT", method)
 	}
-	return checkScale(c.Rank, c.Alpha)
+	return CheckScale(c.Rank, c.Alpha)
 }
 
-func checkScale(rank int, alpha float64) error {
+// CheckScale refuses a rank or an alpha that no adapter can have.
+func CheckScale(rank int, alpha float64) error {
 	if rank < 1 || rank > maxRank {
 		return fmt.Errorf("the rank, r, is %d; it must be from 1 to %d", rank, maxRank)
 	}

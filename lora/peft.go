@@ -164,7 +164,7 @@ func (a *Adapter) Save(dir, baseModel, prefix string) error {
 
 // check keeps Save from replacing a good adapter with one that Load would refuse.
 func (a *Adapter) check() error {
-	if err := checkScale(a.Rank, a.Alpha); err != nil {
+	if err := CheckScale(a.Rank, a.Alpha); err != nil {
 		return err
 	}
 	if want := Size(a.Modules, a.Rank); len(a.Values) != want {

@@ -7,9 +7,10 @@ import (
 
 // layer is one block: a mixer, then an MLP, each behind a norm and added to the residual stream.
 type layer struct {
-	mixNorm, mlpNorm      *ops.Buffer
-	in, out, gateUp, down *projection
-	mixer                 mixer
+	mixNorm, mlpNorm *ops.Buffer
+	in, out          *projection // around the mixer
+	mixer            mixer
+	mlp              mlp
 }
 
 // mixer is what lies between a layer's first two projections: attention or DeltaNet.
@@ -26,49 +27,35 @@ type mixer interface {
 	newStore(a *kernels.Arena, size CacheSize, act ops.Type) store
 }
 
-// forward runs the block from its normalised input, up to the input of its last
-// projection, which it returns. Recomputation needs no more than that.
-func (l *layer) forward(f *frame, index int) ops.Buffer {
+// forward runs the block from its normalised input, up to the MLP's last part. Recomputation needs no more than that.
+func (l *layer) forward(f *frame, index int) {
 	w, d := f.Workspace, l.in.weight.Cols
-	s := w.layers[index].saved
+	kept := &w.layers[index]
+	s := kept.saved
 	normed, output := f.rows(w.normed, d), f.rows(w.output, d)
 	l.in.forward(f, f.rows(s.proj, l.in.weight.Rows), s.inLow, normed)
 	l.mixer.forward(f, s, f.Cache.layers[index])
 	l.out.forward(f, output, s.outLow, l.mixer.gate(f, s))
-	f.AddNorm(ops.AddNorm{Y: normed, Sum: f.rows(s.middle, d), X: f.rows(w.layers[index].input, d), Delta: output, Weight: *l.mlpNorm, Eps: f.eps})
-	l.gateUp.forward(f, f.rows(s.gateUp, l.gateUp.weight.Rows), s.gateUpLow, normed)
-	return l.activate(f, s)
-}
-
-func (l *layer) activate(f *frame, s *saved) ops.Buffer {
-	width := l.down.weight.Cols
-	hidden := f.rows(f.Workspace.hidden, width)
-	f.SwiGLU(ops.SwiGLU{Y: hidden, GateUp: f.rows(s.gateUp, 2*width), Width: width})
-	return hidden
+	f.AddNorm(ops.AddNorm{Y: normed, Sum: f.rows(s.middle, d), X: f.rows(kept.input, d), Delta: output, Weight: *l.mlpNorm, Eps: f.eps})
+	l.mlp.expand(f, kept, normed)
 }
 
 // backward takes the gradient of the block's output in dStream and dOutput, and
 // leaves that of its input there.
 func (l *layer) backward(f *frame, index int) {
-	w, d, width := f.Workspace, l.in.weight.Cols, l.down.weight.Cols
-	kept := w.layers[index]
+	w, d := f.Workspace, l.in.weight.Cols
+	kept := &w.layers[index]
 	s := kept.saved
 	input, middle := f.rows(kept.input, d), f.rows(s.middle, d)
 	normed, dOutput := f.rows(w.normed, d), f.rows(w.dOutput, d)
 
-	var hidden ops.Buffer
 	if kept.overwritten {
 		f.AddNorm(ops.AddNorm{Y: normed, X: input, Weight: *l.mixNorm, Eps: f.eps})
-		hidden = l.forward(f, index)
+		l.forward(f, index)
 	} else {
 		f.AddNorm(ops.AddNorm{Y: normed, X: middle, Weight: *l.mlpNorm, Eps: f.eps})
-		hidden = l.activate(f, s)
 	}
-
-	dHidden, dGateUp := f.rows(w.dNarrow, width), f.rows(w.dWide, 2*width)
-	l.down.backward(f, dHidden, dOutput, kept.downLow, hidden)
-	f.SwiGLUBackward(ops.SwiGLUBackward{DGateUp: dGateUp, DY: dHidden, GateUp: f.rows(s.gateUp, 2*width), Width: width})
-	l.gateUp.backward(f, dOutput, dGateUp, s.gateUpLow, normed)
+	l.mlp.backward(f, kept, dOutput, normed)
 	f.normBackward(middle, *l.mlpNorm)
 
 	dGated, dProj := f.rows(w.dNarrow, l.out.weight.Cols), f.rows(w.dWide, l.in.weight.Rows)

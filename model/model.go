@@ -54,8 +54,7 @@ func New(device *kernels.Device, checkpoint *weights.Checkpoint) *Model {
 			l.in = m.newProjection(prefix+"self_attn.", "q_proj", "k_proj", "v_proj")
 			l.out = m.newProjection(prefix+"self_attn.", "o_proj")
 		}
-		l.gateUp = m.newProjection(prefix+"mlp.", "gate_proj", "up_proj")
-		l.down = m.newProjection(prefix+"mlp.", "down_proj")
+		l.mlp = m.newSwiGLU(prefix + "mlp.")
 		m.layers = append(m.layers, l)
 	}
 	return m
@@ -86,7 +85,9 @@ type Run struct {
 	Pass      *ops.Pass
 	Workspace *Workspace
 	Cache     *Cache
-	Adapter   *Adapter // nil for the base model
+	// Adapters has one for each segment, nil for the base model. Neighbours that have the same one are
+	// multiplied together. For Backward they must all be the one that is trained.
+	Adapters []*Adapter
 
 	// Only Backward needs these.
 	CacheGrad *Cache
@@ -97,8 +98,29 @@ type Run struct {
 type frame struct {
 	Run
 	*kernels.Device
-	eps float32
+	eps       float32
+	stretches []stretch
 }
+
+// stretch is consecutive rows of a pass that run under one adapter.
+type stretch struct {
+	first, rows int
+	adapter     *Adapter
+}
+
+func (m *Model) newFrame(r Run) *frame {
+	f := &frame{Run: r, Device: m.device, eps: m.config.Eps}
+	for i, s := range r.Pass.Segments {
+		if i == 0 || r.Adapters[i] != r.Adapters[i-1] {
+			f.stretches = append(f.stretches, stretch{first: s.Start, adapter: r.Adapters[i]})
+		}
+		f.stretches[len(f.stretches)-1].rows += s.Len
+	}
+	return f
+}
+
+// of returns the stretch's part of b, a matrix of the given width.
+func (s stretch) of(b ops.Buffer, width int) ops.Buffer { return b.Slice(s.first*width, s.rows*width) }
 
 // rows returns the part of b that holds this pass, as a matrix of the given width.
 func (f *frame) rows(b ops.Buffer, width int) ops.Buffer {
@@ -107,7 +129,7 @@ func (f *frame) rows(b ops.Buffer, width int) ops.Buffer {
 
 // Forward queues the pass, extends the cache, and returns the input of the head, [tokens, hidden].
 func (m *Model) Forward(r Run) ops.Buffer {
-	f := &frame{Run: r, Device: m.device, eps: m.config.Eps}
+	f := m.newFrame(r)
 	w, d := r.Workspace, m.config.Hidden
 	normed, output := f.rows(w.normed, d), f.rows(w.output, d)
 	f.SetPass(r.Pass)
@@ -115,8 +137,8 @@ func (m *Model) Forward(r Run) ops.Buffer {
 	f.AddNorm(ops.AddNorm{Y: normed, X: f.rows(w.layers[0].input, d), Weight: *m.layers[0].mixNorm, Eps: f.eps})
 	for i := range m.layers {
 		l, s := &m.layers[i], &w.layers[i]
-		hidden := l.forward(f, i)
-		l.down.forward(f, output, s.downLow, hidden)
+		l.forward(f, i)
+		l.mlp.contract(f, s, output)
 		next, nextNorm := w.final, m.finalNorm
 		if i+1 < len(m.layers) {
 			next, nextNorm = w.layers[i+1].input, m.layers[i+1].mixNorm
@@ -134,7 +156,7 @@ func (m *Model) OutputGrad(r Run) ops.Buffer {
 // Backward follows Forward on the same Run. It adds to the gradients of the
 // adapter and of the cache, where the pass's descendants have already added theirs.
 func (m *Model) Backward(r Run) {
-	f := &frame{Run: r, Device: m.device, eps: m.config.Eps}
+	f := m.newFrame(r)
 	w, d := r.Workspace, m.config.Hidden
 	f.Zero(f.rows(w.dStream, d))
 	f.normBackward(f.rows(w.final, d), *m.finalNorm)

@@ -27,7 +27,7 @@ type Workspace struct {
 }
 
 type layerSpace struct {
-	input, downLow ops.Buffer // always last until backward
+	input, contractLow ops.Buffer // always last until backward
 	*saved
 	overwritten bool // a higher layer uses the same saved
 }
@@ -36,26 +36,28 @@ type layerSpace struct {
 // cost less to repeat than to keep.
 type saved struct {
 	proj, inner, stats, mixed ops.Buffer // the mixer's input, two of its own, and its result
-	middle, gateUp            ops.Buffer // the stream after the mixer; the MLP's first projection
-	inLow, outLow, gateUpLow  ops.Buffer
+	middle, expanded          ops.Buffer // the stream after the mixer; the MLP's first part
+	inLow, outLow, expandLow  ops.Buffer
 }
 
 // NewWorkspace lays out a workspace.
 func (m *Model) NewWorkspace(arena *kernels.Arena, size WorkspaceSize) *Workspace {
-	d, mlp := m.config.Hidden, m.config.MLP
-	var proj, parts, inner, stats, mixed int
+	d := m.config.Hidden
+	var proj, parts, inner, stats, mixed, expanded, hidden int
 	for _, l := range m.layers {
 		layerInner, layerStats := l.mixer.widths()
 		inner, stats = max(inner, layerInner), max(stats, layerStats)
+		layerExpanded, layerHidden := l.mlp.widths()
+		expanded, hidden = max(expanded, layerExpanded), max(hidden, layerHidden)
 		proj, parts, mixed = max(proj, l.in.weight.Rows), max(parts, len(l.in.parts)), max(mixed, l.out.weight.Cols)
 	}
 	act := func(width int) ops.Buffer { return arena.Take(m.device.Info().Act, size.Tokens*width) }
 	f32 := func(width int) ops.Buffer { return arena.Take(ops.F32, size.Tokens*width) }
 
-	w := &Workspace{final: f32(d), normed: act(d), output: act(d), hidden: act(max(mlp, mixed))}
+	w := &Workspace{final: f32(d), normed: act(d), output: act(d), hidden: act(max(hidden, mixed))}
 	if size.KeptLayers > 0 {
 		w.dStream, w.dOutput = f32(d), act(d)
-		w.dNarrow, w.dWide = act(max(mlp, mixed)), act(max(2*mlp, proj))
+		w.dNarrow, w.dWide = act(max(hidden, mixed)), act(max(expanded, proj))
 		w.dInner, w.dStats = act(inner), f32(stats)
 	}
 	// The lowest kept layer shares its activations with all below it, as it is the last of them to run.
@@ -63,12 +65,12 @@ func (m *Model) NewWorkspace(arena *kernels.Arena, size WorkspaceSize) *Workspac
 	var l layerSpace
 	for i := range m.layers {
 		if i == 0 || size.KeptLayers > 0 {
-			l.input, l.downLow = f32(d), act(size.Rank)
+			l.input, l.contractLow = f32(d), act(size.Rank)
 		}
 		if i == 0 || i > lowestKept {
 			l.saved = &saved{
-				proj: act(proj), inner: act(inner), stats: f32(stats), mixed: act(mixed), middle: f32(d), gateUp: act(2 * mlp),
-				inLow: act(parts * size.Rank), outLow: act(size.Rank), gateUpLow: act(2 * size.Rank),
+				proj: act(proj), inner: act(inner), stats: f32(stats), mixed: act(mixed), middle: f32(d), expanded: act(expanded),
+				inLow: act(parts * size.Rank), outLow: act(size.Rank), expandLow: act(2 * size.Rank),
 			}
 		}
 		l.overwritten = i < lowestKept

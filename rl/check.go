@@ -108,7 +108,7 @@ func rehearse(ctx context.Context, c config.Config, groups, passTokens int) (r r
 	if err := j.team.equip(j.base, nil); err != nil {
 		return r, err
 	}
-	if err := j.team.start(ctx, engine.Options{Train: true, Context: 128, Lanes: 2, PassTokens: passTokens}); err != nil {
+	if err := j.team.start(ctx, engine.Options{Train: true, Context: 128, Lanes: 2, PassTokens: passTokens}, false); err != nil {
 		return r, err
 	}
 	tokens := func(n int, seed uint64) []int32 {
@@ -140,14 +140,14 @@ func rehearse(ctx context.Context, c config.Config, groups, passTokens int) (r r
 	// The last device samples and the first scores, so their adapters must agree too.
 	var sampled lesson
 	request := engine.Request{Prompt: prompt, Seeds: []uint64{1, 2}, MaxTokens: 8, Temperature: 1}
-	err = j.team.workers[len(j.team.workers)-1].engine.Generate(ctx, engine.Live, []engine.Request{request}, func(s engine.Sample) error {
+	err = j.team.workers[len(j.team.workers)-1].engine.Generate(ctx, j.team.workers[len(j.team.workers)-1].engine.Live(), []engine.Request{request}, func(s engine.Sample) error {
 		sampled.add(rollout.Trace{Sequence: token.Continuation(prompt, s.IDs), LogProbs: s.LogProbs}, 0)
 		return nil
 	})
 	if err != nil {
 		return r, err
 	}
-	scores, err := j.team.workers[0].engine.Score(ctx, sampled.batch, engine.Live)
+	scores, err := j.team.workers[0].engine.Score(ctx, sampled.batch, j.team.workers[0].engine.Live())
 	scalars := map[string]float64{}
 	sampled.measure(scores, 0, scalars)
 	r.mismatch = scalars["mismatch"]

@@ -49,7 +49,7 @@ func WithCompletions(ctx context.Context, o ModelOptions, lanes int, work func(c
 			if len(prompt)+budget > room {
 				return "", fmt.Errorf("%w: %d tokens and %d for the reply, of %d", ErrTooLong, len(prompt), budget, room)
 			}
-			thread := sampler.Open(engine.Live)
+			thread := sampler.Open(b.engine.Live())
 			defer thread.Close()
 			sample, err := thread.Sample(ctx, engine.Turn{
 				Context: prompt, Seed: c.Seed, MaxTokens: budget, Stop: format.StopIDs(), Temperature: c.Temperature,

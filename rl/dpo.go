@@ -19,7 +19,6 @@ type dpo struct {
 	train, eval []pair
 	batchSize   int
 	beta        float64
-	reference   engine.Policy
 	format      *chat.Format
 	// evalReference holds the reference's scores of the first eval pairs, which never change.
 	evalReference []pairScore
@@ -55,10 +54,7 @@ func newDPO(ctx context.Context, b *base, format *chat.Format, c config.Config) 
 	if err != nil {
 		return nil, err
 	}
-	d := &dpo{train: train, eval: evalRows(eval, c.Eval.MaxRows), batchSize: c.Train.GlobalBatchSize, beta: c.Train.Beta, reference: engine.Base, format: format}
-	if c.Adapter != "" {
-		d.reference = engine.Frozen
-	}
+	d := &dpo{train: train, eval: evalRows(eval, c.Eval.MaxRows), batchSize: c.Train.GlobalBatchSize, beta: c.Train.Beta, format: format}
 	return d, nil
 }
 
@@ -79,9 +75,7 @@ func (d *dpo) asRows() *sft {
 }
 
 func (d *dpo) needs() engine.Options {
-	o := d.asRows().needs()
-	o.Freeze = d.reference == engine.Frozen
-	return o
+	return d.asRows().needs()
 }
 
 // pairBatch is pairs as the engines take them. They find each shared prompt by themselves.
@@ -103,8 +97,8 @@ func newPairBatch(t *team, pairs []pair) pairBatch {
 	return b
 }
 
-func (b pairBatch) score(ctx context.Context, policy engine.Policy) ([]pairScore, error) {
-	scores, err := b.team.score(ctx, b.splitBatch, policy)
+func (b pairBatch) score(ctx context.Context, reference bool) ([]pairScore, error) {
+	scores, err := b.team.score(ctx, b.splitBatch, reference)
 	sums := make([]pairScore, len(b.owners))
 	for i, s := range scores {
 		for _, logProb := range s.LogProbs {
@@ -134,11 +128,11 @@ func preference(beta float64, live, reference []pairScore) (scalars map[string]f
 // backward leaves the gradient of the pairs' loss in the engines. A reply's slope depends
 // on its sibling, which may lie in a later pass, so both are scored first.
 func (d *dpo) backward(ctx context.Context, b pairBatch) (map[string]float64, error) {
-	reference, err := b.score(ctx, d.reference)
+	reference, err := b.score(ctx, true)
 	if err != nil {
 		return nil, err
 	}
-	live, err := b.score(ctx, engine.Live)
+	live, err := b.score(ctx, false)
 	if err != nil {
 		return nil, err
 	}
@@ -168,13 +162,13 @@ func (d *dpo) evaluate(ctx context.Context, t *trainer) (outcome, error) {
 	for pairs := range slices.Chunk(d.eval, evalBatchRows) {
 		b := newPairBatch(&t.team, pairs)
 		if len(d.evalReference) == len(live) {
-			reference, err := b.score(ctx, d.reference)
+			reference, err := b.score(ctx, true)
 			if err != nil {
 				return outcome{}, err
 			}
 			d.evalReference = append(d.evalReference, reference...)
 		}
-		scores, err := b.score(ctx, engine.Live)
+		scores, err := b.score(ctx, false)
 		if err != nil {
 			return outcome{}, err
 		}

@@ -34,12 +34,16 @@ func TestDPOLossAndGradientsAreTRLs(t *testing.T) {
 		t.Run(family, func(t *testing.T) {
 			var want map[string]any
 			require.NoError(t, jsonfile.Read(fixture.Path(family, "expected", "dpo.json"), &want))
-			job, err := Prepare(t.Context(), dpoProject(t, "model="+fixture.Path(family, "model"), "adapter="+fixture.Path(family, "adapter"),
+			job, err := Prepare(t.Context(), dpoProject(t, "model="+fixture.Path(family, "model"), "train.lora_rank=8",
 				"precision=f32", "train.beta=0.25", "train.pass_tokens="+passTokens), Options{})
 			require.NoError(t, err)
 			defer job.Close()
+			// As in the fixture, the reference is the base model, so that the margins are not zero.
+			adapter, err := lora.Load(fixture.Path(family, "adapter"), job.checkpoint.Modules())
+			require.NoError(t, err)
+			zeros := make([]float32, len(adapter.Values))
+			require.NoError(t, job.engine.Restore(engine.State{Adapter: adapter, M: zeros, V: zeros}))
 			d := job.method.(*dpo)
-			d.reference = engine.Base // as in the fixture, so that the margins are not zero
 			scalars, err := d.backward(t.Context(), newPairBatch(&job.team, d.train))
 			require.NoError(t, err)
 			require.Len(t, scalars, 5)

@@ -173,17 +173,17 @@ func judgeContext(c config.Config, format *chat.Format, episode int) (tokens int
 }
 
 // Collect plays the tasks on a local engine that was planned by Needs. The base model answers any judge that has no base_url.
-func (e *Environment) Collect(ctx context.Context, local *engine.Engine, policy engine.Policy, temperature float64, tasks []rollout.Task) (groups [][]rollout.Rollout, err error) {
-	err = e.serve(ctx, local, policy, func(ctx context.Context, model rollout.Model) (err error) {
+func (e *Environment) Collect(ctx context.Context, local *engine.Engine, adapter *engine.Adapter, temperature float64, tasks []rollout.Task) (groups [][]rollout.Rollout, err error) {
+	err = e.serve(ctx, local, adapter, func(ctx context.Context, model rollout.Model) (err error) {
 		groups, err = rollout.Collect(ctx, e.Driver, model, e.Sampling(temperature), tasks)
 		return err
 	})
 	return groups, err
 }
 
-func (e *Environment) serve(ctx context.Context, local *engine.Engine, policy engine.Policy, work func(context.Context, rollout.Model) error) error {
+func (e *Environment) serve(ctx context.Context, local *engine.Engine, adapter *engine.Adapter, work func(context.Context, rollout.Model) error) error {
 	return local.Serve(ctx, func(ctx context.Context, s *engine.Sampler) error {
-		ctx = rollout.WithJudge(ctx, &rollout.Local{Sampler: s, Format: e.format.Base(), Policy: engine.Base}, local.Context())
-		return work(ctx, &rollout.Local{Sampler: s, Format: e.format, Policy: policy})
+		ctx = rollout.WithJudge(ctx, &rollout.Local{Sampler: s, Format: e.format.Base()}, local.Context())
+		return work(ctx, &rollout.Local{Sampler: s, Format: e.format, Adapter: adapter})
 	})
 }

@@ -53,7 +53,7 @@ func TestOnlySampledTokensAreTrainedAndTheTrainerAgreesOnThem(t *testing.T) {
 	require.NoError(t, err)
 	defer job.Close()
 	env := job.method.(*grpo).env
-	groups, err := env.Collect(t.Context(), job.engine, engine.Live, 1, []rollout.Task{{Example: env.Train[0], Seeds: []uint64{0, 1, 2, 3, 4, 5}}})
+	groups, err := env.Collect(t.Context(), job.engine, job.engine.Live(), 1, []rollout.Task{{Example: env.Train[0], Seeds: []uint64{0, 1, 2, 3, 4, 5}}})
 	require.NoError(t, err)
 	require.Equal(t, 3, groups[0][0].Turns)
 	require.Equal(t, rollout.ContextExceeded, groups[0][5].Reason)
@@ -80,7 +80,7 @@ func TestOnlySampledTokensAreTrainedAndTheTrainerAgreesOnThem(t *testing.T) {
 		require.NotEqual(t, stretches[1], stretches[min(3, len(stretches)-2)])
 		require.LessOrEqual(t, len(r.Sequence.IDs), 256)
 
-		scores, err := job.engine.Score(t.Context(), engine.Batch{Sequences: []token.Sequence{r.Sequence}, Temperature: 1}, engine.Live)
+		scores, err := job.engine.Score(t.Context(), engine.Batch{Sequences: []token.Sequence{r.Sequence}, Temperature: 1}, job.engine.Live())
 		require.NoError(t, err)
 		require.Len(t, r.LogProbs, r.Tokens)
 		require.InDeltaSlice(t, scores[0].LogProbs, r.LogProbs, 1e-3)
@@ -161,7 +161,7 @@ func TestAJudgeWithNoAddressIsTheBaseModel(t *testing.T) {
 		require.NoError(t, err)
 		defer job.Close()
 		env := job.method.(*grpo).env
-		groups, err := env.Collect(t.Context(), job.engine, engine.Live, 0, []rollout.Task{{Example: env.Train[0], Seeds: []uint64{0}}})
+		groups, err := env.Collect(t.Context(), job.engine, job.engine.Live(), 0, []rollout.Task{{Example: env.Train[0], Seeds: []uint64{0}}})
 		require.NoError(t, err)
 		return groups[0][0]
 	}

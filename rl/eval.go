@@ -342,25 +342,33 @@ func (v *evaluator) evaluate(ctx context.Context, m *entrant) error {
 	return nil
 }
 
-// load returns the policy by which the engine is a model. An engine with any adapter also serves the base model.
-func (v *evaluator) load(ctx context.Context, m *entrant) (policy engine.Policy, err error) {
-	b, adapter, policy := v.base, m.Adapter, engine.Live
+// load returns the adapter under which the engine is a model.
+func (v *evaluator) load(ctx context.Context, m *entrant) (*engine.Adapter, error) {
+	if err := v.startFor(ctx, m); err != nil || m.Adapter == "" {
+		return nil, err
+	}
+	return v.base.engine.Live(), nil
+}
+
+// startFor starts an engine that has the model's adapter. One with any adapter also serves the base model.
+func (v *evaluator) startFor(ctx context.Context, m *entrant) (err error) {
+	b, adapter := v.base, m.Adapter
 	if adapter == "" {
-		policy, adapter = engine.Base, v.loaded
+		adapter = v.loaded
 		if i := slices.IndexFunc(v.entries, func(o *entrant) bool { return o.Adapter != "" }); b.engine == nil && i >= 0 {
 			adapter = v.entries[i].Adapter
 		}
 	}
 	if b.engine != nil {
 		if adapter == v.loaded {
-			return policy, nil
+			return nil
 		}
 		b.engine.Close()
 		b.engine = nil
 	}
 	if v.loaded = adapter; adapter != "" {
 		if b.adapter, err = lora.Load(adapter, b.checkpoint.Modules()); err != nil {
-			return policy, err
+			return err
 		}
 	}
 	var needs engine.Options
@@ -373,7 +381,7 @@ func (v *evaluator) load(ctx context.Context, m *entrant) (policy engine.Policy,
 		}
 	}
 	needs.MemoryLimit = int(v.config.Train.MemoryLimit)
-	return policy, b.start(ctx, needs)
+	return b.start(ctx, needs)
 }
 
 // hashOf identifies values that encode as JSON.

@@ -91,11 +91,11 @@ func (v *evaluator) serve(ctx context.Context, m *entrant, work func(ctx context
 	if !m.local() && reward.LocalTokens(v.config.Rewards) == 0 {
 		return work(ctx, m.remote.model, cap(m.remote.slots))
 	}
-	policy, err := v.load(ctx, m)
+	adapter, err := v.load(ctx, m)
 	if err != nil {
 		return err
 	}
-	return v.env.serve(ctx, v.base.engine, policy, func(ctx context.Context, local rollout.Model) error {
+	return v.env.serve(ctx, v.base.engine, adapter, func(ctx context.Context, local rollout.Model) error {
 		if !m.local() {
 			return work(ctx, m.remote.model, cap(m.remote.slots))
 		}

@@ -130,11 +130,11 @@ func (v *evaluator) rowLosses(ctx context.Context, m *entrant, sequences [][]tok
 	for rows := range slices.Chunk(sequences, evalBatchRows) {
 		var losses []evals.Loss
 		if key := hashOf("loss", m.hash, rows); !v.store.Get(key, &losses) {
-			policy, err := v.load(ctx, m)
+			adapter, err := v.load(ctx, m)
 			if err != nil {
 				return nil, err
 			}
-			scores, err := v.base.engine.Score(ctx, engine.Batch{Sequences: slices.Concat(rows...)}, policy)
+			scores, err := v.base.engine.Score(ctx, engine.Batch{Sequences: slices.Concat(rows...)}, adapter)
 			if err != nil {
 				return nil, err
 			}

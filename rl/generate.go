@@ -86,7 +86,7 @@ func Generate(ctx context.Context, o ModelOptions, s GenerateOptions, path strin
 
 	// Samples finish in any order, and wait here for their turn.
 	early, next := map[int]engine.Sample{}, 0
-	return b.engine.Generate(ctx, engine.Live, requests, func(finished engine.Sample) error {
+	return b.engine.Generate(ctx, b.engine.Live(), requests, func(finished engine.Sample) error {
 		early[finished.Request] = finished
 		for sample, ok := early[next]; ok; sample, ok = early[next] {
 			delete(early, next)

@@ -18,7 +18,6 @@ type grpo struct {
 	env       *Environment
 	eval      []data.Example
 	positions int // the model's
-	reference engine.Policy
 	canaries  []canary
 }
 
@@ -27,10 +26,7 @@ func newGRPO(ctx context.Context, b *base, format *chat.Format, c config.Config)
 	if err != nil {
 		return nil, err
 	}
-	g := &grpo{config: c, env: env, eval: evalRows(env.Eval, c.Eval.MaxRows), positions: b.checkpoint.Config.Positions, reference: engine.Base}
-	if c.Adapter != "" {
-		g.reference = engine.Frozen
-	}
+	g := &grpo{config: c, env: env, eval: evalRows(env.Eval, c.Eval.MaxRows), positions: b.checkpoint.Config.Positions}
 	return g, nil
 }
 
@@ -41,7 +37,7 @@ func (g *grpo) close() { _ = g.env.Close() }
 func (g *grpo) needs() engine.Options {
 	c := g.config.Train
 	o := g.env.Needs(max(c.GlobalBatchSize*c.GroupSize, len(g.eval)*g.evalSamples()), g.positions)
-	o.BatchTokens, o.Freeze = c.GlobalBatchSize*c.GroupSize*o.Context, c.KLCoef > 0 && g.reference == engine.Frozen
+	o.BatchTokens = c.GlobalBatchSize * c.GroupSize * o.Context
 	return o
 }
 

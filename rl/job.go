@@ -162,7 +162,7 @@ func (j *Job) plan(ctx context.Context) error {
 	needs := j.method.needs()
 	needs.Train, needs.MemoryLimit, needs.PassTokens = true, int(c.Train.MemoryLimit), c.Train.PassTokens
 	needs.ChatTokens = c.Train.ChatTokens
-	if err := j.team.start(ctx, needs); err != nil {
+	if err := j.team.start(ctx, needs, c.Adapter != "" && (c.Method == "dpo" || c.Method == "grpo" && c.Train.KLCoef > 0)); err != nil {
 		return err
 	}
 	j.engine = j.team.workers[0].engine

@@ -72,14 +72,14 @@ func (g *grpo) learn(ctx context.Context, t *trainer, l *lesson, batch splitBatc
 		if len(l.trajectories) == 0 {
 			return nil
 		}
-		scores, err := t.team.score(ctx, batch, engine.Live)
+		scores, err := t.team.score(ctx, batch, false)
 		if err == nil {
 			l.measure(scores, 0, scalars)
 		}
 		return err
 	}
 	if l.loss.KLCoef > 0 {
-		scores, err := t.team.score(ctx, batch, g.reference)
+		scores, err := t.team.score(ctx, batch, true)
 		if err != nil {
 			return err
 		}

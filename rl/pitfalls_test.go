@@ -95,7 +95,7 @@ func TestOddSplitsAndSpareRowsAreKeptAsSampled(t *testing.T) {
 	for i := range tasks {
 		tasks[i] = rollout.Task{Example: env.Train[0], Seeds: []uint64{uint64(i)}}
 	}
-	groups, err := env.Collect(t.Context(), job.engine, engine.Live, temperature, tasks)
+	groups, err := env.Collect(t.Context(), job.engine, job.engine.Live(), temperature, tasks)
 	require.NoError(t, err)
 
 	spares, splits := 0, 0
@@ -110,7 +110,7 @@ func TestOddSplitsAndSpareRowsAreKeptAsSampled(t *testing.T) {
 			splits++
 		}
 		// Later turns were sampled after the first, so they agree only if they saw its very ids.
-		scores, err := job.engine.Score(t.Context(), engine.Batch{Sequences: []token.Sequence{r.Sequence}, Temperature: temperature}, engine.Live)
+		scores, err := job.engine.Score(t.Context(), engine.Batch{Sequences: []token.Sequence{r.Sequence}, Temperature: temperature}, job.engine.Live())
 		require.NoError(t, err)
 		require.InDeltaSlice(t, scores[0].LogProbs, r.LogProbs, 1e-5)
 	}

@@ -113,7 +113,7 @@ func withLocalJudge(ctx context.Context, run *runs.Run, c config.Config, log io.
 		return err
 	}
 	return b.engine.Serve(ctx, func(ctx context.Context, s *engine.Sampler) error {
-		return work(rollout.WithJudge(ctx, &rollout.Local{Sampler: s, Format: format, Policy: engine.Base}, limit))
+		return work(rollout.WithJudge(ctx, &rollout.Local{Sampler: s, Format: format}, limit))
 	})
 }
 

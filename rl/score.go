@@ -96,7 +96,7 @@ func (b *base) scoreRows(ctx context.Context, rows [][]token.Sequence, emit func
 	for _, s := range slices.Concat(rows...) {
 		batch.Sequences = append(batch.Sequences, allTrained(s.IDs))
 	}
-	scores, err := b.engine.Score(ctx, batch, engine.Live)
+	scores, err := b.engine.Score(ctx, batch, b.engine.Live())
 	if err != nil {
 		return err
 	}

@@ -140,7 +140,7 @@ func meanLikelihood(sequences []token.Sequence) engine.Objective {
 func (s *sft) evaluate(ctx context.Context, t *trainer) (outcome, error) {
 	var totals tokenTotals
 	for rows := range slices.Chunk(s.eval, evalBatchRows) {
-		scores, err := t.team.score(ctx, t.team.splitRows(rows), engine.Live)
+		scores, err := t.team.score(ctx, t.team.splitRows(rows), false)
 		if err != nil {
 			return outcome{}, err
 		}

@@ -107,8 +107,8 @@ func (s splitBatch) tokens() []int {
 }
 
 // score is engine.Score on every device.
-func (t *team) score(ctx context.Context, s splitBatch, policy engine.Policy) ([]engine.Scores, error) {
-	parts, err := ask[[]engine.Scores](ctx, t, func(i int) order { return scoreOrder{s.part(i), policy} })
+func (t *team) score(ctx context.Context, s splitBatch, reference bool) ([]engine.Scores, error) {
+	parts, err := ask[[]engine.Scores](ctx, t, func(i int) order { return scoreOrder{s.part(i), reference} })
 	if err != nil {
 		return nil, err
 	}

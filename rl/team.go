@@ -122,7 +122,7 @@ func ask[R any](ctx context.Context, t *team, orderFor func(member int) order) (
 func everyone(o order) func(int) order { return func(int) order { return o } }
 
 // start plans each device's memory and loads its weights. Only the first keeps room for chat.
-func (t *team) start(ctx context.Context, o engine.Options) (err error) {
+func (t *team) start(ctx context.Context, o engine.Options, keepStart bool) (err error) {
 	shares := 1
 	if t.workers[0].device.Info().Host {
 		shares = len(t.workers)
@@ -133,7 +133,7 @@ func (t *team) start(ctx context.Context, o engine.Options) (err error) {
 		if i > 0 {
 			o.ChatTokens = 0
 		}
-		return startOrder{o}
+		return startOrder{o, keepStart}
 	})
 	if usage.Is(err) && shares > 1 {
 		return fmt.Errorf("%w. That is the share of each of %d CPU devices", err, shares)

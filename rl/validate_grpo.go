@@ -31,7 +31,7 @@ type trial struct {
 
 func (g *grpo) trial(j *Job, v *Validation) *trial {
 	return &trial{env: g.env, report: v, serve: func(ctx context.Context, work func(context.Context, rollout.Model) error) error {
-		return g.env.serve(ctx, j.engine, engine.Live, work)
+		return g.env.serve(ctx, j.engine, j.engine.Live(), work)
 	}}
 }
 

@@ -58,9 +58,15 @@ func (w *worker) setup() setup {
 }
 
 // startOrder plans the memory and loads the weights.
-type startOrder struct{ Options engine.Options }
+type startOrder struct {
+	Options   engine.Options
+	KeepStart bool
+}
 
 func (o startOrder) carryOut(ctx context.Context, w *worker) (_ any, err error) {
+	if o.KeepStart {
+		o.Options.Frozen = []*lora.Adapter{w.adapter}
+	}
 	o.Options.Adapter, w.adapter = w.adapter, nil
 	if w.engine, err = engine.New(ctx, w.device, w.checkpoint, o.Options); err != nil {
 		return nil, err
@@ -102,16 +108,21 @@ func (o playOrder) carryOut(ctx context.Context, w *worker) (any, error) {
 	if len(o.Tasks) == 0 {
 		return nil, nil
 	}
-	return w.env.Collect(ctx, w.engine, engine.Live, o.Temperature, o.Tasks)
+	return w.env.Collect(ctx, w.engine, w.engine.Live(), o.Temperature, o.Tasks)
 }
 
 type scoreOrder struct {
-	Batch  engine.Batch
-	Policy engine.Policy
+	Batch     engine.Batch
+	Reference bool
 }
 
 func (o scoreOrder) carryOut(ctx context.Context, w *worker) (any, error) {
-	return w.engine.Score(ctx, o.Batch, o.Policy)
+	if !o.Reference {
+		return w.engine.Score(ctx, o.Batch, w.engine.Live())
+	} else if start := w.engine.Frozen(); len(start) > 0 {
+		return w.engine.Score(ctx, o.Batch, start[0])
+	}
+	return w.engine.Score(ctx, o.Batch, nil)
 }
 
 // objective is a loss over the global batch, with one entry for each sequence: either the slope

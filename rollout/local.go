@@ -16,14 +16,15 @@ import (
 type Local struct {
 	Sampler *engine.Sampler
 	Format  *chat.Format
-	Policy  engine.Policy
+	Adapter *engine.Adapter // nil for the base model
 
-	prompts sync.Map // by JSON, so that siblings render theirs once
+	mu      sync.Mutex
+	prompts map[string]func() ([]int32, error) // by JSON, so that siblings render theirs once
 }
 
 // Open implements Model.
 func (l *Local) Open(sampling Sampling) *Session {
-	thread := l.Sampler.Open(l.Policy)
+	thread := l.Sampler.Open(l.Adapter)
 	s := &Session{sampling: sampling, release: thread.Close}
 	s.sample = func(ctx context.Context, c chat.Conversation, from, maxTokens int) (Reply, error) {
 		t := &s.trace
@@ -76,6 +77,17 @@ func (l *Local) context(sofar []int32, c chat.Conversation, from int, thinking b
 	if err != nil {
 		return nil, err
 	}
-	render, _ := l.prompts.LoadOrStore(string(key), sync.OnceValues(func() ([]int32, error) { return l.Format.Prompt(c, thinking) }))
-	return render.(func() ([]int32, error))()
+	return l.renderer(string(key), func() ([]int32, error) { return l.Format.Prompt(c, thinking) })()
+}
+
+func (l *Local) renderer(key string, render func() ([]int32, error)) func() ([]int32, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.prompts == nil {
+		l.prompts = map[string]func() ([]int32, error){}
+	}
+	if l.prompts[key] == nil {
+		l.prompts[key] = sync.OnceValues(render)
+	}
+	return l.prompts[key]
 }

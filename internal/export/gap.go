@@ -52,8 +52,8 @@ func (s *Source) logProbs(ctx context.Context, model *weights.Checkpoint, adapte
 			return err
 		}
 		defer e.Close()
-		if with, err = flatScores(ctx, e, engine.Live, sequences); err == nil && adapter != nil {
-			without, err = flatScores(ctx, e, engine.Base, sequences)
+		if with, err = flatScores(ctx, e, e.Live(), sequences); err == nil && adapter != nil {
+			without, err = flatScores(ctx, e, nil, sequences)
 		}
 		return err
 	}
@@ -63,8 +63,8 @@ func (s *Source) logProbs(ctx context.Context, model *weights.Checkpoint, adapte
 	return with, without, err
 }
 
-func flatScores(ctx context.Context, e *engine.Engine, policy engine.Policy, sequences []token.Sequence) (all []float64, err error) {
-	scores, err := e.Score(ctx, engine.Batch{Sequences: sequences}, policy)
+func flatScores(ctx context.Context, e *engine.Engine, adapter *engine.Adapter, sequences []token.Sequence) (all []float64, err error) {
+	scores, err := e.Score(ctx, engine.Batch{Sequences: sequences}, adapter)
 	for _, s := range scores {
 		for _, logProb := range s.LogProbs {
 			if all = append(all, float64(logProb)); math.IsNaN(float64(logProb)) || math.IsInf(float64(logProb), 0) {
