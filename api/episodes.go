@@ -13,7 +13,7 @@ import (
 
 	"github.com/danielgtaylor/huma/v2"
 
-	"hone/rl"
+	"hone/internal/infer"
 )
 
 // An episode of the playground stays in one process from its first turn to its last. To start it anew for each would repeat its tool calls.
@@ -80,13 +80,13 @@ func (s *server) startEpisode(ctx context.Context, run string) (*episode, error)
 
 // A turn starts an episode with a script or, if it names one, gives that the script's one reply. With no reply it ends it.
 type turn struct {
-	rl.Script
+	infer.Script
 	Episode string `json:"episode,omitempty"`
 }
 
 // A turnResult names its episode, unless that has ended.
 type turnResult struct {
-	rl.Continuation
+	infer.Continuation
 	Episode string `json:"episode,omitempty"`
 }
 

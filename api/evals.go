@@ -11,9 +11,9 @@ import (
 	"github.com/danielgtaylor/huma/v2"
 
 	"hone/internal/config"
+	"hone/internal/eval/results"
 	"hone/internal/runs"
 	"hone/internal/usage"
-	"hone/rl/evals"
 )
 
 func (s *server) evalRoutes() {
@@ -23,7 +23,7 @@ func (s *server) evalRoutes() {
 }
 
 func (s *server) listEvals(*struct{}) (*reply[any], error) {
-	all, err := evals.List()
+	all, err := results.List()
 	if all == nil {
 		return nil, err
 	} else if err != nil {
@@ -82,12 +82,12 @@ type evalQuery struct {
 }
 
 func getEval(q *evalQuery) (*reply[any], error) {
-	e, err := evals.Find(q.ID)
-	if errors.Is(err, evals.ErrNotFound) {
+	e, err := results.Find(q.ID)
+	if errors.Is(err, results.ErrNotFound) {
 		return nil, huma.Error404NotFound(err.Error())
 	} else if err != nil {
 		return nil, err
 	}
-	report, err := e.Report(evals.ReportOptions{By: q.By, Transcripts: q.Transcripts})
+	report, err := e.Report(results.ReportOptions{By: q.By, Transcripts: q.Transcripts})
 	return respond[any](report, err)
 }

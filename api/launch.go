@@ -18,7 +18,7 @@ import (
 	"hone/internal/atomicfile"
 	"hone/internal/runs"
 	"hone/internal/usage"
-	"hone/rl"
+	"hone/internal/validate"
 )
 
 func (s *server) launchRoutes() {
@@ -107,7 +107,7 @@ func (s *server) create(ctx context.Context, r *launchRequest) (*runs.Run, error
 	}
 	c, err := s.load(&r.Body)
 	if err == nil {
-		err = rl.Screen(ctx, c)
+		err = validate.Quick(ctx, c)
 	}
 	if err != nil {
 		return nil, err
@@ -231,10 +231,10 @@ type validateRequest struct {
 	}
 }
 
-func (s *server) validate(ctx context.Context, r *validateRequest) (*reply[rl.Validation], error) {
+func (s *server) validate(ctx context.Context, r *validateRequest) (*reply[validate.Validation], error) {
 	in, err := s.forCommand(&r.Body.PostedConfig)
 	if usage.Is(err) {
-		return respond(rl.Validation{Errors: strings.Split(err.Error(), "\n"), Warnings: []string{}}, nil)
+		return respond(validate.Validation{Errors: strings.Split(err.Error(), "\n"), Warnings: []string{}}, nil)
 	} else if err != nil {
 		return nil, err
 	}
@@ -242,7 +242,7 @@ func (s *server) validate(ctx context.Context, r *validateRequest) (*reply[rl.Va
 	if r.Body.Samples > 0 {
 		args = append(args, "--samples="+strconv.Itoa(r.Body.Samples))
 	}
-	var report rl.Validation
+	var report validate.Validation
 	err = s.command(ctx, in, &report, args...)
 	return respond(report, err)
 }

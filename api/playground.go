@@ -6,8 +6,8 @@ import (
 
 	"github.com/danielgtaylor/huma/v2"
 
+	"hone/internal/infer"
 	"hone/internal/runs"
-	"hone/rl"
 )
 
 // Both routes run the bundle's code, so both are a POST, which the read-only token cannot make.
@@ -16,12 +16,12 @@ func (s *server) playgroundRoutes(serving context.Context) {
 	hidden := func(action string) huma.Operation {
 		return huma.Operation{Method: http.MethodPost, Path: "/v1/runs/{id}/playground/" + action, OperationID: "playground-" + action, Hidden: true}
 	}
-	route(s, hidden("prompts"), func(ctx context.Context, p *RunPath) (*reply[rl.Prompts], error) {
+	route(s, hidden("prompts"), func(ctx context.Context, p *RunPath) (*reply[infer.Prompts], error) {
 		run, err := runs.Find(p.ID)
 		if err != nil {
 			return nil, err
 		}
-		var prompts rl.Prompts
+		var prompts infer.Prompts
 		err = s.command(ctx, input{}, &prompts, "runs", "playground", "prompts", run.ID())
 		return respond(prompts, err)
 	})

@@ -20,15 +20,15 @@ import (
 	"golang.org/x/term"
 
 	"hone/api/relay"
+	"hone/internal/infer"
 	"hone/internal/openai"
 	"hone/internal/textfile"
 	"hone/internal/usage"
 	"hone/model/chat"
-	"hone/rl"
 )
 
 type chatFlags struct {
-	model  rl.ModelOptions
+	model  infer.Options
 	system string
 	rank   int // set in a worker
 }
@@ -123,7 +123,7 @@ func (a *app) chat(cmd *cobra.Command, f chatFlags, name string) error {
 	return a.converse(cmd.Context(), c)
 }
 
-func (a *app) chatTarget(o rl.ModelOptions, name string, withPrecision bool) (t relay.Target, err error) {
+func (a *app) chatTarget(o infer.Options, name string, withPrecision bool) (t relay.Target, err error) {
 	if o.Model == "" {
 		if name = cmp.Or(name, o.Adapter); name == "" {
 			return t, usage.Errorf("name a run, or give --model with a folder or a hub name")

@@ -18,10 +18,10 @@ import (
 	"syscall"
 	"time"
 
+	"hone/internal/selftest"
 	"hone/internal/tether"
 	"hone/internal/usage"
 	"hone/kernels/cuda"
-	"hone/rl"
 )
 
 // The checks run in a child process, which is replaced after each failure: a
@@ -139,7 +139,7 @@ func checkEvents(pipe io.Reader) iter.Seq[checkEvent] {
 // runChecks is the child. It ends at the first failure.
 func (a *app) runChecks(ctx context.Context, f checkFlags) error {
 	events := json.NewEncoder(a.stdout)
-	suite, err := rl.NewCheckSuite(ctx, f.device, f.quick)
+	suite, err := selftest.NewSuite(ctx, f.device, f.quick)
 	if err != nil {
 		return events.Encode(checkEvent{Ends: &checkResult{Name: "device", Detail: err.Error()}})
 	}

@@ -17,22 +17,22 @@ import (
 	"github.com/spf13/cobra"
 
 	"hone/internal/atomicfile"
+	"hone/internal/eval"
+	"hone/internal/eval/results"
 	"hone/internal/runs"
 	"hone/internal/usage"
-	"hone/rl"
-	"hone/rl/evals"
 )
 
 // evalFlags are those of `hone eval`. The options decide what is played, and the rest what is shown.
 type evalFlags struct {
-	options      rl.EvalOptions
+	options      eval.Options
 	trainRows    int
 	fresh, reuse bool
 
-	report    evals.ReportOptions
+	report    results.ReportOptions
 	html, csv string
 	failUnder []string
-	gates     []evals.Gate
+	gates     []results.Gate
 }
 
 var playingFlags = []string{"set", "adapter", "only", "train-rows", "fresh", "reuse"}
@@ -62,8 +62,8 @@ func (a *app) evalCommand() *cobra.Command {
 			} else if c != nil {
 				return a.evalRemotely(cmd, c, args, f)
 			}
-			e, err := evals.Find(args[0])
-			if errors.Is(err, evals.ErrNotFound) {
+			e, err := results.Find(args[0])
+			if errors.Is(err, results.ErrNotFound) {
 				f.options.TrainRows = ifGiven(cmd, "train-rows", f.trainRows)
 				e, err = a.evaluate(cmd.Context(), args, f)
 			} else if err == nil && (len(args) > 1 || slices.ContainsFunc(playingFlags, cmd.Flags().Changed)) {
@@ -96,12 +96,12 @@ func (f *evalFlags) check() error {
 	case f.fresh && f.reuse:
 		return usage.Errorf("--fresh and --reuse are opposites; keep one")
 	case f.fresh:
-		f.options.Reuse = evals.ReuseNever
+		f.options.Reuse = results.ReuseNever
 	case f.reuse:
-		f.options.Reuse = evals.ReuseAlways
+		f.options.Reuse = results.ReuseAlways
 	}
 	for _, text := range f.failUnder {
-		gate, err := evals.ParseGate(text)
+		gate, err := results.ParseGate(text)
 		if f.gates = append(f.gates, gate); err != nil {
 			return fmt.Errorf("--fail-under: %w", err)
 		}
@@ -121,7 +121,7 @@ func namesConfig(argument string) bool {
 	return err == nil && !info.IsDir() || strings.HasSuffix(argument, ".toml") || argument == "-"
 }
 
-func (a *app) evaluate(ctx context.Context, args []string, f evalFlags) (_ *evals.Eval, err error) {
+func (a *app) evaluate(ctx context.Context, args []string, f evalFlags) (_ *results.Eval, err error) {
 	o := f.options
 	if len(args) == 1 && namesConfig(args[0]) {
 		o.Config = args[0]
@@ -130,19 +130,19 @@ func (a *app) evaluate(ctx context.Context, args []string, f evalFlags) (_ *eval
 	} else if len(args) > 1 {
 		o.Config = args[1]
 	}
-	o.Check = func(models []evals.Model, rows []json.RawMessage) error {
+	o.Check = func(models []results.Model, rows []json.RawMessage) error {
 		var errs []error
 		for _, gate := range f.gates {
 			_, err := gate.Subjects(models)
 			errs = append(errs, err)
 		}
 		for _, column := range f.report.By {
-			errs = append(errs, evals.CheckColumn(rows, column))
+			errs = append(errs, results.CheckColumn(rows, column))
 		}
 		return errors.Join(errs...)
 	}
 	var noted time.Time
-	o.Log, o.Progress = a.console, func(p rl.EvalProgress) {
+	o.Log, o.Progress = a.console, func(p eval.Progress) {
 		line := fmt.Sprintf("%s: %d/%d prompts", escape(p.Model, ""), p.Done, p.Total)
 		if !a.console.show(line) && (p.Done == 0 || p.Done == p.Total || time.Since(noted) > 10*time.Second) {
 			a.console.notef("%s", line)
@@ -152,10 +152,10 @@ func (a *app) evaluate(ctx context.Context, args []string, f evalFlags) (_ *eval
 	defer a.console.show("")
 	ctx, release := a.interruptible(ctx)
 	defer release()
-	return rl.Evaluate(ctx, o)
+	return eval.Evaluate(ctx, o)
 }
 
-func (a *app) showEval(e *evals.Eval, f evalFlags) error {
+func (a *app) showEval(e *results.Eval, f evalFlags) error {
 	report, err := e.Report(f.report)
 	if err != nil {
 		return err
@@ -166,7 +166,7 @@ func (a *app) showEval(e *evals.Eval, f evalFlags) error {
 	}
 	if f.html != "" {
 		errs = append(errs, atomicfile.Write(f.html, func(out io.Writer) error {
-			whole, err := e.Report(evals.ReportOptions{By: f.report.By, Transcripts: true})
+			whole, err := e.Report(results.ReportOptions{By: f.report.By, Transcripts: true})
 			if err != nil {
 				return err
 			}
@@ -177,7 +177,7 @@ func (a *app) showEval(e *evals.Eval, f evalFlags) error {
 }
 
 // verdict fails a report with a model that was never scored, or one under its gate.
-func (f evalFlags) verdict(report *evals.Report) error {
+func (f evalFlags) verdict(report *results.Report) error {
 	var errs []error
 	for _, m := range report.Models {
 		if m.Rollouts > 0 && m.Reward == nil {
@@ -190,7 +190,7 @@ func (f evalFlags) verdict(report *evals.Report) error {
 	return errors.Join(errs...)
 }
 
-func describeEval(t *text, r *evals.Report, transcripts bool) {
+func describeEval(t *text, r *results.Report, transcripts bool) {
 	t.linef("%s", r.Headline())
 	for _, table := range r.Tables() {
 		t.linef("\n%s", escape(table.Title, ""))
@@ -219,9 +219,9 @@ func describeEval(t *text, r *evals.Report, transcripts bool) {
 }
 
 // describeTypical shows the model's rollout whose reward is nearest to its mean on the prompt.
-func describeTypical(t *text, p evals.Prompt, model string) {
-	scored := slices.DeleteFunc(slices.Clone(p.Rollouts), func(r evals.Rollout) bool { return r.Model != model || r.Reward == nil })
-	typical := slices.MinFunc(scored, func(a, b evals.Rollout) int {
+func describeTypical(t *text, p results.Prompt, model string) {
+	scored := slices.DeleteFunc(slices.Clone(p.Rollouts), func(r results.Rollout) bool { return r.Model != model || r.Reward == nil })
+	typical := slices.MinFunc(scored, func(a, b results.Rollout) int {
 		return cmp.Compare(math.Abs(*a.Reward-*p.Reward[model]), math.Abs(*b.Reward-*p.Reward[model]))
 	})
 	typical.Row = p.Row

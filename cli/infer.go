@@ -5,9 +5,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"hone/internal/infer"
 	"hone/internal/runs"
 	"hone/internal/usage"
-	"hone/rl"
 )
 
 const rowsHelp = `
@@ -15,7 +15,7 @@ const rowsHelp = `
 Each line of FILE is a JSON object with one of "ids", "text" or "messages" (with
 optional "tools"). FILE may be - for standard input.`
 
-func registerModel(cmd *cobra.Command, o *rl.ModelOptions) {
+func registerModel(cmd *cobra.Command, o *infer.Options) {
 	flags := cmd.Flags()
 	flags.StringVar(&o.Model, "model", "", "a folder or a hub name (default: the model of the run that --adapter names)")
 	flags.StringVar(&o.Adapter, "adapter", "", "a PEFT folder, or RUN, RUN@best or RUN@STEP")
@@ -24,7 +24,7 @@ func registerModel(cmd *cobra.Command, o *rl.ModelOptions) {
 }
 
 // resolveModel checks the flags of registerModel and turns a run into its adapter and model.
-func (a *app) resolveModel(o rl.ModelOptions) (rl.ModelOptions, error) {
+func (a *app) resolveModel(o infer.Options) (infer.Options, error) {
 	o.Log = a.console
 	if o.Precision != "bf16" && o.Precision != "f32" {
 		return o, usage.Errorf("--precision must be bf16 or f32, not %q", o.Precision)
@@ -48,7 +48,7 @@ func (a *app) resolveModel(o rl.ModelOptions) (rl.ModelOptions, error) {
 }
 
 func (a *app) scoreCommand() *cobra.Command {
-	var model rl.ModelOptions
+	var model infer.Options
 	cmd := &cobra.Command{
 		Use:     "score --model M FILE",
 		Short:   "Give the log-probabilities of each row's tokens",
@@ -61,7 +61,7 @@ func (a *app) scoreCommand() *cobra.Command {
 				return err
 			}
 			row := 0
-			return rl.Score(cmd.Context(), o, args[0], func(s rl.Scored) error {
+			return infer.Score(cmd.Context(), o, args[0], func(s infer.Scored) error {
 				row++
 				return a.print(s, func(t *text) { describeScore(t, row, s) })
 			})
@@ -71,13 +71,13 @@ func (a *app) scoreCommand() *cobra.Command {
 	return cmd
 }
 
-func describeScore(t *text, row int, s rl.Scored) {
+func describeScore(t *text, row int, s infer.Scored) {
 	var all, loss float64
 	trained := 0
 	for _, logprob := range s.LogProbs {
 		all += float64(logprob)
 	}
-	for _, sequence := range append([]rl.Scored{s}, s.Branches...) {
+	for _, sequence := range append([]infer.Scored{s}, s.Branches...) {
 		for i, logprob := range sequence.LogProbs {
 			if sequence.Mask[i] == 1 {
 				loss -= float64(logprob)
@@ -94,8 +94,8 @@ func describeScore(t *text, row int, s rl.Scored) {
 }
 
 func (a *app) generateCommand() *cobra.Command {
-	var model rl.ModelOptions
-	var s rl.GenerateOptions
+	var model infer.Options
+	var s infer.GenerateOptions
 	cmd := &cobra.Command{
 		Use:     "generate --model M FILE",
 		Short:   "Continue each row",
@@ -117,7 +117,7 @@ func (a *app) generateCommand() *cobra.Command {
 				s.MaxNewTokens = 4096
 			}
 			row := 0
-			return rl.Generate(cmd.Context(), o, s, args[0], func(g rl.Generated) error {
+			return infer.Generate(cmd.Context(), o, s, args[0], func(g infer.Generated) error {
 				row++
 				return a.print(g, func(t *text) {
 					t.linef("--- row %d: %s, %s\n%s", row, plural(len(g.IDs), "token"), g.FinishReason, g.Text)
@@ -137,7 +137,7 @@ func (a *app) generateCommand() *cobra.Command {
 	return cmd
 }
 
-func checkSampling(s rl.GenerateOptions) error {
+func checkSampling(s infer.GenerateOptions) error {
 	switch {
 	case s.MaxNewTokens < 1:
 		return usage.Errorf("--max-new-tokens must be at least 1, not %d", s.MaxNewTokens)

@@ -6,8 +6,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"hone/internal/infer"
 	"hone/internal/runs"
-	"hone/rl"
 )
 
 // playgroundCommand is the process in which the server runs an environment: "prompts" lists its rows, and "episode" plays
@@ -26,13 +26,13 @@ func (a *app) playgroundCommand() *cobra.Command {
 			defer release()
 			var (
 				result any
-				script rl.Script
+				script infer.Script
 			)
 			in, out := json.NewDecoder(os.Stdin), json.NewEncoder(a.stdout)
 			if args[0] == "prompts" {
-				result, err = rl.ListPrompts(ctx, run.Config())
+				result, err = infer.ListPrompts(ctx, run.Config())
 			} else if err = in.Decode(&script); err == nil {
-				result, err = rl.Continue(ctx, run.Config(), script, func(added rl.Continuation) (reply rl.ScriptedReply, err error) {
+				result, err = infer.Continue(ctx, run.Config(), script, func(added infer.Continuation) (reply infer.ScriptedReply, err error) {
 					if err = out.Encode(added); err == nil {
 						err = in.Decode(&reply)
 					}

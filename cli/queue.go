@@ -6,9 +6,10 @@ import (
 	"slices"
 
 	"hone/internal/config"
+	"hone/internal/job"
+	"hone/internal/launch"
 	"hone/internal/runs"
 	"hone/kernels"
-	"hone/rl"
 )
 
 // queueFlag makes a worker leave its parent as soon as it has its place, even if the device is free. The server uses it.
@@ -34,7 +35,7 @@ func enqueue(c config.Config) (*runs.Ticket, error) {
 }
 
 // onDevicesOf puts a job on the GPU that the queue has chosen for it. The run's config keeps the choice open for a resume.
-func onDevicesOf(ticket *runs.Ticket, c config.Config, o rl.Options) rl.Options {
+func onDevicesOf(ticket *runs.Ticket, c config.Config, o job.Options) job.Options {
 	if name := ticket.Devices()[0].Name; len(c.Devices) == 0 && name != "cpu" {
 		o.Devices = []string{name}
 	}
@@ -43,7 +44,7 @@ func onDevicesOf(ticket *runs.Ticket, c config.Config, o rl.Options) rl.Options 
 
 // takeTurn starts a job as a pending run: it waits for the device, calling placed first, and only then makes
 // the launch's checks. If it returns a run beside an error, that run has been marked stopped or failed.
-func (a *app) takeTurn(ctx context.Context, stop func(), l launch, ticket *runs.Ticket, o rl.Options, placed func(*runs.Run)) (*rl.Job, *runs.Run, error) {
+func (a *app) takeTurn(ctx context.Context, stop func(), l launchRequest, ticket *runs.Ticket, o job.Options, placed func(*runs.Run)) (*job.Job, *runs.Run, error) {
 	obstacle, err := ticket.Obstacle()
 	run := l.run
 	if err == nil && run == nil {
@@ -73,15 +74,15 @@ func (a *app) takeTurn(ctx context.Context, stop func(), l launch, ticket *runs.
 		writer.Logf("waiting %s", obstacle)
 		a.console.notef("run %s is waiting %s", run.ID(), obstacle)
 	})
-	var job *rl.Job
+	var j *job.Job
 	if err == nil {
 		writer.SetWaiting(checking)
-		job, err = rl.Resume(ctx, run, l.sets, onDevicesOf(ticket, l.config, o))
+		j, err = launch.Resume(ctx, run, l.sets, onDevicesOf(ticket, l.config, o))
 	}
 	if err != nil {
 		return nil, run, abandon(ctx, writer, err)
 	}
-	return job, run, nil
+	return j, run, nil
 }
 
 // abandon ends a run that was held, and has not begun to train.

@@ -17,10 +17,10 @@ import (
 
 	"hone/internal/archive"
 	"hone/internal/atomicfile"
+	"hone/internal/eval/results"
 	"hone/internal/runs"
 	"hone/internal/usage"
-	"hone/rl"
-	"hone/rl/evals"
+	"hone/internal/validate"
 )
 
 // posted is a config and the upload that holds its files.
@@ -100,13 +100,13 @@ func (a *app) attend(ctx context.Context, c *client, result outcome, flags launc
 }
 
 // validate plays on the server, or with no client on this machine.
-func (a *app) validate(ctx context.Context, path string, sets []string, o rl.ValidateOptions) (report rl.Validation, err error) {
+func (a *app) validate(ctx context.Context, path string, sets []string, o validate.Options) (report validate.Validation, err error) {
 	c, err := a.client()
 	switch {
 	case err != nil:
 		return report, err
 	case c == nil:
-		return rl.Validate(ctx, path, sets, o)
+		return validate.Run(ctx, path, sets, o)
 	case o.Remote != nil:
 		return report, usage.Errorf(`--base-url plays from this machine; add --server ""`)
 	}
@@ -118,7 +118,7 @@ func (a *app) validate(ctx context.Context, path string, sets []string, o rl.Val
 		}{p, o.Examples, o.Samples}, &report)
 	})
 	if usage.Is(err) {
-		return rl.Validation{Errors: []string{err.Error()}, Warnings: []string{}}, nil
+		return validate.Validation{Errors: []string{err.Error()}, Warnings: []string{}}, nil
 	}
 	return report, err
 }
@@ -133,7 +133,7 @@ func (a *app) evalRemotely(cmd *cobra.Command, c *client, args []string, f evalF
 	if err != nil {
 		return err
 	}
-	read := func(transcripts bool) (report evals.Report, err error) {
+	read := func(transcripts bool) (report results.Report, err error) {
 		query := url.Values{"by": f.report.By, "transcripts": {strconv.FormatBool(transcripts)}}
 		err = c.call(ctx, http.MethodGet, "/v1/evals/"+url.PathEscape(id)+"?"+query.Encode(), nil, &report)
 		for _, result := range report.Models { // in JSON the results take the place of the eval's own list
@@ -160,11 +160,11 @@ func (a *app) evalRemotely(cmd *cobra.Command, c *client, args []string, f evalF
 
 // playRemotely returns the id of the eval that args name, which it plays unless it is a stored one.
 func (a *app) playRemotely(ctx context.Context, c *client, args, sets []string) (id string, err error) {
-	var stored []evals.Eval
+	var stored []results.Eval
 	if err := c.call(ctx, http.MethodGet, "/v1/evals", nil, &stored); err != nil {
 		return "", err
 	}
-	if slices.ContainsFunc(stored, func(e evals.Eval) bool { return e.ID == args[0] }) {
+	if slices.ContainsFunc(stored, func(e results.Eval) bool { return e.ID == args[0] }) {
 		if len(args) > 1 || len(sets) > 0 {
 			err = usage.Errorf("%s is a stored eval, which can only be shown; to play again, name its run or config", args[0])
 		}

@@ -9,8 +9,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"hone/internal/eval/rescore"
 	"hone/internal/runs"
-	"hone/rl"
 )
 
 func (a *app) rescoreCommand() *cobra.Command {
@@ -40,14 +40,14 @@ func (a *app) rescoreCommand() *cobra.Command {
 				return err
 			}
 			a.noteDeleted(localRun{run}, ifGiven(cmd, "step", step))
-			report, err := rl.Rescore(cmd.Context(), run, c, runs.RolloutFilter{Mode: mode, Step: ifGiven(cmd, "step", step)}, a.console)
+			report, err := rescore.Run(cmd.Context(), run, c, runs.RolloutFilter{Mode: mode, Step: ifGiven(cmd, "step", step)}, a.console)
 			if err != nil {
 				return err
 			}
 			if err := a.print(report, func(t *text) { describeRescored(t, report) }); err != nil || report.Failed == 0 {
 				return err
 			}
-			first := report.Rollouts[slices.IndexFunc(report.Rollouts, func(o rl.RescoredRollout) bool { return o.Error != "" })]
+			first := report.Rollouts[slices.IndexFunc(report.Rollouts, func(o rescore.Rollout) bool { return o.Error != "" })]
 			return fmt.Errorf("%s got no new reward, %s because: %s", plural(report.Failed, "rollout"), first.ID, first.Error)
 		},
 	}
@@ -57,7 +57,7 @@ func (a *app) rescoreCommand() *cobra.Command {
 	return cmd
 }
 
-func describeRescored(t *text, r *rl.Rescored) {
+func describeRescored(t *text, r *rescore.Report) {
 	t.linef("%s rescored; %d skipped, which had no reward.\n", plural(len(r.Rollouts)-r.Failed, r.Mode+" rollout"), r.Skipped)
 	t.row("MEAN", "OLD", "NEW")
 	t.row(append([]string{"reward"}, oldAndNew(r.Reward)...)...)
@@ -73,12 +73,12 @@ func describeRescored(t *text, r *rl.Rescored) {
 	t.linef("Of %s, %d swap places, %d become equal and %d no longer are.", plural(k.Pairs, "pair"), k.Reversed, k.Tied, k.Split)
 	t.linef("Groups with equal rewards, which teach nothing: %d before, %d now.", k.FlatOld, k.FlatNew)
 
-	shift := func(o rl.RescoredRollout) float64 { return math.Abs(*o.Advantage.New - *o.Advantage.Old) }
-	moved := slices.DeleteFunc(slices.Clone(r.Rollouts), func(o rl.RescoredRollout) bool { return o.Error != "" || shift(o) < 1e-12 })
+	shift := func(o rescore.Rollout) float64 { return math.Abs(*o.Advantage.New - *o.Advantage.Old) }
+	moved := slices.DeleteFunc(slices.Clone(r.Rollouts), func(o rescore.Rollout) bool { return o.Error != "" || shift(o) < 1e-12 })
 	if len(moved) == 0 {
 		return
 	}
-	slices.SortStableFunc(moved, func(a, b rl.RescoredRollout) int { return cmp.Compare(shift(b), shift(a)) })
+	slices.SortStableFunc(moved, func(a, b rescore.Rollout) int { return cmp.Compare(shift(b), shift(a)) })
 	t.linef("\nThe largest changes in advantage (`hone runs rollout %s ID` shows one):", r.Run)
 	t.row("ID", "OLD REWARD", "NEW REWARD", "OLD ADVANTAGE", "NEW ADVANTAGE")
 	for _, o := range moved[:min(len(moved), 10)] {
@@ -86,7 +86,7 @@ func describeRescored(t *text, r *rl.Rescored) {
 	}
 }
 
-func oldAndNew(c rl.Change) []string {
+func oldAndNew(c rescore.Change) []string {
 	cells := []string{"-", "-"}
 	for i, value := range []*float64{c.Old, c.New} {
 		if value != nil {

@@ -38,7 +38,7 @@ func (a *app) serverFor(flags launchFlags) (*client, error) {
 }
 
 // submit hands a launch to Slurm.
-func (a *app) submit(ctx context.Context, l launch) error {
+func (a *app) submit(ctx context.Context, l launchRequest) error {
 	if s := l.config.Slurm; s.GPUsPerNode == 0 && l.config.Device != "cpu" && !slices.ContainsFunc(s.Options, asksForGPUs) {
 		a.console.notef(`warning: the job asks Slurm for no GPU; set slurm.gpus_per_node, or device = "cpu"`)
 	} else if s.GPUsPerNode > 0 && !slices.ContainsFunc(s.Options, asksForCores) {
@@ -84,7 +84,7 @@ func asksForCores(option string) bool {
 	return strings.HasPrefix(option, "--cpus-per-") || strings.HasPrefix(option, "--exclusive")
 }
 
-func (a *app) storeAndSubmit(ctx context.Context, l launch) (*runs.Run, error) {
+func (a *app) storeAndSubmit(ctx context.Context, l launchRequest) (*runs.Run, error) {
 	ctx, release := a.interruptible(ctx)
 	defer release()
 	if l.run != nil {

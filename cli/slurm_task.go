@@ -13,8 +13,11 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"hone/internal/job"
+	"hone/internal/launch"
 	"hone/internal/runs"
 	"hone/internal/slurm"
+	"hone/internal/team"
 	"hone/internal/usage"
 	"hone/kernels"
 	"hone/rl"
@@ -46,7 +49,7 @@ func (a *app) work(ctx context.Context, run *runs.Run) error {
 	// SIGINT is `hone stop`, and SIGTERM all that is not the warning of the time limit. Slurm may send several.
 	signals := make(chan os.Signal, 4)
 	signal.Notify(signals, syscall.SIGINT, slurm.Warning, syscall.SIGTERM)
-	o := rl.Options{Log: a.console, Rank: rl.Rank{Index: task.Rank, Count: task.Size, Attempt: fmt.Sprintf("%d-%d-%d", task.Job, task.Restarts, task.Step)}}
+	o := job.Options{Log: a.console, Rank: team.Rank{Index: task.Rank, Count: task.Size, Attempt: fmt.Sprintf("%d-%d-%d", task.Job, task.Restarts, task.Step)}}
 	if task.Size > 1 {
 		o.Devices = []string{fmt.Sprint("cuda:", task.LocalRank)}
 		if visible, _ := kernels.Visible(); len(visible) == 1 { // the site binds each task to its own, though srun does not ask for that
@@ -58,17 +61,16 @@ func (a *app) work(ctx context.Context, run *runs.Run) error {
 		}
 	}
 	if task.Rank == 0 {
-		o.Progress = (&meter{console: a.console}).update
-		return (&attempt{Task: task, run: run}).lead(ctx, signals, o)
+		return (&attempt{Task: task, run: run}).lead(ctx, signals, o, (&meter{console: a.console}).update)
 	}
 	// Rank 0 gets the same signals, and dismisses the others once it has saved.
-	if err := rl.Follow(ctx, run, nil, o); err != nil {
+	if err := launch.Follow(ctx, run, nil, o); err != nil {
 		return fmt.Errorf("rank %d: %w", task.Rank, err)
 	}
 	return nil
 }
 
-func (t *attempt) lead(parent context.Context, signals <-chan os.Signal, o rl.Options) (err error) {
+func (t *attempt) lead(parent context.Context, signals <-chan os.Signal, o job.Options, progress func(rl.Progress)) (err error) {
 	ctx, cancel := context.WithCancel(parent)
 	defer cancel()
 	go func() {
@@ -82,14 +84,14 @@ func (t *attempt) lead(parent context.Context, signals <-chan os.Signal, o rl.Op
 		return err
 	}
 	t.writer.Logf("Slurm job %d has started on %s", t.Job, os.Getenv("SLURM_JOB_NODELIST"))
-	var job *rl.Job
+	var j *job.Job
 	summary, err := run.Summary()
 	if t.saved = summary.SavedSteps; err == nil {
-		job, err = rl.Resume(ctx, run, nil, o)
+		j, err = launch.Resume(ctx, run, nil, o)
 	}
 	if err == nil {
-		defer job.Close()
-		_, err = job.Train(ctx, run)
+		defer j.Close()
+		_, err = rl.Run(ctx, j, run, progress)
 	} else {
 		err = abandon(ctx, t.writer, err)
 	}
@@ -97,7 +99,7 @@ func (t *attempt) lead(parent context.Context, signals <-chan os.Signal, o rl.Op
 		return errors.Join(err, t.Requeue(parent))
 	}
 	// Ranks that still wait to be joined end only if this one fails.
-	if summary, _ = run.Summary(); err == nil && (summary.Status == runs.Failed || job == nil) {
+	if summary, _ = run.Summary(); err == nil && (summary.Status == runs.Failed || j == nil) {
 		return exitCode(exitFailed)
 	}
 	return err

@@ -8,6 +8,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"hone/internal/config"
+	"hone/internal/job"
+	"hone/internal/launch"
 	"hone/internal/runs"
 	"hone/internal/usage"
 	"hone/rl"
@@ -38,23 +40,23 @@ func registerSets(cmd *cobra.Command, sets *[]string) {
 	cmd.Flags().StringArrayVar(sets, "set", nil, "override a config key, as in train.max_steps=3; `KEY=VALUE`, repeatable")
 }
 
-// A launch is one call of the trainer.
-type launch struct {
+// A launchRequest is one call of the trainer.
+type launchRequest struct {
 	launchFlags
 	config config.Config
 	run    *runs.Run // nil unless it is a resume
 }
 
 // start makes or amends the run, if its checks pass.
-func (l launch) start(ctx context.Context, o rl.Options) (*rl.Job, *runs.Run, error) {
+func (l launchRequest) start(ctx context.Context, o job.Options) (*job.Job, *runs.Run, error) {
 	if l.run == nil {
-		return rl.Launch(ctx, l.config, o)
+		return launch.New(ctx, l.config, o)
 	}
-	job, err := rl.Resume(ctx, l.run, l.sets, o)
+	j, err := launch.Resume(ctx, l.run, l.sets, o)
 	if err != nil {
 		return nil, nil, err
 	}
-	return job, l.run, nil
+	return j, l.run, nil
 }
 
 // An outcome is the JSON of train and resume.
@@ -65,9 +67,9 @@ type outcome struct {
 
 func lastSaved(s runs.Summary) int { return slices.Max(append([]int{0}, s.SavedSteps...)) }
 
-func newLaunch(path string, sets []string) (launch, error) {
+func newLaunch(path string, sets []string) (launchRequest, error) {
 	config, err := runs.LoadConfig(path, sets)
-	return launch{config: config}, err
+	return launchRequest{config: config}, err
 }
 
 func (a *app) trainCommand() *cobra.Command {
@@ -144,7 +146,7 @@ func (a *app) resume(ctx context.Context, run *runs.Run, flags launchFlags) erro
 		return err
 	}
 	if flags.slurm.dryRun {
-		return a.submit(ctx, launch{flags, config, run})
+		return a.submit(ctx, launchRequest{flags, config, run})
 	}
 	if err := run.CheckResumable(); err != nil {
 		return err
@@ -166,11 +168,11 @@ func (a *app) resume(ctx context.Context, run *runs.Run, flags launchFlags) erro
 		return err
 	}
 	if flags.slurm.submit {
-		return a.submit(ctx, launch{flags, config, run})
+		return a.submit(ctx, launchRequest{flags, config, run})
 	} else if flags.detach {
 		return a.detach(ctx, "resume", run.ID(), flags)
 	}
-	return a.report(a.train(ctx, launch{flags, config, run}))
+	return a.report(a.train(ctx, launchRequest{flags, config, run}))
 }
 
 // hasDamagedAdapter is true of a run whose last steps a resume should take again.
@@ -180,7 +182,7 @@ func hasDamagedAdapter(run *runs.Run) bool {
 }
 
 // train returns an outcome whenever there is a run to describe, even beside an error.
-func (a *app) train(ctx context.Context, l launch) (*outcome, error) {
+func (a *app) train(ctx context.Context, l launchRequest) (*outcome, error) {
 	ctx, release := a.interruptible(ctx)
 	defer release()
 	ctx, stop := context.WithCancel(ctx)
@@ -192,7 +194,7 @@ func (a *app) train(ctx context.Context, l launch) (*outcome, error) {
 	defer ticket.Leave()
 
 	var (
-		job *rl.Job
+		j   *job.Job
 		run *runs.Run
 	)
 	meter, attached := meter{console: a.console}, l.worker
@@ -202,26 +204,26 @@ func (a *app) train(ctx context.Context, l launch) (*outcome, error) {
 			a.leaveParent(run, l.run != nil)
 		}
 	}
-	o := rl.Options{Log: a.console, Progress: func(p rl.Progress) {
-		leave(run)
-		meter.update(p)
-	}}
+	o := job.Options{Log: a.console}
 	var trainErr error
 	if obstacle, err := ticket.Obstacle(); obstacle == "" && err == nil && !l.queue {
-		job, run, trainErr = l.start(ctx, onDevicesOf(ticket, l.config, o))
+		j, run, trainErr = l.start(ctx, onDevicesOf(ticket, l.config, o))
 	} else {
-		job, run, trainErr = a.takeTurn(ctx, stop, l, ticket, o, leave)
+		j, run, trainErr = a.takeTurn(ctx, stop, l, ticket, o, leave)
 	}
 	if run == nil {
 		return nil, trainErr
 	}
 	var from *int
-	if job != nil {
-		defer job.Close()
-		ticket.Announce(run.ID(), job.PlannedBytes())
+	if j != nil {
+		defer j.Close()
+		ticket.Announce(run.ID(), j.PlannedBytes())
 		a.console.notef("run %s", run.ID())
 		from = new(0)
-		*from, trainErr = job.Train(ctx, run)
+		*from, trainErr = rl.Run(ctx, j, run, func(p rl.Progress) {
+			leave(run)
+			meter.update(p)
+		})
 		a.console.show("")
 	}
 	summary, err := run.Summary()

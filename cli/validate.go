@@ -13,16 +13,16 @@ import (
 	"hone/internal/openai"
 	"hone/internal/runs"
 	"hone/internal/usage"
+	"hone/internal/validate"
 	"hone/internal/web"
 	"hone/model/chat"
-	"hone/rl"
 	"hone/rollout"
 )
 
 func (a *app) validateCommand() *cobra.Command {
 	var (
 		sets   []string
-		o      rl.ValidateOptions
+		o      validate.Options
 		remote rollout.Remote
 		keyEnv string
 	)
@@ -80,7 +80,7 @@ func chooseRemote(remote rollout.Remote, keyEnv string) (*rollout.Remote, error)
 	return &remote, nil
 }
 
-func describeValidation(t *text, v rl.Validation) {
+func describeValidation(t *text, v validate.Validation) {
 	for i, group := range v.Groups {
 		t.linef("=== example %d of %d\n", i+1, len(v.Groups))
 		describeRollouts(t, group)

@@ -43,6 +43,15 @@ func (e *Engine) checkHandle(a *Adapter) error {
 	return nil
 }
 
+// rank returns that of the widest adapter.
+func (e *Engine) rank() int {
+	rank := e.shape.Rank
+	for _, a := range e.options.Frozen {
+		rank = max(rank, a.Rank)
+	}
+	return rank
+}
+
 // shapeOf returns an adapter without its values.
 func shapeOf(a *lora.Adapter) lora.Adapter {
 	shape := *a
@@ -63,7 +72,7 @@ func (e *Engine) loadAdapters(live *lora.Adapter, frozen []*lora.Adapter) error 
 		return nil
 	}
 	// One projection's worth, which the margin beside the plan has room for.
-	n := e.model.StagingLen(e.rank)
+	n := e.model.StagingLen(e.rank())
 	staging, err := e.device.Alloc(n * ops.F32.Size())
 	if err != nil {
 		return err

@@ -45,6 +45,12 @@ func (t Totals) Loss() float64 { return -t.LogProb / t.Tokens }
 // sequence. It is called once for each sequence that has a trained token.
 type Objective func(sequence int, s Scores) []float32
 
+// MeanLoss is the objective of SFT: one mean of -ln p, over every trained token of the sequences.
+func MeanLoss(sequences []token.Sequence) Objective {
+	slope := []float32{-1 / float32(token.CountTrained(sequences))}
+	return func(_ int, s Scores) []float32 { return slices.Repeat(slope, len(s.LogProbs)) }
+}
+
 // batchSpace is the arena's layout while a batch runs.
 type batchSpace struct {
 	workspace        *model.Workspace

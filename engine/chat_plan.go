@@ -28,7 +28,7 @@ func (p Plan) chatPlan() Plan {
 	return Plan{PassTokens: min(p.PassTokens, chatPassTokens), Lanes: lanes, pages: pagesFor(p.ChatTokens) + lanes}
 }
 
-func (e *Engine) chatRank() int { return max(e.rank, e.options.ChatRank) }
+func (e *Engine) chatRank() int { return max(e.rank(), e.options.ChatRank) }
 
 // chatContext returns the tokens in the longest conversation.
 func (e *Engine) chatContext(p Plan) int { return min(p.ChatTokens, e.config.Positions) }

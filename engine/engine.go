@@ -56,7 +56,6 @@ type Engine struct {
 	shape              lora.Adapter // the live adapter, without values
 	live               *Adapter
 	frozen             []*Adapter
-	rank               int // of the widest of those
 	master, grad, m, v ops.Buffer
 	squares            ops.Buffer
 	updates            int
@@ -120,10 +119,10 @@ func describe(device *kernels.Device, checkpoint *weights.Checkpoint, o Options)
 	// The values need not outlive their upload.
 	e.options.Adapter, e.options.Frozen = nil, nil
 	if o.Adapter != nil {
-		e.shape, e.rank = shapeOf(o.Adapter), o.Adapter.Rank
+		e.shape = shapeOf(o.Adapter)
 	}
 	for _, a := range o.Frozen {
-		e.options.Frozen, e.rank = append(e.options.Frozen, new(shapeOf(a))), max(e.rank, a.Rank)
+		e.options.Frozen = append(e.options.Frozen, new(shapeOf(a)))
 	}
 	return e, nil
 }

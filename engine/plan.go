@@ -98,7 +98,7 @@ func (e *Engine) Replan(passTokens int) error {
 	}
 	e.plan = p
 	e.batchSpace = e.layBatch(kernels.NewArena(e.arena), p)
-	e.sampleSpace = e.laySampling(kernels.NewArena(e.arena), p, e.rank)
+	e.sampleSpace = e.laySampling(kernels.NewArena(e.arena), p, e.rank())
 	e.chatSpace = e.layChat(kernels.NewArena(e.arena.Slice(p.arenaBytes, p.chatBytes)), p)
 	return nil
 }
@@ -209,7 +209,7 @@ func (e *Engine) grow(p Plan, want appetite, budget int) (Plan, bool) {
 func (e *Engine) measure(p Plan) Plan {
 	p.arenaBytes = max(
 		kernels.Measure(func(a *kernels.Arena) { e.layBatch(a, p) }),
-		kernels.Measure(func(a *kernels.Arena) { e.laySampling(a, p, e.rank) }),
+		kernels.Measure(func(a *kernels.Arena) { e.laySampling(a, p, e.rank()) }),
 	)
 	p.chatBytes = kernels.Measure(func(a *kernels.Arena) { e.layChat(a, p) })
 	p.scratchBytes = e.device.ScratchBytes(e.limits(p))
@@ -226,7 +226,7 @@ func (e *Engine) limits(p Plan) ops.Limits {
 	l := e.model.Limits()
 	l.Tokens, l.Segments, l.SampleRows = max(p.PassTokens, p.Lanes), max(p.capacity().segments, p.Lanes), p.Lanes
 	l.Spans = l.Segments * (pagesFor(e.options.Context) + e.pathNodes(p))
-	l.Context, l.Rank, l.Backward = e.options.Context, e.rank, e.options.Train
+	l.Context, l.Rank, l.Backward = e.options.Context, e.rank(), e.options.Train
 	return e.widenForChat(l, p)
 }
 
@@ -261,7 +261,7 @@ func (e *Engine) passes(sequences []token.Sequence, backward bool) []*pass {
 func (e *Engine) layBatch(a *kernels.Arena, p Plan) batchSpace {
 	tokens, size := p.PassTokens, e.batchCache(p)
 	s := batchSpace{
-		workspace: e.model.NewWorkspace(a, model.WorkspaceSize{Tokens: tokens, Rank: e.rank, KeptLayers: p.KeptLayers}),
+		workspace: e.model.NewWorkspace(a, model.WorkspaceSize{Tokens: tokens, Rank: e.rank(), KeptLayers: p.KeptLayers}),
 		cache:     e.model.NewCache(a, size),
 		rows:      a.Take(ops.I32, tokens),
 		targets:   a.Take(ops.I32, tokens),

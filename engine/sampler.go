@@ -62,6 +62,18 @@ func (e *Engine) Serve(ctx context.Context, work func(context.Context, *Sampler)
 	return failure
 }
 
+// Idle leaves the device to chat until the channel is closed.
+func (e *Engine) Idle(ctx context.Context, until <-chan struct{}) error {
+	return e.Serve(ctx, func(ctx context.Context, _ *Sampler) error {
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-until:
+			return nil
+		}
+	})
+}
+
 // run samples until working ends. A chat outlasts the work, so only ctx may break one off.
 func (s *Sampler) run(ctx, working context.Context) error {
 	for working.Err() == nil {

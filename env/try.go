@@ -5,8 +5,8 @@ import (
 	"errors"
 
 	"hone/internal/runs"
+	"hone/internal/task"
 	"hone/model/chat"
-	"hone/rl"
 	"hone/rollout"
 	"hone/rollout/reward"
 )
@@ -33,7 +33,7 @@ func Try(ctx context.Context, path string, row any, reply func([]Message) Messag
 	if err != nil {
 		return Result{}, err
 	}
-	e, err := rl.OpenEnvironment(ctx, config, rl.EnvironmentOptions{})
+	e, err := task.OpenEnvironment(ctx, config, task.Options{})
 	if err != nil {
 		return Result{}, err
 	}
@@ -42,7 +42,7 @@ func Try(ctx context.Context, path string, row any, reply func([]Message) Messag
 	model := rollout.Scripted(func(_ context.Context, _ rollout.Sampling, c chat.Conversation) (rollout.Reply, error) {
 		return rollout.Reply{Message: reply(c.Messages)}, nil
 	})
-	groups, err := rollout.Collect(ctx, e.Driver, model, e.Sampling(0), []rollout.Task{{Example: example, Split: "eval", Seeds: []uint64{0}}})
+	groups, err := rollout.Collect(ctx, e.Driver, model, nil, e.Sampling(0), []rollout.Task{{Example: example, Split: "eval", Seeds: []uint64{0}}})
 	if err != nil {
 		return Result{}, err
 	}

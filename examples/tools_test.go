@@ -17,16 +17,16 @@ import (
 	"hone/internal/config"
 	"hone/internal/data"
 	"hone/internal/runs"
+	"hone/internal/task"
 	"hone/internal/testkit/sandboxtest"
 	"hone/model/chat"
-	"hone/rl"
 	"hone/rollout"
 )
 
 // requireRightBeatsShort plays every example of a config three ways: a right call and a wordy report of its result,
 // a short wrong answer, and no answer. Only the first may earn anything.
 func requireRightBeatsShort(t *testing.T, c config.Config, tool, parameter string, argument func(row map[string]any) string) {
-	env, err := rl.OpenEnvironment(t.Context(), c, rl.EnvironmentOptions{})
+	env, err := task.OpenEnvironment(t.Context(), c, task.Options{})
 	require.NoError(t, err)
 	defer func() { require.NoError(t, env.Close()) }()
 	require.NotEmpty(t, env.Train)
@@ -42,7 +42,7 @@ func requireRightBeatsShort(t *testing.T, c config.Config, tool, parameter strin
 	}
 }
 
-func playThreeWays(t *testing.T, env *rl.Environment, example data.Example, tool, parameter string, argument func(map[string]any) string) []rollout.Rollout {
+func playThreeWays(t *testing.T, env *task.Environment, example data.Example, tool, parameter string, argument func(map[string]any) string) []rollout.Rollout {
 	var row map[string]any
 	require.NoError(t, json.Unmarshal(example.Row, &row))
 	arguments, err := json.Marshal(map[string]string{parameter: argument(row)})
@@ -59,7 +59,7 @@ func playThreeWays(t *testing.T, env *rl.Environment, example data.Example, tool
 		}
 		return rollout.Reply{Message: reply}, nil
 	})
-	groups, err := rollout.Collect(t.Context(), env.Driver, model, env.Sampling(1), []rollout.Task{{Example: example, Seeds: []uint64{0, 1, 2}}})
+	groups, err := rollout.Collect(t.Context(), env.Driver, model, nil, env.Sampling(1), []rollout.Task{{Example: example, Seeds: []uint64{0, 1, 2}}})
 	require.NoError(t, err)
 	return groups[0]
 }

@@ -32,10 +32,10 @@ type loopState struct {
 
 // restore takes the run up at its latest checkpoint, or at the start.
 func (t *trainer) restore() error {
-	for _, note := range t.notes {
+	for _, note := range t.Notes {
 		t.writer.Logf("%s", note)
 	}
-	checkpoint, err := t.writer.Latest(t.checkpoint.Modules())
+	checkpoint, err := t.writer.Latest(t.Model.Checkpoint.Modules())
 	if err != nil {
 		return err
 	}
@@ -50,23 +50,31 @@ func (t *trainer) restore() error {
 	if err != nil {
 		return err
 	}
-	t.adapter = nil
-	t.state.Weights, t.state.Kernels, t.state.PassTokens = t.engine.Checksum(), t.device.Kernels(), t.engine.Plan().PassTokens
-	t.state.LibraryProducts = t.device.Info().LibraryProducts
-	return t.writer.Begin(runs.Start{TotalSteps: t.total, Step: t.step, Devices: t.team.uses(t.state.Tokens)})
+	t.Start = nil
+	t.state.Weights, t.state.Kernels, t.state.PassTokens = t.Engine.Checksum(), t.Model.Device.Kernels(), t.Engine.Plan().PassTokens
+	t.state.LibraryProducts = t.Model.Device.Info().LibraryProducts
+	return t.writer.Begin(runs.Start{TotalSteps: t.total, Step: t.step, Devices: t.uses(t.state.Tokens)})
+}
+
+// uses pairs each device with its count of tokens.
+func (t *trainer) uses(tokens []int64) (uses []runs.DeviceUse) {
+	for i, name := range t.Team.Names() {
+		uses = append(uses, runs.DeviceUse{Name: name, Tokens: tokens[i]})
+	}
+	return uses
 }
 
 // restoreTeam brings the other devices into line with the first. Where they are fewer
 // than before, they take over the counts of tokens, so that those still add up.
 func (t *trainer) restoreTeam() error {
-	if err := t.team.align(t.state.Updates); err != nil {
+	if err := t.Team.Align(t.state.Updates); err != nil {
 		return err
 	}
-	before, tokens := t.state.Team, make([]int64, len(t.team.members))
+	before, tokens := t.state.Team, make([]int64, t.Team.Size())
 	for device, n := range t.state.Tokens {
 		tokens[device%len(tokens)] += n
 	}
-	if t.state.Team, t.state.Tokens = t.team.String(), tokens; before != "" && before != t.state.Team {
+	if t.state.Team, t.state.Tokens = t.Team.String(), tokens; before != "" && before != t.state.Team {
 		t.logf("the resume is not bit-exact: the run had %s, and now has %s", before, t.state.Team)
 	}
 	return nil
@@ -75,19 +83,19 @@ func (t *trainer) restoreTeam() error {
 // keepStart copies the starting adapter into the run, since a resume needs it as the KL reference.
 func (t *trainer) keepStart() error {
 	dir := filepath.Join(t.writer.Dir(), "start")
-	if t.adapter == nil || t.config.Adapter == dir {
+	if t.Start == nil || t.Config.Adapter == dir {
 		return nil
 	}
-	return t.adapter.Save(dir, t.config.Model, t.checkpoint.AdapterPrefix())
+	return t.Start.Save(dir, t.Config.Model, t.Model.Checkpoint.AdapterPrefix())
 }
 
 func (t *trainer) restoreFrom(c *runs.Checkpoint) error {
 	if err := json.Unmarshal(c.State, &t.state); err != nil {
 		return fmt.Errorf("reading the checkpoint of step %d: %w", c.Step, err)
 	}
-	if t.state.Weights != t.engine.Checksum() {
+	if t.state.Weights != t.Engine.Checksum() {
 		return usage.Errorf("the weights of %s are not those that the run was training on; put the original ones back, "+
-			"or start a new run with this one as its adapter", t.config.Model)
+			"or start a new run with this one as its adapter", t.Config.Model)
 	}
 	t.step, t.saved = c.Step, c.Step
 	if t.state.Skipped >= min(maxSkipped, t.total) {
@@ -97,25 +105,25 @@ func (t *trainer) restoreFrom(c *runs.Checkpoint) error {
 		t.logf("warning: %s", fault)
 	}
 	t.logf("resuming from step %d", t.step)
-	tuned := t.device.Kernels()
-	t.device.Reuse(t.state.Kernels, t.state.LibraryProducts)
-	if now := t.device.Kernels(); now == t.state.Kernels && now != tuned {
+	tuned := t.Model.Device.Kernels()
+	t.Model.Device.Reuse(t.state.Kernels, t.state.LibraryProducts)
+	if now := t.Model.Device.Kernels(); now == t.state.Kernels && now != tuned {
 		t.logf("keeping the run's choice of kernels: %s", now)
 	} else if now != t.state.Kernels {
 		t.logf("the resume is not bit-exact: the run used %s, and now uses %s", t.state.Kernels, now)
 	}
-	if tokens := t.state.PassTokens; tokens != t.engine.Plan().PassTokens {
-		if t.config.Train.PassTokens == 0 && t.engine.Fits(tokens) {
-			if err := t.engine.Replan(tokens); err != nil {
+	if tokens := t.state.PassTokens; tokens != t.Engine.Plan().PassTokens {
+		if t.Config.Train.PassTokens == 0 && t.Engine.Fits(tokens) {
+			if err := t.Engine.Replan(tokens); err != nil {
 				return err
 			}
-			t.logf("keeping the run's size of pass; %s", t.describePlan())
+			t.logf("keeping the run's size of pass; %s", t.DescribePlan())
 		} else {
-			t.logf("the resume is not bit-exact: the run had passes of %d tokens, and now has %d", tokens, t.engine.Plan().PassTokens)
+			t.logf("the resume is not bit-exact: the run had passes of %d tokens, and now has %d", tokens, t.Engine.Plan().PassTokens)
 		}
 	}
 	defer debug.FreeOSMemory()
-	return t.engine.Restore(engine.State{Adapter: c.Adapter, M: c.M, V: c.V, Updates: t.state.Updates})
+	return t.Engine.Restore(engine.State{Adapter: c.Adapter, M: c.M, V: c.V, Updates: t.state.Updates})
 }
 
 // save writes a checkpoint of the last finished step, unless there is one.
@@ -124,10 +132,13 @@ func (t *trainer) save() error {
 		return nil
 	}
 	t.report("saving", false)
-	t.watchModel()
+	if files := t.ReplacedFiles(); files != "" { // while the originals may still be had
+		t.logf("warning: the model's files in %s have changed (%s); training goes on with the weights in memory, "+
+			"but a resume or an export needs the original content", t.Model.Dir, files)
+	}
 	// The host's copies are three times the adapter, and would otherwise stay resident.
 	defer debug.FreeOSMemory()
-	s, err := t.engine.State()
+	s, err := t.Engine.State()
 	if err != nil {
 		return fmt.Errorf("saving step %d: %w", t.step, err)
 	}
@@ -136,7 +147,7 @@ func (t *trainer) save() error {
 	if err != nil {
 		return err
 	}
-	err = t.writer.Save(runs.Checkpoint{Step: t.step, Adapter: s.Adapter, M: s.M, V: s.V, State: state}, t.config.Model, t.checkpoint.AdapterPrefix())
+	err = t.writer.Save(runs.Checkpoint{Step: t.step, Adapter: s.Adapter, M: s.M, V: s.V, State: state}, t.Config.Model, t.Model.Checkpoint.AdapterPrefix())
 	if err == nil {
 		t.saved = t.step
 	}

@@ -5,6 +5,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"hone/internal/testkit/configtest"
 	"hone/internal/testkit/emulator"
 )
 
@@ -16,10 +17,10 @@ func TestAResumeKeepsItsChoiceOfCuBLASOrSaysThatItIsNotExact(t *testing.T) {
 	}
 	rows := turn("Hi", "Yes")
 	cuBLASTakes(0.1)
-	whole := train(t, sftProject(t, rows, fromAdapter, "device=cuda", "train.max_steps=2"))
+	whole := train(t, configtest.SFT(t, rows, fromAdapter, "device=cuda", "train.max_steps=2"))
 	require.NoError(t, whole.err)
 	require.Contains(t, whole.log, "matmul: cuBLAS 12.0.0 for")
-	part := train(t, sftProject(t, rows, fromAdapter, "device=cuda", "train.max_steps=1"))
+	part := train(t, configtest.SFT(t, rows, fromAdapter, "device=cuda", "train.max_steps=1"))
 
 	cuBLASTakes(9)
 	require.NoError(t, part.Amend([]string{"train.max_steps=2"}))
@@ -29,7 +30,7 @@ func TestAResumeKeepsItsChoiceOfCuBLASOrSaysThatItIsNotExact(t *testing.T) {
 	require.Equal(t, whole.adapter, resumed.adapter)
 
 	t.Setenv("HONE_CUBLAS", "0")
-	own := train(t, sftProject(t, rows, fromAdapter, "device=cuda", "train.max_steps=2"))
+	own := train(t, configtest.SFT(t, rows, fromAdapter, "device=cuda", "train.max_steps=2"))
 	require.NotEqual(t, whole.adapter, own.adapter, "the choice changes bits")
 	require.InEpsilonSlice(t, own.scalars["train/grad_norm"], whole.scalars["train/grad_norm"], 0.05)
 	require.NoError(t, part.Amend([]string{"train.max_steps=3"}))

@@ -12,17 +12,20 @@ import (
 
 	"hone/engine"
 	"hone/internal/config"
+	"hone/internal/eval"
+	"hone/internal/eval/results"
+	"hone/internal/job"
 	"hone/internal/jsonfile"
 	"hone/internal/safetensors"
+	"hone/internal/testkit/configtest"
 	"hone/internal/testkit/fixture"
 	"hone/lora"
-	"hone/rl/evals"
 )
 
 func dpoProject(t *testing.T, sets ...string) config.Config {
 	pairs, err := os.ReadFile(filepath.Join(fixture.Root(), "testdata", "fixtures", "dpo_pairs.jsonl"))
 	require.NoError(t, err)
-	return project(t, map[string]string{
+	return configtest.Project(t, map[string]string{
 		"config.toml": "method = 'dpo'\n[data]\ntrain = 'pairs.jsonl'\neval = 'pairs.jsonl'\n[train]\nglobal_batch_size = 2\nlearning_rate = 1e-3\n",
 		"pairs.jsonl": string(pairs),
 	}, sets...)
@@ -34,17 +37,17 @@ func TestDPOLossAndGradientsAreTRLs(t *testing.T) {
 		t.Run(family, func(t *testing.T) {
 			var want map[string]any
 			require.NoError(t, jsonfile.Read(fixture.Path(family, "expected", "dpo.json"), &want))
-			job, err := Prepare(t.Context(), dpoProject(t, "model="+fixture.Path(family, "model"), "train.lora_rank=8",
-				"precision=f32", "train.beta=0.25", "train.pass_tokens="+passTokens), Options{})
+			j, err := job.Prepare(t.Context(), dpoProject(t, "model="+fixture.Path(family, "model"), "train.lora_rank=8",
+				"precision=f32", "train.beta=0.25", "train.pass_tokens="+passTokens), job.Options{})
 			require.NoError(t, err)
-			defer job.Close()
+			defer j.Close()
 			// As in the fixture, the reference is the base model, so that the margins are not zero.
-			adapter, err := lora.Load(fixture.Path(family, "adapter"), job.checkpoint.Modules())
+			adapter, err := lora.Load(fixture.Path(family, "adapter"), j.Model.Checkpoint.Modules())
 			require.NoError(t, err)
 			zeros := make([]float32, len(adapter.Values))
-			require.NoError(t, job.engine.Restore(engine.State{Adapter: adapter, M: zeros, V: zeros}))
-			d := job.method.(*dpo)
-			scalars, err := d.backward(t.Context(), newPairBatch(&job.team, d.train))
+			require.NoError(t, j.Engine.Restore(engine.State{Adapter: adapter, M: zeros, V: zeros}))
+			d := newTrainer(j).method.(*dpo)
+			scalars, err := d.batchOf(d.pairs.Train).backward(t.Context())
 			require.NoError(t, err)
 			require.Len(t, scalars, 5)
 			for name, value := range scalars {
@@ -52,9 +55,9 @@ func TestDPOLossAndGradientsAreTRLs(t *testing.T) {
 			}
 
 			// With Beta1 at 0, Adam's first moment is the gradient.
-			_, err = job.engine.Update(engine.AdamW{Rate: 1e-9, Beta2: 0.999, Eps: 1e-8, MaxNorm: 1e9})
+			_, err = j.Engine.Update(engine.AdamW{Rate: 1e-9, Beta2: 0.999, Eps: 1e-8, MaxNorm: 1e9})
 			require.NoError(t, err)
-			state, err := job.engine.State()
+			state, err := j.Engine.State()
 			require.NoError(t, err)
 			grads, _, err := safetensors.ReadFloats(fixture.Path(family, "expected", "dpo_grads.safetensors"))
 			require.NoError(t, err)
@@ -64,7 +67,7 @@ func TestDPOLossAndGradientsAreTRLs(t *testing.T) {
 			for i, m := range modules {
 				for suffix, start := range map[string]int{".lora_A.weight": a[i], ".lora_B.weight": b[i]} {
 					var gap, norm float64
-					for j, g := range grads["base_model.model."+job.checkpoint.AdapterPrefix()+m.Name+suffix].Data {
+					for j, g := range grads["base_model.model."+j.Model.Checkpoint.AdapterPrefix()+m.Name+suffix].Data {
 						gap, norm = math.Hypot(gap, float64(g-state.M[start+j])), math.Hypot(norm, float64(g))
 					}
 					require.Less(t, gap/norm, 1e-3, m.Name+suffix)
@@ -98,11 +101,11 @@ func TestDPOStartsAtLn2LearnsAndResumesBitForBit(t *testing.T) {
 func TestEvalOfDPOAgreesWithTheRun(t *testing.T) {
 	run := train(t, dpoProject(t, "train.lora_rank=4", "train.max_steps=4", "train.beta=0.25"))
 	require.NoError(t, run.err)
-	e, err := Evaluate(t.Context(), EvalOptions{Run: run.Run})
+	e, err := eval.Evaluate(t.Context(), eval.Options{Run: run.Run})
 	require.NoError(t, err)
 	losses, err := e.Losses()
 	require.NoError(t, err)
-	losses = slices.DeleteFunc(losses, func(l evals.Loss) bool { return l.Split == "train" })
+	losses = slices.DeleteFunc(losses, func(l results.Loss) bool { return l.Split == "train" })
 	pairs := len(losses) / 2
 	var chosen, rejected, before, after float64
 	for i, base := range losses[:pairs] {
@@ -116,28 +119,18 @@ func TestEvalOfDPOAgreesWithTheRun(t *testing.T) {
 	require.InDelta(t, scalars["eval/chosen_reward"][1].Value, chosen, 1e-4)
 	require.InDelta(t, scalars["eval/rejected_reward"][1].Value, rejected, 1e-4)
 
-	report, err := e.Report(evals.ReportOptions{})
+	report, err := e.Report(results.ReportOptions{})
 	require.NoError(t, err)
 	t.Log(report.Headline(), report.Tables())
 	require.InDelta(t, before, *report.Result("base").Preference, 1e-9)
 	require.InDelta(t, after, *report.Models[1].Train.Preference, 1e-9)
 	require.InDelta(t, after-before, report.Comparisons[0].Preference.Mean, 1e-9)
 	require.NotNil(t, report.Comparisons[0].Loss.Interval)
-	require.ErrorContains(t, evals.Gate{}.Check(report), "a config with a task")
+	require.ErrorContains(t, results.Gate{}.Check(report), "a config with a task")
 
 	for _, sets := range [][]string{{"reward.exact.kind=match"}, {"eval.model.api.base_url=http://127.0.0.1:1", "eval.model.api.model=m"}} {
-		_, err = Evaluate(t.Context(), EvalOptions{Run: run.Run, Sets: sets})
+		_, err = eval.Evaluate(t.Context(), eval.Options{Run: run.Run, Sets: sets})
 		require.Error(t, err, sets)
 		require.Contains(t, strings.ToLower(err.Error()), "dpo")
 	}
-}
-
-func TestPreferenceByHand(t *testing.T) {
-	scalars, slopes := preference(0.1, []pairScore{{-10, -12}}, []pairScore{{-11, -11.5}})
-	require.InDelta(t, 0.620957, scalars["loss"], 1e-6)
-	require.InDelta(t, -0.046257, slopes[0], 1e-6)
-
-	scalars, slopes = preference(1, []pairScore{{-2000, 0}}, []pairScore{{0, 0}})
-	require.InDelta(t, 2000, scalars["loss"], 1e-9)
-	require.InDelta(t, -1, slopes[0], 1e-9)
 }

@@ -13,7 +13,11 @@ import (
 
 	"hone/engine"
 	"hone/internal/config"
+	"hone/internal/job"
+	"hone/internal/launch"
 	"hone/internal/runs"
+	"hone/internal/task"
+	"hone/internal/testkit/configtest"
 	"hone/internal/testkit/fixture"
 	"hone/model/chat"
 	"hone/model/token"
@@ -45,15 +49,17 @@ func (d interview) Run(ctx context.Context, g rollout.Group) ([]rollout.Outcome,
 
 func interviewProject(t *testing.T, sets ...string) config.Config {
 	extend(t, rollout.Extension{Driver: func(l *rollout.Loop) rollout.Driver { return interview{l} }})
-	return grpoProject(t, byLetters, "", append([]string{fromAdapter, "train.max_context_tokens=256"}, sets...)...)
+	return configtest.GRPO(t, byLetters, "", append([]string{fromAdapter, "train.max_context_tokens=256"}, sets...)...)
 }
 
 func TestOnlySampledTokensAreTrainedAndTheTrainerAgreesOnThem(t *testing.T) {
-	job, err := Prepare(t.Context(), interviewProject(t, "precision=f32"), Options{})
+	j, err := job.Prepare(t.Context(), interviewProject(t, "precision=f32"), job.Options{})
 	require.NoError(t, err)
-	defer job.Close()
-	env := job.method.(*grpo).env
-	groups, err := env.Collect(t.Context(), job.engine, job.engine.Live(), 1, []rollout.Task{{Example: env.Train[0], Seeds: []uint64{0, 1, 2, 3, 4, 5}}})
+	defer j.Close()
+	format, err := chat.Load(j.Model.Dir)
+	require.NoError(t, err)
+	env := j.Task.(*task.Environment)
+	groups, err := env.Play(t.Context(), j.Engine, 1, []rollout.Task{{Example: env.Train[0], Seeds: []uint64{0, 1, 2, 3, 4, 5}}})
 	require.NoError(t, err)
 	require.Equal(t, 3, groups[0][0].Turns)
 	require.Equal(t, rollout.ContextExceeded, groups[0][5].Reason)
@@ -69,18 +75,18 @@ func TestOnlySampledTokensAreTrainedAndTheTrainerAgreesOnThem(t *testing.T) {
 		}
 		require.Len(t, stretches, 2*r.Turns)
 		for i, ids := range stretches {
-			if text := env.format.Tokenizer().Decode(ids); i%2 == 0 {
+			if text := format.Tokenizer().Decode(ids); i%2 == 0 {
 				require.Contains(t, text, r.Messages[i].Content)
 				require.True(t, strings.HasSuffix(text, "assistant\n"), text)
 			} else {
-				require.Equal(t, r.Messages[i].Content, env.format.ParseReply(nil, ids, nil).Message.Content)
+				require.Equal(t, r.Messages[i].Content, format.ParseReply(nil, ids, nil).Message.Content)
 				require.LessOrEqual(t, len(ids), 5)
 			}
 		}
 		require.NotEqual(t, stretches[1], stretches[min(3, len(stretches)-2)])
 		require.LessOrEqual(t, len(r.Sequence.IDs), 256)
 
-		scores, err := job.engine.Score(t.Context(), engine.Batch{Sequences: []token.Sequence{r.Sequence}, Temperature: 1}, job.engine.Live())
+		scores, err := j.Engine.Score(t.Context(), engine.Batch{Sequences: []token.Sequence{r.Sequence}, Temperature: 1}, j.Engine.Live())
 		require.NoError(t, err)
 		require.Len(t, r.LogProbs, r.Tokens)
 		require.InDeltaSlice(t, scores[0].LogProbs, r.LogProbs, 1e-3)
@@ -101,11 +107,11 @@ func TestARunOfSeveralTurnsRepeatsAndResumesBitForBit(t *testing.T) {
 func TestTheCalculatorExampleTrainsAModelThatCallsIt(t *testing.T) {
 	fixture.Slow(t)
 	model, example := "model="+fixture.Path("llama", "model"), filepath.Join(fixture.Root(), "examples", "calculator", "config.toml")
-	rows := project(t, map[string]string{"config.toml": "method = 'sft'\n[data]\ntrain = 'rows.csv'", "rows.csv": "a,b,answer\n6,7,42\n"}).Data.Train
+	rows := configtest.Project(t, map[string]string{"config.toml": "method = 'sft'\n[data]\ntrain = 'rows.csv'", "rows.csv": "a,b,answer\n6,7,42\n"}).Data.Train
 	sets := []string{model, "device=cpu", "precision=f32", "data.train=" + rows, "data.eval=" + rows, "train.max_steps=1", "train.global_batch_size=1"}
 	c, err := runs.LoadConfig(example, sets)
 	require.NoError(t, err)
-	env, err := OpenEnvironment(t.Context(), c, EnvironmentOptions{})
+	env, err := task.OpenEnvironment(t.Context(), c, task.Options{})
 	require.NoError(t, err)
 	opening, err := env.Driver.Preview(env.Train[0])
 	require.NoError(t, errors.Join(err, env.Close()))
@@ -120,10 +126,10 @@ func TestTheCalculatorExampleTrainsAModelThatCallsIt(t *testing.T) {
 		require.NoError(t, err)
 		lessons = append(append(lessons, row...), '\n')
 	}
-	warm := launch(t, sftProject(t, string(lessons), model, "train.max_steps=80", "train.global_batch_size=2", "train.learning_rate=3e-3"))
+	warm := launchAndTrain(t, configtest.SFT(t, string(lessons), model, "train.max_steps=80", "train.global_batch_size=2", "train.learning_rate=3e-3"))
 	c, err = runs.LoadConfig(example, append(sets, "adapter="+warm.ID(), "train.temperature=0.5", "train.group_size=16"))
 	require.NoError(t, err)
-	run := launch(t, c)
+	run := launchAndTrain(t, c)
 
 	scalars, err := run.Scalars("train")
 	require.NoError(t, err)
@@ -140,28 +146,28 @@ func TestTheCalculatorExampleTrainsAModelThatCallsIt(t *testing.T) {
 	require.JSONEq(t, string(opening.Tools[0]), string(stored.Tools[0]))
 }
 
-func launch(t *testing.T, c config.Config) *runs.Run {
-	job, run, err := Launch(t.Context(), c, Options{})
+func launchAndTrain(t *testing.T, c config.Config) *runs.Run {
+	j, run, err := launch.New(t.Context(), c, job.Options{})
 	require.NoError(t, err)
-	defer job.Close()
-	_, err = job.Train(t.Context(), run)
+	defer j.Close()
+	_, err = Run(t.Context(), j, run, nil)
 	require.NoError(t, err)
 	return run
 }
 
 func TestAJudgeWithNoAddressIsTheBaseModel(t *testing.T) {
 	var opinions []string
-	extend(t, rollout.Extension{Rewards: map[string]reward.Func{"opinion": func(ctx context.Context, _ reward.Episode) (float64, error) {
-		text, _, err := rollout.AskJudge(ctx, []chat.Message{{Role: "user", Content: "Well?"}}, 8)
-		opinions = append(opinions, text)
-		return 0, err
-	}}})
 	play := func(spec string, sets ...string) rollout.Rollout {
-		job, err := Prepare(t.Context(), grpoProject(t, spec, "", sets...), Options{})
+		j, err := job.Prepare(t.Context(), configtest.GRPO(t, spec, "", sets...), job.Options{})
 		require.NoError(t, err)
-		defer job.Close()
-		env := job.method.(*grpo).env
-		groups, err := env.Collect(t.Context(), job.engine, job.engine.Live(), 0, []rollout.Task{{Example: env.Train[0], Seeds: []uint64{0}}})
+		defer j.Close()
+		env := j.Task.(*task.Environment)
+		require.NoError(t, env.Serve(t.Context(), j.Engine, j.Engine.Live(), func(ctx context.Context, _ rollout.Model, judge reward.LocalJudge) error {
+			text, _, err := judge(ctx, []chat.Message{{Role: "user", Content: "Well?"}}, 8)
+			opinions = append(opinions, text)
+			return err
+		}))
+		groups, err := env.Play(t.Context(), j.Engine, 0, []rollout.Task{{Example: env.Train[0], Seeds: []uint64{0}}})
 		require.NoError(t, err)
 		return groups[0][0]
 	}

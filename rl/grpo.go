@@ -4,110 +4,167 @@ import (
 	"context"
 	"slices"
 
-	"hone/engine"
 	"hone/internal/config"
 	"hone/internal/data"
-	"hone/internal/random"
-	"hone/model/chat"
+	"hone/internal/outage"
+	"hone/internal/task"
+	"hone/internal/team"
+	"hone/model/token"
+	"hone/rl/loss"
 	"hone/rollout"
 )
 
 // grpo plays a group of episodes of each example, and moves towards the better ones.
 type grpo struct {
-	config    config.Config
-	env       *Environment
-	eval      []data.Example
-	positions int // the model's
-	canaries  []canary
+	*trainer
+	env   *task.Environment
+	guard outage.Guard
 }
 
-func newGRPO(ctx context.Context, b *base, format *chat.Format, c config.Config) (method, error) {
-	env, err := OpenEnvironment(ctx, c, EnvironmentOptions{Log: &b.prints, Format: format, CacheDir: c.CacheDir, rank: b.rank, checkIDs: b.checkIDs})
+// grpoBatch is the rollouts of a step that go through the trainer.
+type grpoBatch struct {
+	*grpo
+	sequences team.Batch
+	objective loss.Objective
+	// signal is false when no rollout has a gradient. The batch is then one
+	// group, scored only so that the step still reports its mismatch.
+	signal bool
+	// unscored says why, if no rollout got a reward.
+	unscored error
+}
+
+// produce samples and scores a group of each row, and gives each rollout its advantage.
+func (g *grpo) produce(ctx context.Context, rows []int) (batch, outcome, error) {
+	g.report("sampling", false)
+	c := g.Config.Train
+	tasks := g.tasks(task.Pick(g.env.Train, rows), "train", c.GroupSize, task.StreamTrain, g.step+1)
+	groups, out, err := g.play(ctx, tasks, c.Temperature)
 	if err != nil {
-		return nil, err
+		return nil, out, err
 	}
-	g := &grpo{config: c, env: env, eval: evalRows(env.Eval, c.Eval.MaxRows), positions: b.checkpoint.Config.Positions}
-	return g, nil
+	units, objective, flat := weigh(c, groups)
+	b := &grpoBatch{grpo: g, objective: objective, signal: len(objective.Trajectories) > 0}
+	if objective.Policy.Rollouts == 0 {
+		b.unscored, out.failure = out.failure, nil
+	} else {
+		out.scalars["zero_variance"] = flat
+	}
+	if !b.signal {
+		units[0], b.objective.Trajectories = trajectories(groups[0], make([]float64, len(groups[0])), true)
+	}
+	b.sequences = g.Team.Split(units)
+	b.sequences.Temperature, out.tokens = float32(c.Temperature), g.countTokens(tasks, groups, units, b.sequences.Owners)
+	return b, out, nil
 }
 
-func (g *grpo) rows() (train, eval int) { return len(g.env.Train), len(g.eval) }
-
-func (g *grpo) close() { _ = g.env.Close() }
-
-func (g *grpo) needs() engine.Options {
-	c := g.config.Train
-	o := g.env.Needs(max(c.GlobalBatchSize*c.GroupSize, len(g.eval)*g.evalSamples()), g.positions)
-	o.BatchTokens = c.GlobalBatchSize * c.GroupSize * o.Context
-	return o
-}
-
-// evalSamples returns the rollouts of each eval prompt. Greedy ones would all be the same.
-func (g *grpo) evalSamples() int {
-	if g.config.Eval.Temperature == 0 {
-		return 1
+// learn takes the gradient of the policy's loss, and updates the adapter.
+func (b *grpoBatch) learn(ctx context.Context, scalars map[string]float64) error {
+	if !b.signal {
+		return b.leaveUnchanged(ctx, scalars)
 	}
-	return g.config.Eval.Samples
-}
-
-// groupSeeds returns one for each sample of the group at a place in a step.
-func groupSeeds(c config.Config, samples int, stream uint64, step, place int) []uint64 {
-	seeds := make([]uint64, samples)
-	for i := range seeds {
-		seeds[i] = random.Hash(uint64(c.Train.Seed), stream, uint64(step), uint64(place), uint64(i))
+	if err := b.scoreReference(ctx); err != nil {
+		return err
 	}
-	return seeds
-}
-
-func (g *grpo) step(ctx context.Context, t *trainer, batch []int) (outcome, error) {
-	c := g.config.Train
-	tasks := make([]rollout.Task, len(batch))
-	for i, row := range batch {
-		tasks[i] = rollout.Task{Example: g.env.Train[row], Split: "train", Seeds: groupSeeds(g.config, c.GroupSize, streamTrain, t.step+1, i)}
-	}
-	t.report("sampling", false)
-	groups, err := g.collect(ctx, t, tasks, c.Temperature)
-	if groups == nil {
-		return outcome{}, err
-	}
-	out := g.summarise(tasks, groups)
-	if err != nil {
-		return out, err
-	}
-	l := g.newLesson(groups)
-	split := t.team.split(l.batch, l.sizes)
-	out.tokens = make([]int, len(t.team.members))
-	for i, device := range t.team.dealTasks(tasks) {
-		if l.sizes[i] > 0 { // a group that is not trained counts where it was sampled
-			device = split.owners[i]
+	for update := range b.Config.Train.UpdatesPerBatch {
+		scores, total, err := b.Team.Backward(ctx, b.sequences, b.objective)
+		if err != nil {
+			return err
 		}
-		out.tokens[device] += groupTokens(groups[i])
+		if update == 0 {
+			b.measure(scores, total, scalars)
+			for i, s := range scores {
+				b.objective.Trajectories[i].Old = s.LogProbs
+			}
+		}
+		if err := b.update(total); err != nil {
+			return err
+		}
+		ctx = context.WithoutCancel(ctx) // a stop waits for the step's last update
 	}
-	if !slices.ContainsFunc(groups, anyScored) {
-		t.skip(out.failure)
-		out.failure = nil
-		return out, nil
-	}
-	t.report("training", false)
-	return out, g.learn(ctx, t, l, split, out.scalars)
+	return nil
 }
 
-func groupTokens(group []rollout.Rollout) int {
-	tokens := group[0].PromptTokens // siblings share it
-	for _, r := range group {
-		tokens += len(r.Sequence.IDs) - r.PromptTokens
+// weigh turns each group's rewards into advantages. It returns each group's sequences that have a gradient,
+// their objective, and the share of groups whose rewards do not differ.
+func weigh(c config.Train, groups [][]rollout.Rollout) (units [][]token.Sequence, o loss.Objective, flat float64) {
+	o.Policy = loss.Policy{
+		Kind: c.Loss, ClipLow: c.ClipLow, ClipHigh: c.ClipHigh, ImportanceCap: c.ImportanceCap, KLCoef: c.KLCoef, MaxNewTokens: c.MaxNewTokens,
 	}
-	return tokens
+	for _, group := range groups {
+		group = rollout.Scored(group)
+		advantages := loss.Advantages(rollout.Rewards(group), c.Advantage == "std")
+		if !slices.ContainsFunc(advantages, func(a float64) bool { return a != 0 }) {
+			flat += 1 / float64(len(groups))
+		}
+		for _, r := range group {
+			o.Policy.Rollouts++
+			o.Policy.Tokens += len(r.LogProbs)
+		}
+		sequences, found := trajectories(group, advantages, c.KLCoef > 0)
+		units, o.Trajectories = append(units, sequences), append(o.Trajectories, found...)
+	}
+	return units, o, flat
+}
+
+// trajectories leaves out the rollouts in which the model never spoke, and unless all are wanted those with no advantage.
+func trajectories(group []rollout.Rollout, advantages []float64, all bool) (sequences []token.Sequence, found []loss.Trajectory) {
+	for i, r := range group {
+		if len(r.LogProbs) > 0 && (all || advantages[i] != 0) {
+			sequences, found = append(sequences, r.Sequence), append(found, loss.Trajectory{Advantage: advantages[i], Sampled: r.LogProbs})
+		}
+	}
+	return sequences, found
+}
+
+func (b *grpoBatch) scoreReference(ctx context.Context) error {
+	if b.objective.Policy.KLCoef == 0 {
+		return nil
+	}
+	scores, err := b.Team.ScoreReference(ctx, b.sequences)
+	for i, s := range scores {
+		b.objective.Trajectories[i].Reference = s.LogProbs
+	}
+	return err
+}
+
+// leaveUnchanged makes no update, since even a zero gradient would let Adam's momentum move the adapter.
+func (b *grpoBatch) leaveUnchanged(ctx context.Context, scalars map[string]float64) error {
+	if b.unscored != nil {
+		b.skip(b.unscored)
+		return nil
+	}
+	b.state.Skipped = 0
+	b.logf("step %d: no group has rewards that differ, so the adapter was left unchanged", b.step+1)
+	if len(b.sequences.Sequences) == 0 {
+		return nil
+	}
+	scores, err := b.Team.Score(ctx, b.sequences)
+	if err == nil {
+		b.measure(scores, 0, scalars)
+	}
+	return err
 }
 
 // evaluate draws the same random numbers at every step, so that differences come from the adapter.
-func (g *grpo) evaluate(ctx context.Context, t *trainer) (outcome, error) {
-	tasks := make([]rollout.Task, len(g.eval))
-	for i, example := range g.eval {
-		tasks[i] = rollout.Task{Example: example, Split: "eval", Seeds: groupSeeds(g.config, g.evalSamples(), streamEval, 0, i)}
+func (g *grpo) evaluate(ctx context.Context) (outcome, error) {
+	_, out, err := g.play(ctx, g.tasks(g.env.HeldOut(), "eval", g.env.EvalSamples(), task.StreamEval, 0), g.Config.Eval.Temperature)
+	return out, err
+}
+
+func (g *grpo) tasks(examples []data.Example, split string, samples int, stream uint64, step int) []rollout.Task {
+	tasks := make([]rollout.Task, len(examples))
+	for i, example := range examples {
+		tasks[i] = rollout.Task{Example: example, Split: split, Seeds: task.Seeds(g.Config.Train, samples, stream, step, i)}
 	}
-	groups, err := g.collect(ctx, t, tasks, g.config.Eval.Temperature)
-	if groups == nil {
-		return outcome{}, err
+	return tasks
+}
+
+// play samples and scores the tasks, and waits out an outage. If that outlasts the wait, the outcome has the last attempt.
+func (g *grpo) play(ctx context.Context, tasks []rollout.Task, temperature float64) ([][]rollout.Rollout, outcome, error) {
+	play := func(ctx context.Context, tasks []rollout.Task) ([][]rollout.Rollout, error) {
+		return g.Team.Play(ctx, tasks, temperature)
 	}
-	return g.summarise(tasks, groups), err
+	groups, err := g.guard.Play(ctx, tasks, play, func(n int) rollout.Task { return g.env.Stranger(tasks, g.step, n) })
+	g.endWait(err == nil)
+	return groups, summarise(g.Config.Eval, tasks, groups), err
 }

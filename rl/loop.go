@@ -1,3 +1,5 @@
+// Package rl is the learning. One loop serves every method, in loop.go, and grpo.go, sft.go and dpo.go each
+// say what a step produces and how it learns from that. Only the names in docs/library.md are promised.
 package rl
 
 import (
@@ -10,19 +12,46 @@ import (
 	"time"
 
 	"hone/engine"
+	"hone/internal/job"
+	"hone/internal/outage"
 	"hone/internal/runs"
+	"hone/internal/task"
+	"hone/rl/loss"
 )
 
 // maxSkipped is the number of skipped updates in a row that ends a run.
 const maxSkipped = 3
 
+// method is what differs between SFT, DPO and GRPO. A step is two halves: produce, and the batch's learn.
+type method interface {
+	// produce makes a batch of some rows, and changes no weight.
+	produce(ctx context.Context, rows []int) (batch, outcome, error)
+	evaluate(ctx context.Context) (outcome, error)
+}
+
+// batch is what a step learns from.
+type batch interface {
+	// learn calls trainer.update for each update of the adapter, and adds what it saw to scalars.
+	learn(ctx context.Context, scalars map[string]float64) error
+}
+
+// outcome is the record of a step or an evaluation. Its scalars lack the prefix of their mode.
+type outcome struct {
+	scalars  map[string]float64
+	rollouts []runs.Rollout
+	tokens   []int // by device
+	failure  error // describes the rollouts that got no reward, if any
+}
+
 // trainer is a run under way.
 type trainer struct {
-	*Job
-	run    *runs.Run
-	writer *runs.Writer
-	total  int
-	order  dataOrder
+	*job.Job
+	method          method
+	progress        func(Progress)
+	run             *runs.Run
+	writer          *runs.Writer
+	total, evalRows int
+	order           task.Order
 
 	step  int // the last finished one
 	saved int // the step of the last checkpoint, or -1
@@ -37,10 +66,10 @@ type trainer struct {
 	clock     clock
 }
 
-// Train runs the job in run, from its latest checkpoint, whose step it returns.
+// Run trains a job in its run, from its latest checkpoint, whose step it returns.
 // A cancelled context or a stop request saves first, and is no error. An outage stops the run with one.
-func (j *Job) Train(ctx context.Context, run *runs.Run) (resumedFrom int, err error) {
-	defer func() { j.failure = err }()
+func Run(ctx context.Context, j *job.Job, run *runs.Run, progress func(Progress)) (resumedFrom int, err error) {
+	defer func() { j.Failure = err }()
 	writer, err := run.Open()
 	if err != nil {
 		return 0, err
@@ -51,16 +80,16 @@ func (j *Job) Train(ctx context.Context, run *runs.Run) (resumedFrom int, err er
 		select {
 		case <-writer.StopRequested():
 			cancel()
-		case <-j.team.stopRequested():
+		case <-j.Team.StopRequested():
 			cancel()
 		case <-ctx.Done():
 		}
 	}()
 
-	rows, _ := j.method.rows()
-	t := &trainer{Job: j, run: run, writer: writer, saved: -1, total: totalSteps(j.config.Train, rows), order: dataOrder{config: j.config.Train, rows: rows}}
+	t := newTrainer(j)
+	t.run, t.writer, t.progress = run, writer, progress
 	if err = t.restore(); err == nil {
-		err = t.planDisk(t.engine.AdapterSize())
+		err = writer.PlanDisk(t.Config, max(t.total-t.step, 0), t.order.Rows, t.evalRows, t.Engine.AdapterSize(), t.logf)
 	}
 	if err != nil {
 		return 0, errors.Join(err, writer.Finish(runs.Failed, err))
@@ -79,7 +108,7 @@ func (j *Job) Train(ctx context.Context, run *runs.Run) (resumedFrom int, err er
 	if !t.torn {
 		saveErr = t.save()
 	}
-	if errors.Is(err, errOutage) && saveErr == nil {
+	if errors.Is(err, outage.ErrUnavailable) && saveErr == nil {
 		status = runs.Stopped
 	} else if err = errors.Join(err, saveErr); err != nil {
 		status = runs.Failed
@@ -87,8 +116,26 @@ func (j *Job) Train(ctx context.Context, run *runs.Run) (resumedFrom int, err er
 	return resumedFrom, errors.Join(err, writer.Finish(status, err))
 }
 
+func newTrainer(j *job.Job) *trainer {
+	c := j.Config
+	rows, evalRows := j.Task.Rows()
+	t := &trainer{Job: j, saved: -1, total: task.TotalSteps(c.Train, rows), evalRows: evalRows, order: task.Order{Config: c.Train, Rows: rows}}
+	switch rows := j.Task.(type) {
+	case *task.Conversations:
+		t.method = &sft{t, rows}
+	case *task.Pairs:
+		t.method = &dpo{trainer: t, pairs: rows}
+	case *task.Environment:
+		t.method = &grpo{t, rows, outage.Guard{
+			Rewards: c.Rewards, Patience: time.Duration(c.Env.OutageSeconds * float64(time.Second)),
+			OtherRanks: j.Team.Size() - len(j.Team.Models()), Wait: t.wait,
+		}}
+	}
+	return t
+}
+
 func (t *trainer) loop(ctx context.Context) error {
-	c := t.config.Train
+	c := t.Config.Train
 	for {
 		if t.evalDue(t.step) && !t.state.Evaluated {
 			if err := t.evaluate(ctx); err != nil {
@@ -124,14 +171,13 @@ func (t *trainer) stopsEarly() (bool, error) {
 	stop, err := t.run.Stagnant()
 	if stop {
 		t.logf("stopping early at step %d, after %d evaluations without a gain (eval.patience); %s@best is the best step",
-			t.step, t.config.Eval.Patience, t.run.ID())
+			t.step, t.Config.Eval.Patience, t.run.ID())
 	}
 	return stop, err
 }
 
 func (t *trainer) evalDue(step int) bool {
-	_, rows := t.method.rows()
-	return rows > 0 && (step == t.total || step%t.config.Train.EvalInterval == 0)
+	return t.evalRows > 0 && (step == t.total || step%t.Config.Train.EvalInterval == 0)
 }
 
 // advance takes one step and records it.
@@ -141,8 +187,12 @@ func (t *trainer) advance(ctx context.Context) error {
 	}
 	started := time.Now()
 	t.gradNorm = 0
-	t.prints.beginStep()
-	out, err := t.method.step(ctx, t, t.order.batch(t.step+1))
+	t.Prints.BeginStep()
+	produced, out, err := t.method.produce(ctx, t.order.Batch(t.step+1))
+	if err == nil {
+		t.report("training", false)
+		err = produced.learn(ctx, out.scalars)
+	}
 	if err != nil {
 		return errors.Join(err, t.keepAttempt("train", t.step+1, out, err))
 	}
@@ -158,7 +208,7 @@ func (t *trainer) advance(ctx context.Context) error {
 		tokens[device], added = tokens[device]+int64(n), added+n
 	}
 	t.last["perf/tokens_per_second"] = float64(added) / elapsed.Seconds()
-	if err := t.writer.Record(runs.Step{Step: t.step + 1, Mode: "train", Scalars: t.last, Rollouts: out.rollouts, Devices: t.team.uses(tokens)}); err != nil {
+	if err := t.writer.Record(runs.Step{Step: t.step + 1, Mode: "train", Scalars: t.last, Rollouts: out.rollouts, Devices: t.uses(tokens)}); err != nil {
 		return err
 	}
 	t.step, t.torn = t.step+1, false
@@ -170,26 +220,26 @@ func (t *trainer) advance(ctx context.Context) error {
 
 // keepAttempt stores the rollouts that met an outage, so that their errors can be read. A resume replaces them.
 func (t *trainer) keepAttempt(mode string, step int, out outcome, cause error) error {
-	if !errors.Is(cause, errOutage) {
+	if !errors.Is(cause, outage.ErrUnavailable) {
 		return nil
 	}
 	return t.writer.Record(runs.Step{Step: step, Mode: mode, Rollouts: out.rollouts, Unfinished: true})
 }
 
 // rate returns the learning rate of the step under way.
-func (t *trainer) rate() float64 { return learningRate(t.config.Train, t.step+1, t.total) }
+func (t *trainer) rate() float64 { return task.LearningRate(t.Config.Train, t.step+1, t.total) }
 
 // update applies the engines' gradient, unless it or its loss is not finite.
-func (t *trainer) update(loss float64) error {
-	c, err := t.config.Train, engine.ErrNonFinite
+func (t *trainer) update(total float64) error {
+	c, err := t.Config.Train, engine.ErrNonFinite
 	t.gradNorm = math.NaN()
-	if finite(loss) {
-		t.gradNorm, err = t.team.update(engine.AdamW{
+	if loss.Finite(total) {
+		t.gradNorm, err = t.Team.Update(engine.AdamW{
 			Rate: t.rate(), WeightDecay: c.WeightDecay, Beta1: 0.9, Beta2: c.AdamBeta2, Eps: c.AdamEps, MaxNorm: c.GradClip,
 		}, func() { t.torn = true })
 	}
 	if errors.Is(err, engine.ErrNonFinite) {
-		t.skip(fmt.Errorf("the loss (%g) or its gradient is not finite; lower train.learning_rate, or check the rewards' scale", loss))
+		t.skip(fmt.Errorf("the loss (%g) or its gradient is not finite; lower train.learning_rate, or check the rewards' scale", total))
 		return nil
 	}
 	t.state.Skipped = 0
@@ -206,7 +256,7 @@ func (t *trainer) skip(cause error) {
 func (t *trainer) evaluate(ctx context.Context) error {
 	t.report("evaluating", false)
 	started := time.Now()
-	out, err := t.method.evaluate(ctx, t)
+	out, err := t.method.evaluate(ctx)
 	if err != nil {
 		err = errors.Join(err, t.keepAttempt("eval", t.step, out, err))
 		return fmt.Errorf("evaluation at step %d: %w", t.step, err)
@@ -224,35 +274,15 @@ func (t *trainer) evaluate(ctx context.Context) error {
 
 	// RUN@best can pick only a saved step, or step 0. The best trained one is saved even if it is behind that.
 	merit, ok := out.scalars["reward"]
-	if loss, isSFT := out.scalars["loss"]; isSFT {
-		merit, ok = -loss, true
+	if value, isSFT := out.scalars["loss"]; isSFT {
+		merit, ok = -value, true
 	}
-	if !ok || t.step == 0 || !finite(merit) || (t.state.Best != nil && merit <= *t.state.Best) {
+	if !ok || t.step == 0 || !loss.Finite(merit) || (t.state.Best != nil && merit <= *t.state.Best) {
 		return nil
 	}
 	t.state.Best = &merit
 	return t.save()
 }
-
-func (t *trainer) report(phase string, done bool) {
-	if t.progress == nil {
-		return
-	}
-	steps, evals := max(t.total-t.step, 0), 0
-	if _, rows := t.method.rows(); rows > 0 && steps > 0 {
-		interval := t.config.Train.EvalInterval
-		evals = (t.total-1)/interval - t.step/interval + 1
-	}
-	t.progress(Progress{Phase: phase, Step: t.step, Total: t.total, Done: done, Scalars: t.last, Remaining: t.clock.remaining(steps, evals)})
-}
-
-// logf tells both the user and the run's log.
-func (t *trainer) logf(format string, args ...any) {
-	t.writer.Logf(format, args...)
-	_, _ = fmt.Fprintf(t.log, format+"\n", args...)
-}
-
-func finite(x float64) bool { return !math.IsNaN(x) && !math.IsInf(x, 0) }
 
 func prefixed(prefix string, scalars map[string]float64) map[string]float64 {
 	named := make(map[string]float64, len(scalars))
@@ -260,23 +290,4 @@ func prefixed(prefix string, scalars map[string]float64) map[string]float64 {
 		named[prefix+name] = value
 	}
 	return named
-}
-
-// clock estimates the time left.
-type clock struct {
-	step, eval time.Duration // a moving average, and the last one
-}
-
-func (c *clock) addStep(d time.Duration) {
-	if c.step == 0 {
-		c.step = d
-	}
-	c.step += (d - c.step) / 8
-}
-
-func (c *clock) remaining(steps, evals int) time.Duration {
-	if c.step == 0 {
-		return 0
-	}
-	return time.Duration(steps)*c.step + time.Duration(evals)*c.eval
 }

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"maps"
@@ -18,14 +17,17 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"hone/engine"
+	"hone/internal/infer"
+	"hone/internal/job"
 	"hone/internal/runs"
+	"hone/internal/task"
+	"hone/internal/testkit/configtest"
 	"hone/internal/testkit/fixture"
 	"hone/lora"
 	"hone/model/chat"
 	"hone/model/token"
 	"hone/model/weights"
 	"hone/rollout"
-	"hone/rollout/reward"
 )
 
 func TestAGRPOStepIsTheSameHoweverItIsCut(t *testing.T) {
@@ -43,9 +45,9 @@ func TestAGRPOStepIsTheSameHoweverItIsCut(t *testing.T) {
 }
 
 // scoreRows returns what SFT would train of each row.
-func scoreRows(t *testing.T, family, rows string) (scored []Scored) {
-	o := ModelOptions{Model: fixture.Path(family, "model"), Device: "cpu"}
-	require.NoError(t, Score(t.Context(), o, sftProject(t, rows).Data.Train, func(s Scored) error { scored = append(scored, s); return nil }))
+func scoreRows(t *testing.T, family, rows string) (scored []infer.Scored) {
+	o := infer.Options{Model: fixture.Path(family, "model"), Device: "cpu"}
+	require.NoError(t, infer.Score(t.Context(), o, configtest.SFT(t, rows).Data.Train, func(s infer.Scored) error { scored = append(scored, s); return nil }))
 	return scored
 }
 
@@ -55,12 +57,12 @@ func TestAModelWhosePaddingIsItsEndTokenLearnsToStop(t *testing.T) {
 	require.NoError(t, err)
 	require.Regexp(t, `"eos_token": "<\|im_end\|>"(?s:.*)"pad_token": "<\|im_end\|>"`, string(settings))
 
-	run := launch(t, sftProject(t, turn("Hi", "Good morning"), "model="+dir, "train.max_steps=40", "train.global_batch_size=1", "train.learning_rate=3e-3"))
+	run := launchAndTrain(t, configtest.SFT(t, turn("Hi", "Good morning"), "model="+dir, "train.max_steps=40", "train.global_batch_size=1", "train.learning_rate=3e-3"))
 	prompt := filepath.Join(t.TempDir(), "prompt.jsonl")
 	require.NoError(t, os.WriteFile(prompt, []byte(`{"messages": [{"role": "user", "content": "Hi"}]}`), 0o600))
-	var got Generated
-	require.NoError(t, Generate(t.Context(), ModelOptions{Model: dir, Adapter: run.ID(), Device: "cpu"}, GenerateOptions{MaxNewTokens: 30}, prompt,
-		func(g Generated) error { got = g; return nil }))
+	var got infer.Generated
+	require.NoError(t, infer.Generate(t.Context(), infer.Options{Model: dir, Adapter: run.ID(), Device: "cpu"}, infer.GenerateOptions{MaxNewTokens: 30}, prompt,
+		func(g infer.Generated) error { got = g; return nil }))
 	require.Equal(t, []string{"Good morning", "stop"}, []string{got.Text, got.FinishReason})
 }
 
@@ -85,17 +87,19 @@ func TestRowsWithDifferentToolsRenderAsTheyDoAlone(t *testing.T) {
 // A hot random model splits words as no encoder would, and draws embedding rows that have no text.
 func TestOddSplitsAndSpareRowsAreKeptAsSampled(t *testing.T) {
 	const firstSpare, temperature = 866, 20
-	job, err := Prepare(t.Context(), interviewProject(t, "precision=f32", "train.max_new_tokens=16"), Options{})
+	j, err := job.Prepare(t.Context(), interviewProject(t, "precision=f32", "train.max_new_tokens=16"), job.Options{})
 	require.NoError(t, err)
-	defer job.Close()
-	env := job.method.(*grpo).env
-	words := env.format.Tokenizer()
+	defer j.Close()
+	env := j.Task.(*task.Environment)
+	format, err := chat.Load(j.Model.Dir)
+	require.NoError(t, err)
+	words := format.Tokenizer()
 	require.Empty(t, words.Decode([]int32{firstSpare}))
 	tasks := make([]rollout.Task, 24)
 	for i := range tasks {
 		tasks[i] = rollout.Task{Example: env.Train[0], Seeds: []uint64{uint64(i)}}
 	}
-	groups, err := env.Collect(t.Context(), job.engine, job.engine.Live(), temperature, tasks)
+	groups, err := env.Play(t.Context(), j.Engine, temperature, tasks)
 	require.NoError(t, err)
 
 	spares, splits := 0, 0
@@ -110,35 +114,12 @@ func TestOddSplitsAndSpareRowsAreKeptAsSampled(t *testing.T) {
 			splits++
 		}
 		// Later turns were sampled after the first, so they agree only if they saw its very ids.
-		scores, err := job.engine.Score(t.Context(), engine.Batch{Sequences: []token.Sequence{r.Sequence}, Temperature: temperature}, job.engine.Live())
+		scores, err := j.Engine.Score(t.Context(), engine.Batch{Sequences: []token.Sequence{r.Sequence}, Temperature: temperature}, j.Engine.Live())
 		require.NoError(t, err)
 		require.InDeltaSlice(t, scores[0].LogProbs, r.LogProbs, 1e-5)
 	}
 	require.Positive(t, spares)
 	require.Positive(t, splits)
-}
-
-func TestALoneWinnersAdvantageIsBounded(t *testing.T) {
-	for _, gain := range []float64{1e-12, 1e-3, 1, 1e12} {
-		rewards := append(slices.Repeat([]float64{0.2}, 7), 0.2+gain)
-		for _, a := range advantages(rewards, true) {
-			require.InDelta(t, 0, a, 2.475) // 7/√8
-		}
-	}
-}
-
-func TestFailedRolloutsLeaveTheAdvantagesOfTheSmallerGroup(t *testing.T) {
-	trace := rollout.Trace{Sequence: token.Sequence{IDs: []int32{6, 7, 8}}, LogProbs: []float32{-1, -1}}
-	earning := func(total float64) rollout.Rollout {
-		return rollout.Rollout{Outcome: rollout.Outcome{Score: &reward.Score{Total: total}}, Trace: trace}
-	}
-	failed := rollout.Rollout{Outcome: rollout.Outcome{Err: errors.New("the judge is down")}, Trace: trace}
-	var g grpo
-	smaller := g.newLesson([][]rollout.Rollout{{earning(1), earning(0.5)}})
-	got := g.newLesson([][]rollout.Rollout{{failed, earning(1), failed, earning(0.5)}})
-	require.Equal(t, 0.25, got.trajectories[0].Advantage)
-	require.Equal(t, smaller, got)
-	require.False(t, g.newLesson([][]rollout.Rollout{{failed, failed}, {failed, earning(1)}}).signal)
 }
 
 func TestAMockServiceThatNeverAnswersIsNamedAndCanBeLeft(t *testing.T) {
@@ -152,22 +133,23 @@ func TestAMockServiceThatNeverAnswersIsNamedAndCanBeLeft(t *testing.T) {
 	defer server.Close()
 	// Neither a deadline of an hour nor the wait that follows a short one outlasts a stop.
 	for _, timeout := range []string{"3600", "0.05"} {
-		run, err := runs.Create(grpoProject(t, fmt.Sprintf("kind = 'http'\nurl = '%s'\ntimeout_seconds = %s", server.URL, timeout), ""))
+		run, err := runs.Create(configtest.GRPO(t, fmt.Sprintf("kind = 'http'\nurl = '%s'\ntimeout_seconds = %s", server.URL, timeout), ""))
 		require.NoError(t, err)
 		ctx, stop := context.WithCancel(t.Context())
 		var waiting runs.Summary
-		job, err := Prepare(ctx, run.Config(), Options{Progress: func(p Progress) {
+		j, err := job.Prepare(ctx, run.Config(), job.Options{})
+		require.NoError(t, err)
+		stopWhenWaiting := func(p Progress) {
 			if p.Phase == "waiting" {
 				waiting, _ = run.Summary()
 				stop()
 			}
-		}})
-		require.NoError(t, err)
+		}
 		if timeout == "3600" {
 			go func() { <-asked; stop() }()
 		}
-		_, err = job.Train(ctx, run)
-		job.Close()
+		_, err = Run(ctx, j, run, stopWhenWaiting)
+		j.Close()
 		stop()
 		require.NoError(t, err)
 		summary, err := run.Summary()
@@ -185,11 +167,11 @@ func TestAFreshAdapterHasPEFTsTensorsAndEachOneMoves(t *testing.T) {
 	defer func() { require.NoError(t, checkpoint.Close()) }()
 	rows := turn("Hi", "Good morning")
 	// A has no gradient until B has moved.
-	first, later := train(t, sftProject(t, rows, "train.max_steps=1")), train(t, sftProject(t, rows, "train.max_steps=3"))
+	first, later := train(t, configtest.SFT(t, rows, "train.max_steps=1")), train(t, configtest.SFT(t, rows, "train.max_steps=3"))
 	require.Equal(t, tensorNames(t, fixture.Path("qwen3_5", "adapter")), tensorNames(t, later.summary.Adapter))
 
 	modules := checkpoint.Modules()
-	as, bs := lora.Offsets(modules, defaultRank)
+	as, bs := lora.Offsets(modules, 32)
 	bounds := slices.Concat(as[:len(modules)], bs[:len(modules)], []int{len(later.adapter)})
 	for i, start := range bounds[:len(bounds)-1] {
 		require.NotEqual(t, first.adapter[start:bounds[i+1]], later.adapter[start:bounds[i+1]], "tensor %d", i)

@@ -3,13 +3,11 @@ package rl
 import (
 	"bytes"
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"os/exec"
 	"os/signal"
 	"path/filepath"
-	"reflect"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -19,16 +17,14 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"hone/internal/config"
-	"hone/internal/data"
-	"hone/internal/failure"
+	"hone/internal/job"
+	"hone/internal/launch"
 	"hone/internal/runs"
+	"hone/internal/team"
+	"hone/internal/testkit/configtest"
 	"hone/internal/testkit/emulator"
 	"hone/internal/testkit/fixture"
 	"hone/internal/usage"
-	"hone/lora"
-	"hone/model/chat"
-	"hone/rollout"
-	"hone/rollout/reward"
 )
 
 // The GPUs of these tests are the emulator's, and NCCL is its stand-in.
@@ -53,23 +49,28 @@ func beRank(id, attempt, index string) error {
 	}
 	ctx, release := signal.NotifyContext(context.Background(), syscall.SIGTERM)
 	defer release()
-	o := Options{Devices: []string{"cuda:" + index}, Rank: Rank{Count: gpuCount(), Attempt: attempt}}
+	o := job.Options{Devices: []string{"cuda:" + index}, Rank: team.Rank{Count: gpuCount(), Attempt: attempt}}
 	if o.Rank.Index, _ = strconv.Atoi(index); o.Rank.Index > 0 {
-		return Follow(ctx, run, nil, o)
+		return launch.Follow(ctx, run, nil, o)
 	}
-	o.Progress = inSecondStep(func() { _ = syscall.Kill(os.Getpid(), syscall.SIGKILL) })
-	return lead(ctx, run, o)
+	return lead(ctx, run, leader{o, inSecondStep(func() { _ = syscall.Kill(os.Getpid(), syscall.SIGKILL) })})
 }
 
 func gpuCount() int { return strings.Count(os.Getenv("CUDA_VISIBLE_DEVICES"), ",") + 1 }
 
-func lead(ctx context.Context, run *runs.Run, o Options) error {
-	job, err := Resume(ctx, run, nil, o)
+// leader is how rank 0 runs.
+type leader struct {
+	job.Options
+	progress func(Progress)
+}
+
+func lead(ctx context.Context, run *runs.Run, o leader) error {
+	j, err := launch.Resume(ctx, run, nil, o.Options)
 	if err != nil {
 		return err
 	}
-	defer job.Close()
-	_, err = job.Train(ctx, run)
+	defer j.Close()
+	_, err = Run(ctx, j, run, o.progress)
 	return err
 }
 
@@ -101,8 +102,8 @@ func (p *rankProcess) failure(t *testing.T) string {
 	return p.output.String()
 }
 
-func rankZero(attempt string, progress func(Progress)) Options {
-	return Options{Devices: []string{"cuda:0"}, Rank: Rank{Count: gpuCount(), Attempt: attempt}, Progress: progress}
+func rankZero(attempt string, progress func(Progress)) leader {
+	return leader{job.Options{Devices: []string{"cuda:0"}, Rank: team.Rank{Count: gpuCount(), Attempt: attempt}}, progress}
 }
 
 func createRun(t *testing.T, c config.Config) *runs.Run {
@@ -197,7 +198,7 @@ func TestJoiningHasADeadlineAndNamesTheAbsent(t *testing.T) {
 }
 
 func TestRanksNeedGPUs(t *testing.T) {
-	err := lead(t.Context(), createRun(t, teamProject(t, "sft")), Options{Rank: Rank{Count: 2, Attempt: "only"}})
+	err := lead(t.Context(), createRun(t, teamProject(t, "sft")), leader{Options: job.Options{Rank: team.Rank{Count: 2, Attempt: "only"}}})
 	require.ErrorContains(t, err, "needs a GPU in each")
 	require.True(t, usage.Is(err))
 }
@@ -207,7 +208,7 @@ func TestRanksShareAJudgesCalls(t *testing.T) {
 	emulator.UseNCCL(t, 2)
 	var calls atomic.Int32
 	judge := mockJudge(t, func(string) int { calls.Add(1); return 200 })
-	run := createRun(t, grpoProject(t, judge+"\nmax_calls = 5", "", "device=cuda"))
+	run := createRun(t, configtest.GRPO(t, judge+"\nmax_calls = 5", "", "device=cuda"))
 	follower := startRank(t, run, "only", 1)
 	require.ErrorContains(t, lead(t.Context(), run, rankZero("only", nil)), "its share of the judge's 5 calls")
 	require.Contains(t, follower.failure(t), "its share")
@@ -216,61 +217,4 @@ func TestRanksShareAJudgesCalls(t *testing.T) {
 	require.NoError(t, run.Amend([]string{"device=cpu"}))
 	require.ErrorContains(t, resume(t, run).err, "used its 5 calls")
 	require.EqualValues(t, 5, calls.Load())
-}
-
-func TestALetterKeepsWeightsOfZeroAndTheMarksOfErrors(t *testing.T) {
-	carried := func(l letter) letter {
-		message, err := l.encode()
-		require.NoError(t, err)
-		l, err = decodeLetter(message)
-		require.NoError(t, err)
-		return l
-	}
-	messages := []chat.Message{{Role: "assistant", Content: "\xff", Weight: new(0)}, {Role: "user"}}
-	play := letter{Order: playOrder{Tasks: []rollout.Task{{Example: data.Example{Messages: messages}, Seeds: []uint64{0}}}}}
-	require.Equal(t, play, carried(play))
-	require.Zero(t, *messages[0].Weight)
-
-	groups := carried(letter{Report: [][]rollout.Rollout{{
-		{Outcome: rollout.Outcome{Messages: messages, Score: &reward.Score{}}},
-		{Outcome: rollout.Outcome{Err: fmt.Errorf("judge: %w", failure.Rejected("judge_error", errors.New("401")))}},
-	}}}).Report.([][]rollout.Rollout)
-	require.Equal(t, rollout.Outcome{Messages: messages, Score: &reward.Score{}}, groups[0][0].Outcome, "a reward of 0 is no failure")
-	require.EqualError(t, groups[0][1].Err, "judge: 401")
-	require.ErrorIs(t, rejection(groups), errOutage)
-	require.ErrorIs(t, carried(letter{Err: portable(context.Canceled)}).Err, context.Canceled)
-	require.True(t, usage.Is(carried(letter{Err: portable(usage.Errorf("bad"))}).Err))
-}
-
-// gob drops an unexported field, takes a pointer to zero for nil, and refuses an unregistered value, each only in a run of several processes.
-func TestAllThatALetterHoldsCanTravel(t *testing.T) {
-	converted := map[string]bool{"Weight": true, "Err": true}
-	seen := map[reflect.Type]bool{}
-	var walk func(path string, v reflect.Type)
-	walk = func(path string, v reflect.Type) {
-		switch v.Kind() {
-		case reflect.Slice, reflect.Array, reflect.Map:
-			walk(path, v.Elem())
-		case reflect.Pointer:
-			require.Equal(t, reflect.Struct, v.Elem().Kind(), path)
-			walk(path, v.Elem())
-		case reflect.Struct:
-			if seen[v] {
-				return
-			}
-			seen[v] = true
-			for field := range v.Fields() {
-				require.True(t, field.IsExported(), "%s.%s", path, field.Name)
-				if !converted[field.Name] {
-					walk(path+"."+field.Name, field.Type)
-				}
-			}
-		case reflect.Interface, reflect.Func, reflect.Chan:
-			require.Fail(t, "gob cannot carry it", path)
-		}
-	}
-	seen[reflect.TypeFor[lora.Adapter]()] = true // each rank reads its own
-	for _, value := range enclosures {
-		walk(fmt.Sprintf("%T", value), reflect.TypeOf(value))
-	}
 }

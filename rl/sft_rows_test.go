@@ -8,6 +8,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"hone/internal/job"
+	"hone/internal/testkit/configtest"
 	"hone/internal/testkit/fixture"
 	"hone/internal/usage"
 )
@@ -23,17 +25,17 @@ func TestOnlyAStoredRunMayLoseWhatARowSays(t *testing.T) {
 		"dpo":  {`"chosen": "A", "rejected": "B"`, ""},
 		"grpo": {`"answer": "A"`, "[[reward]]\nkind = 'match'\n"},
 	} {
-		c := project(t, map[string]string{
+		c := configtest.Project(t, map[string]string{
 			"config.toml": "method = '" + method + "'\n[data]\ntrain = 'rows.jsonl'\n" + tables[1],
 			"rows.jsonl":  `{"prompt": ` + prompt + `, ` + tables[0] + `}`,
 		}, "model="+model, "train.global_batch_size=1", "train.max_context_tokens=64")
-		_, err := Prepare(t.Context(), c, Options{})
+		_, err := job.Prepare(t.Context(), c, job.Options{})
 		require.ErrorContains(t, err, `rows.jsonl:1: the chat template leaves out the role "system" in message 1`, method)
 		assert.True(t, usage.Is(err))
 
 		c.Data.Legacy = true
-		job, err := Prepare(t.Context(), c, Options{})
+		j, err := job.Prepare(t.Context(), c, job.Options{})
 		require.NoError(t, err, method)
-		job.Close()
+		j.Close()
 	}
 }

@@ -5,38 +5,26 @@ import (
 	"math"
 	"slices"
 
+	"hone/engine"
+	"hone/internal/config"
+	"hone/internal/eval/results"
 	"hone/internal/runs"
-	"hone/rl/evals"
+	"hone/model/token"
+	"hone/rl/loss"
 	"hone/rollout"
 )
 
-// scored leaves out the rollouts that have no reward. They count in no statistic but "failed".
-func scored(group []rollout.Rollout) []rollout.Rollout {
-	return slices.DeleteFunc(slices.Clone(group), func(r rollout.Rollout) bool { return r.Score == nil })
-}
-
-func anyScored(group []rollout.Rollout) bool { return len(scored(group)) > 0 }
-
-func allScored(group []rollout.Rollout) bool { return len(scored(group)) == len(group) }
-
-func totals(group []rollout.Rollout) []float64 {
-	rewards := make([]float64, len(group))
-	for i, r := range group {
-		rewards[i] = r.Score.Total
-	}
-	return rewards
-}
-
 // summarise gives the scalars and stored rollouts of a step or an evaluation.
-func (g *grpo) summarise(tasks []rollout.Task, groups [][]rollout.Rollout) outcome {
+// A rollout without a reward counts in no statistic of the rewards.
+func summarise(c config.Eval, tasks []rollout.Task, groups [][]rollout.Rollout) outcome {
 	var out outcome
 	var failures []error
-	series, c := map[string][]float64{}, g.config.Eval
+	series := map[string][]float64{}
 	note := func(name string, value float64) { series[name] = append(series[name], value) }
 	for i, group := range groups {
 		var passes []float64
 		for sample, r := range group {
-			out.rollouts = append(out.rollouts, stored(tasks[i], sample, r))
+			out.rollouts = append(out.rollouts, runs.RolloutOf(tasks[i], sample, r))
 			note("response_length", float64(r.Tokens))
 			note("turns", float64(r.Turns))
 			note("tool_calls", float64(r.ToolCalls))
@@ -57,8 +45,8 @@ func (g *grpo) summarise(tasks []rollout.Task, groups [][]rollout.Rollout) outco
 			passes = append(passes, indicator(merit >= c.PassThreshold))
 		}
 		if len(passes) > 0 {
-			note("pass_at_k", evals.MaxAtK(passes, c.K))
-			note("max_at_k", evals.MaxAtK(totals(scored(group)), c.K))
+			note("pass_at_k", results.MaxAtK(passes, c.K))
+			note("max_at_k", results.MaxAtK(rollout.Rewards(group), c.K))
 			series["solve_rate"] = append(series["solve_rate"], passes...)
 		}
 	}
@@ -67,7 +55,7 @@ func (g *grpo) summarise(tasks []rollout.Task, groups [][]rollout.Rollout) outco
 	}
 	out.scalars = make(map[string]float64, len(series))
 	for name, values := range series {
-		out.scalars[name] = mean(values)
+		out.scalars[name] = loss.Mean(values)
 	}
 	if rewards := series["reward"]; len(rewards) > 0 {
 		out.scalars["reward_max"], out.scalars["reward_std"] = slices.Max(rewards), deviation(rewards)
@@ -75,26 +63,52 @@ func (g *grpo) summarise(tasks []rollout.Task, groups [][]rollout.Rollout) outco
 	return out
 }
 
+// measure reports on the scores that the sampling weights gave.
+func (b *grpoBatch) measure(scores []engine.Scores, total float64, scalars map[string]float64) {
+	var tokens, entropy, gap, widest, capped, kl float64
+	for i, s := range scores {
+		t := b.objective.Trajectories[i]
+		for j, logProb := range s.LogProbs {
+			logRatio := float64(logProb) - float64(t.Sampled[j])
+			tokens++
+			entropy += float64(s.Entropies[j])
+			gap, widest = gap+math.Abs(logRatio), max(widest, math.Abs(logRatio))
+			capped += indicator(math.Exp(logRatio) > b.objective.Policy.ImportanceCap)
+			if t.Reference != nil {
+				value, _ := loss.KL(logProb, t.Reference[j])
+				kl += value
+			}
+		}
+	}
+	scalars["loss"], scalars["entropy"] = total, entropy/tokens
+	scalars["mismatch"], scalars["mismatch_max"], scalars["importance_capped"] = gap/tokens, widest, capped/tokens
+	if b.signal && b.objective.Policy.KLCoef > 0 {
+		scalars["kl"] = kl / tokens
+	}
+}
+
+// countTokens returns each device's. A group counts where it is trained, or else where it was sampled.
+func (g *grpo) countTokens(tasks []rollout.Task, groups [][]rollout.Rollout, units [][]token.Sequence, owners []int) []int {
+	tokens := make([]int, g.Team.Size())
+	for i, device := range g.Team.DealTasks(tasks) {
+		if len(units[i]) > 0 {
+			device = owners[i]
+		}
+		tokens[device] += groups[i][0].PromptTokens // siblings share it
+		for _, r := range groups[i] {
+			tokens[device] += len(r.Sequence.IDs) - r.PromptTokens
+		}
+	}
+	return tokens
+}
+
 // deviation is the standard deviation of the values themselves, so that one value has 0.
 func deviation(values []float64) float64 {
-	centre, squares := mean(values), 0.0
+	centre, squares := loss.Mean(values), 0.0
 	for _, v := range values {
 		squares += (v - centre) * (v - centre)
 	}
 	return math.Sqrt(squares / float64(len(values)))
-}
-
-func stored(t rollout.Task, sample int, r rollout.Rollout) runs.Rollout {
-	record := runs.Rollout{
-		ExampleID: t.Example.ID, Sample: sample, TerminationReason: r.Reason, Tokens: r.Tokens,
-		Messages: r.Messages, Tools: r.Conversation.Tools, Row: t.Example.Row,
-	}
-	if r.Score == nil {
-		record.Error = r.Err.Error()
-	} else {
-		record.Reward, record.Rewards, record.Notes = &r.Score.Total, r.Score.Components, r.Score.Notes
-	}
-	return record
 }
 
 func indicator(holds bool) float64 {

@@ -1,7 +1,6 @@
 package rl
 
 import (
-	"context"
 	"encoding/json"
 	"fmt"
 	"math"
@@ -12,17 +11,16 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"hone/engine"
 	"hone/internal/config"
+	"hone/internal/job"
 	"hone/internal/runs"
 	"hone/internal/safetensors"
+	"hone/internal/selftest"
+	"hone/internal/testkit/configtest"
 	"hone/internal/testkit/emulator"
 	"hone/internal/testkit/fixture"
 	"hone/internal/usage"
 	"hone/kernels/ops"
-	"hone/model/token"
-	"hone/rollout"
-	"hone/rollout/reward"
 )
 
 // teamProject has batches of three rows of very different lengths, and then one row, so that two devices
@@ -46,7 +44,7 @@ func teamProject(t *testing.T, method string, sets ...string) config.Config {
 	if method == "grpo" {
 		config += "group_size = 3\nmax_new_tokens = 4\nkl_coef = 0.1\n[[reward]]\n" + byLetters
 	}
-	c := project(t, map[string]string{"config.toml": config, "rows.jsonl": rows.String()})
+	c := configtest.Project(t, map[string]string{"config.toml": config, "rows.jsonl": rows.String()})
 	c, err := runs.LoadConfig(filepath.Join(c.Dir, "config.toml"), append([]string{"model=" + c.Model, fromAdapter}, sets...))
 	require.NoError(t, err)
 	return c
@@ -182,7 +180,7 @@ func TestSeveralGPUsGiveOneGPUsUpdate(t *testing.T) {
 func TestNamingAGPULeavesTheOthersOutOfACheck(t *testing.T) {
 	emulator.UseGPUs(t, 2)
 	for device, last := range map[string]string{"auto": "training on 2 GPUs", "cuda": "training on 2 GPUs", "cuda:0": "bf16 training", "cpu": "bf16 training"} {
-		suite, err := NewCheckSuite(t.Context(), device, true)
+		suite, err := selftest.NewSuite(t.Context(), device, true)
 		require.NoError(t, err)
 		suite.Close()
 		require.Equal(t, last, suite.Checks[len(suite.Checks)-1].Name)
@@ -210,12 +208,12 @@ func TestAResumeIsExactOnTheSameDevicesAndCloseOnOthers(t *testing.T) {
 
 func TestCPUDevicesShareTheMemoryLimit(t *testing.T) {
 	planned := func(sets ...string) (int, error) {
-		job, err := Prepare(t.Context(), teamProject(t, "sft", append(sets, "train.chat_tokens=0")...), Options{})
+		j, err := job.Prepare(t.Context(), teamProject(t, "sft", append(sets, "train.chat_tokens=0")...), job.Options{})
 		if err != nil {
 			return 0, err
 		}
-		defer job.Close()
-		return job.PlannedBytes(), nil
+		defer j.Close()
+		return j.PlannedBytes(), nil
 	}
 	one, err := planned()
 	require.NoError(t, err)
@@ -229,48 +227,14 @@ func TestCPUDevicesShareTheMemoryLimit(t *testing.T) {
 }
 
 func TestAFailedDeviceEndsTheRunWithItsCauseAndSavesTheLastStep(t *testing.T) {
-	failed := train(t, teamProject(t, "sft", "devices=cpu,cpu", "train.max_steps=5"), func(j *Job) {
+	failed := train(t, teamProject(t, "sft", "devices=cpu,cpu", "train.max_steps=5"), func(j *hooks) {
 		j.progress = func(p Progress) {
 			if p.Step == 2 && p.Done {
-				j.team.workers[1].device.Upload(ops.Buffer{}, []byte{1})
+				j.Team.Models()[1].Device.Upload(ops.Buffer{}, []byte{1})
 			}
 		}
 	})
 	require.ErrorContains(t, failed.err, "step 3: cpu: upload of 1 bytes")
 	require.Equal(t, runs.Failed, failed.summary.Status)
 	require.Equal(t, []int{2}, failed.summary.SavedSteps)
-}
-
-func TestChatGoesOnWhileAnotherDeviceWaitsForAReward(t *testing.T) {
-	var live *engine.Chat
-	extend(t, rollout.Extension{Rewards: map[string]reward.Func{"slow": func(ctx context.Context, _ reward.Episode) (float64, error) {
-		request := engine.Request{Prompt: []int32{5, 6}, Seeds: []uint64{1}, MaxTokens: 3}
-		return 1, live.Generate(ctx, engine.Weights{Live: true}, request, func(engine.Token) bool { return true })
-	}}})
-	job, err := Prepare(t.Context(), teamProject(t, "grpo", "devices=cpu,cpu"), Options{})
-	require.NoError(t, err)
-	defer job.Close()
-	live = job.engine.OpenChat()
-	defer live.Close()
-	tasks := []rollout.Task{{Example: job.method.(*grpo).env.Train[0], Seeds: []uint64{1}}}
-	groups, err := ask[[][]rollout.Rollout](t.Context(), &job.team, func(device int) order { return playOrder{Tasks: tasks[:device]} })
-	require.NoError(t, err)
-	require.NoError(t, groups[1][0][0].Err)
-	require.Equal(t, 1.0, groups[1][0][0].Score.Components["slow"])
-}
-
-func TestWorkIsDealtByTokens(t *testing.T) {
-	require.Equal(t, []int{1, 0, 1, 1, 0}, deal([]int{30, 90, 35, 30, 5}, 2))
-	require.Equal(t, []int{1, 0}, deal([]int{1, 2}, 4))
-
-	// A long prompt that a group shares is computed once, so its group is the lightest.
-	group := func(prompt, reply int) (sequences []token.Sequence) {
-		for i := range int32(4) {
-			sequences = append(sequences, token.Continuation(make([]int32, prompt), slices.Repeat([]int32{i}, reply)))
-		}
-		return sequences
-	}
-	devices := team{members: make([]member, 2)}
-	split := devices.splitRows([][]token.Sequence{group(100, 1), group(1, 40), group(1, 30)})
-	require.Equal(t, shards{{4, 5, 6, 7}, {0, 1, 2, 3, 8, 9, 10, 11}}, split.shards)
 }

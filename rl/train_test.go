@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"math"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -16,42 +15,16 @@ import (
 	"hone/engine"
 	"hone/internal/config"
 	"hone/internal/data"
+	"hone/internal/infer"
+	"hone/internal/job"
 	"hone/internal/runs"
+	"hone/internal/testkit/configtest"
 	"hone/internal/testkit/emulator"
 	"hone/internal/testkit/fixture"
 	"hone/internal/usage"
 	"hone/lora"
 	"hone/model/weights"
 )
-
-// project writes files to a folder, and loads its config for the Qwen3.5 fixture.
-func project(t *testing.T, files map[string]string, sets ...string) config.Config {
-	dir := t.TempDir()
-	t.Setenv("HONE_HOME", filepath.Join(dir, "home"))
-	for name, text := range files {
-		require.NoError(t, os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600))
-	}
-	c, err := runs.LoadConfig(filepath.Join(dir, "config.toml"), append([]string{"device=cpu", "model=" + fixture.Path("qwen3_5", "model")}, sets...))
-	require.NoError(t, err)
-	return c
-}
-
-func sftProject(t *testing.T, rows string, sets ...string) config.Config {
-	return project(t, map[string]string{"config.toml": "method = 'sft'\n[data]\ntrain = 'train.jsonl'\n", "train.jsonl": rows}, sets...)
-}
-
-// grpoProject has one reward, with the given keys.
-func grpoProject(t *testing.T, reward, python string, sets ...string) config.Config {
-	if _, err := exec.LookPath("python3"); python != "" && err != nil {
-		t.Skip("needs python3")
-	}
-	return project(t, map[string]string{
-		"config.toml": "method = 'grpo'\n[data]\ntrain = 'train.jsonl'\n" +
-			"[train]\nmax_steps = 2\nglobal_batch_size = 2\ngroup_size = 4\nmax_new_tokens = 5\nlearning_rate = 1e-2\n[[reward]]\n" + reward,
-		"train.jsonl": `{"prompt": "Name a colour.", "answer": "red"}` + "\n" + `{"prompt": "Count to three.", "answer": "3"}`,
-		"rewards.py":  python,
-	}, sets...)
-}
 
 const (
 	byLetters  = "kind = 'regex'\npattern = '^[a-m]'"
@@ -74,21 +47,28 @@ type result struct {
 	log     string
 }
 
-func train(t *testing.T, c config.Config, tamper ...func(*Job)) result {
+// hooks is what a test may change before a run begins.
+type hooks struct {
+	*job.Job
+	progress func(Progress)
+}
+
+func train(t *testing.T, c config.Config, tamper ...func(*hooks)) result {
 	run, err := runs.Create(c)
 	require.NoError(t, err)
 	return resume(t, run, tamper...)
 }
 
-func resume(t *testing.T, run *runs.Run, tamper ...func(*Job)) result {
+func resume(t *testing.T, run *runs.Run, tamper ...func(*hooks)) result {
 	var log strings.Builder
-	job, err := Prepare(t.Context(), run.Config(), Options{Log: &log})
+	j, err := job.Prepare(t.Context(), run.Config(), job.Options{Log: &log})
 	require.NoError(t, err)
-	defer job.Close()
+	defer j.Close()
+	h := hooks{Job: j}
 	for _, change := range tamper {
-		change(job)
+		change(&h)
 	}
-	_, err = job.Train(t.Context(), run)
+	_, err = Run(t.Context(), j, run, h.progress)
 	r := ended(t, run)
 	r.err, r.log = err, log.String()
 	return r
@@ -121,9 +101,9 @@ func adapterValues(t *testing.T, dir string) []float32 {
 
 func TestSFTLossIsOneMeanOverTheBatchHoweverItIsCut(t *testing.T) {
 	rows := turn("Hi", "Yes") + turn("Tell me a story", strings.Repeat("Once upon a time. ", 12)) + turn("Why?", "Because it is so.")
-	c := sftProject(t, rows, fromAdapter, "precision=f32", "train.global_batch_size=3")
+	c := configtest.SFT(t, rows, fromAdapter, "precision=f32", "train.global_batch_size=3")
 	var sum, tokens float64
-	require.NoError(t, Score(t.Context(), ModelOptions{Model: c.Model, Adapter: c.Adapter, Device: "cpu", Precision: "f32"}, c.Data.Train, func(s Scored) error {
+	require.NoError(t, infer.Score(t.Context(), infer.Options{Model: c.Model, Adapter: c.Adapter, Device: "cpu", Precision: "f32"}, c.Data.Train, func(s infer.Scored) error {
 		for i, mask := range s.Mask {
 			sum, tokens = sum-float64(mask)*float64(s.LogProbs[i]), tokens+float64(mask)
 		}
@@ -138,32 +118,32 @@ func TestSFTLossIsOneMeanOverTheBatchHoweverItIsCut(t *testing.T) {
 }
 
 func TestAnOverfittedModelAnswersAndStops(t *testing.T) {
-	c := sftProject(t, turn("Hi", "Good morning"), "train.max_steps=30", "train.global_batch_size=1", "train.learning_rate=3e-3")
+	c := configtest.SFT(t, turn("Hi", "Good morning"), "train.max_steps=30", "train.global_batch_size=1", "train.learning_rate=3e-3")
 	r := train(t, c)
 	require.NoError(t, r.err)
 	prompt := filepath.Join(t.TempDir(), "prompt.jsonl")
 	require.NoError(t, os.WriteFile(prompt, []byte(`{"messages": [{"role": "user", "content": "Hi"}]}`), 0o600))
-	var got Generated
-	require.NoError(t, Generate(t.Context(), ModelOptions{Model: c.Model, Adapter: r.ID(), Device: "cpu"}, GenerateOptions{MaxNewTokens: 30}, prompt,
-		func(g Generated) error { got = g; return nil }))
+	var got infer.Generated
+	require.NoError(t, infer.Generate(t.Context(), infer.Options{Model: c.Model, Adapter: r.ID(), Device: "cpu"}, infer.GenerateOptions{MaxNewTokens: 30}, prompt,
+		func(g infer.Generated) error { got = g; return nil }))
 	require.Equal(t, "Good morning", got.Text)
 	require.Equal(t, "stop", got.FinishReason)
 }
 
 func TestGRPORaisesItsRewardWithEveryLoss(t *testing.T) {
 	for _, loss := range []string{"dapo", "grpo", "dr_grpo", "gspo", "cispo"} {
-		r := train(t, grpoProject(t, byLetters, "", "train.loss="+loss, "train.max_steps=12", "train.group_size=16",
+		r := train(t, configtest.GRPO(t, byLetters, "", "train.loss="+loss, "train.max_steps=12", "train.group_size=16",
 			"train.max_new_tokens=2", "train.updates_per_batch=2", "train.learning_rate=1e-3"))
 		require.NoError(t, r.err)
 		rewards := r.scalars["train/reward"]
-		require.Greater(t, mean(rewards[9:]), mean(rewards[:2])+0.3, "%s: %v", loss, rewards)
+		require.Greater(t, loss.Mean(rewards[9:]), loss.Mean(rewards[:2])+0.3, "%s: %v", loss, rewards)
 	}
 }
 
 // The GPU here is the emulator.
 func TestGRPOOnCUDAFollowsTheCPU(t *testing.T) {
 	emulator.Use(t)
-	c := grpoProject(t, byLetters, "", fromAdapter, "precision=f32", "train.temperature=1.3", "train.kl_coef=0.1", "train.learning_rate=1e-4")
+	c := configtest.GRPO(t, byLetters, "", fromAdapter, "precision=f32", "train.temperature=1.3", "train.kl_coef=0.1", "train.learning_rate=1e-4")
 	onCPU := train(t, c)
 	c.Device = "cuda"
 	onGPU := train(t, c)
@@ -177,12 +157,12 @@ func TestGRPOOnCUDAFollowsTheCPU(t *testing.T) {
 }
 
 func TestKLIsMeasuredFromTheStartingAdapter(t *testing.T) {
-	whole := train(t, grpoProject(t, byLetters, "", fromAdapter, "train.kl_coef=0.1", "train.max_steps=3"))
+	whole := train(t, configtest.GRPO(t, byLetters, "", fromAdapter, "train.kl_coef=0.1", "train.max_steps=3"))
 	require.NoError(t, whole.err)
 	require.Zero(t, whole.scalars["train/kl"][0])
 	require.Positive(t, whole.scalars["train/kl"][2])
 
-	part := train(t, grpoProject(t, byLetters, "", fromAdapter, "train.kl_coef=0.1"))
+	part := train(t, configtest.GRPO(t, byLetters, "", fromAdapter, "train.kl_coef=0.1"))
 	require.NoError(t, part.Amend([]string{"train.max_steps=3"}))
 	resumed := resume(t, part.Run)
 	require.Equal(t, whole.scalars["train/kl"], resumed.scalars["train/kl"])
@@ -192,8 +172,8 @@ func TestKLIsMeasuredFromTheStartingAdapter(t *testing.T) {
 func TestAResumeKeepsItsPlanOrSaysThatItIsNotExact(t *testing.T) {
 	rows := turn("Tell me a story", strings.Repeat("Once upon a time. ", 20))
 	tight := "train.memory_limit=22MB"
-	whole := train(t, sftProject(t, rows, tight, "train.max_steps=2"))
-	part := train(t, sftProject(t, rows, tight, "train.max_steps=1"))
+	whole := train(t, configtest.SFT(t, rows, tight, "train.max_steps=2"))
+	part := train(t, configtest.SFT(t, rows, tight, "train.max_steps=1"))
 	require.NoError(t, part.Amend([]string{"train.max_steps=2", "train.memory_limit=1GB"}))
 	roomy := resume(t, part.Run)
 	require.NotContains(t, roomy.log, "not bit-exact")
@@ -204,7 +184,7 @@ func TestAResumeKeepsItsPlanOrSaysThatItIsNotExact(t *testing.T) {
 }
 
 func TestAStepWithNoRewardVarianceCountsAndChangesNothing(t *testing.T) {
-	r := train(t, grpoProject(t, withPython, "def score(messages, example): return 0.2", fromAdapter, "train.weight_decay=0.5"))
+	r := train(t, configtest.GRPO(t, withPython, "def score(messages, example): return 0.2", fromAdapter, "train.weight_decay=0.5"))
 	require.NoError(t, r.err)
 	require.InDeltaSlice(t, []float64{0.2, 0.2}, r.scalars["train/reward"], 1e-12)
 	require.Equal(t, []float64{1, 1}, r.scalars["train/zero_variance"])
@@ -214,7 +194,7 @@ func TestAStepWithNoRewardVarianceCountsAndChangesNothing(t *testing.T) {
 
 func TestAFailedRolloutIsNoZero(t *testing.T) {
 	// Were the failures zeros, the rewards would differ and the adapter would move.
-	r := train(t, grpoProject(t, withPython, "import os\ndef score(messages, example):\n"+
+	r := train(t, configtest.GRPO(t, withPython, "import os\ndef score(messages, example):\n"+
 		"    if len(messages[-1]['content']) % 2: os._exit(1)\n    return 1", fromAdapter, "train.max_steps=1"))
 	require.NoError(t, r.err)
 	require.Equal(t, []float64{1}, r.scalars["train/reward"])
@@ -228,7 +208,7 @@ func TestAFailedRolloutIsNoZero(t *testing.T) {
 }
 
 func TestARunWhoseRewardsAllFailSaysWhyAndStops(t *testing.T) {
-	r := train(t, grpoProject(t, withPython, "import os\ndef score(messages, example): os._exit(1)", "train.global_batch_size=1", "train.group_size=2", "env.outage_seconds=0"))
+	r := train(t, configtest.GRPO(t, withPython, "import os\ndef score(messages, example): os._exit(1)", "train.global_batch_size=1", "train.group_size=2", "env.outage_seconds=0"))
 	require.ErrorContains(t, r.err, "env.outage_seconds")
 	require.Equal(t, runs.Stopped, r.summary.Status)
 }
@@ -236,7 +216,7 @@ func TestARunWhoseRewardsAllFailSaysWhyAndStops(t *testing.T) {
 func TestAResumeRefusesOtherWeights(t *testing.T) {
 	dir := filepath.Join(t.TempDir(), "model")
 	require.NoError(t, os.CopyFS(dir, os.DirFS(fixture.Path("qwen3_5", "model"))))
-	first := train(t, sftProject(t, turn("Hi", "Yes"), "model="+dir))
+	first := train(t, configtest.SFT(t, turn("Hi", "Yes"), "model="+dir))
 	require.NoError(t, first.Amend([]string{"train.max_steps=2"}))
 	shard := filepath.Join(dir, "model.safetensors-00001-of-00002.safetensors")
 	weights, err := os.ReadFile(shard)
@@ -249,7 +229,7 @@ func TestAResumeRefusesOtherWeights(t *testing.T) {
 }
 
 func TestTheBestEvaluationIsSaved(t *testing.T) {
-	r := train(t, project(t, map[string]string{
+	r := train(t, configtest.Project(t, map[string]string{
 		"config.toml": "method = 'sft'\n[data]\ntrain = 'train.jsonl'\neval = 'eval.jsonl'\n[train]\nmax_steps = 8\neval_interval = 1\nlearning_rate = 1e-2",
 		"train.jsonl": turn("Hi", "Yes"), "eval.jsonl": turn("Hi", "No"),
 	}))
@@ -265,7 +245,7 @@ func TestTheBestEvaluationIsSaved(t *testing.T) {
 }
 
 func TestAPromptOffersItsRowsTools(t *testing.T) {
-	r := train(t, project(t, map[string]string{
+	r := train(t, configtest.Project(t, map[string]string{
 		"config.toml": "method = 'grpo'\n[data]\ntrain = 'train.jsonl'\n[train]\nglobal_batch_size = 1\ngroup_size = 2\nmax_new_tokens = 2\n[[reward]]\n" + byLetters,
 		"train.jsonl": `{"prompt": "Hi", "tools": [{"type": "function", "function": {"name": "get_weather"}}]}`,
 	}))
@@ -277,14 +257,14 @@ func TestAPromptOffersItsRowsTools(t *testing.T) {
 
 func TestNonFiniteStepsChangeNothingAndEndTheRun(t *testing.T) {
 	var start []float32
-	r := train(t, sftProject(t, turn("Hi", "Yes"), "train.max_steps=10"), func(j *Job) {
-		state, err := j.engine.State()
+	r := train(t, configtest.SFT(t, turn("Hi", "Yes"), "train.max_steps=10"), func(j *hooks) {
+		state, err := j.Engine.State()
 		require.NoError(t, err)
 		for i := range state.Adapter.Values {
 			state.Adapter.Values[i] = 1e30
 		}
 		start = state.Adapter.Values
-		require.NoError(t, j.engine.Restore(engine.State{Adapter: state.Adapter, M: state.M, V: state.V}))
+		require.NoError(t, j.Engine.Restore(engine.State{Adapter: state.Adapter, M: state.M, V: state.V}))
 	})
 	require.ErrorContains(t, r.err, "3 updates in a row were skipped, up to step 3: the loss (NaN)")
 	require.Equal(t, runs.Failed, r.summary.Status)
@@ -293,7 +273,7 @@ func TestNonFiniteStepsChangeNothingAndEndTheRun(t *testing.T) {
 }
 
 func refusedLines(t *testing.T, c config.Config) (lines []int, text string) {
-	_, err := Prepare(t.Context(), c, Options{})
+	_, err := job.Prepare(t.Context(), c, job.Options{})
 	require.True(t, usage.Is(err), err)
 	var refused *data.Error
 	require.ErrorAs(t, err, &refused)
@@ -306,7 +286,7 @@ func refusedLines(t *testing.T, c config.Config) (lines []int, text string) {
 func TestPreflightNamesEveryRow(t *testing.T) {
 	long := turn("Hi", strings.Repeat("word ", 100))
 	noUser := `{"messages": [{"role": "system", "content": "Be kind."}, {"role": "assistant", "content": "Yes"}]}` + "\n"
-	c := project(t, map[string]string{
+	c := configtest.Project(t, map[string]string{
 		"config.toml": "method = 'sft'\n[data]\ntrain = 'train.jsonl'\neval = 'eval.jsonl'\n[train]\nmax_context_tokens = 64\n[eval]\nmax_rows = 1",
 		"train.jsonl": turn("Hi", "Yes") + long + "{broken\n" + turn("Hi", "No") + noUser,
 		"eval.jsonl":  turn("Hi", "Yes") + turn("Hi", "No") + long,
@@ -318,9 +298,9 @@ func TestPreflightNamesEveryRow(t *testing.T) {
 }
 
 func TestPreflightNamesLongPromptsAndUnusableAnswers(t *testing.T) {
-	lines, _ := refusedLines(t, grpoProject(t, "kind = 'number'", ""))
+	lines, _ := refusedLines(t, configtest.GRPO(t, "kind = 'number'", ""))
 	require.Equal(t, []int{1}, lines)
-	lines, text := refusedLines(t, grpoProject(t, byLetters, "", "train.max_context_tokens=8"))
+	lines, text := refusedLines(t, configtest.GRPO(t, byLetters, "", "train.max_context_tokens=8"))
 	require.Equal(t, []int{1, 2}, lines)
 	require.Contains(t, text, "train.max_context_tokens")
 }

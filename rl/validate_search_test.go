@@ -8,6 +8,9 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"hone/internal/testkit/configtest"
+	"hone/internal/validate"
 )
 
 func TestValidateCountsTheQuestionsThatSearchAnswers(t *testing.T) {
@@ -16,9 +19,9 @@ func TestValidateCountsTheQuestionsThatSearchAnswers(t *testing.T) {
 {"prompt": "No references here.", "answer": "none"}
 `
 	const unfound = `{"prompt": "Any headgear?", "answer": "yes", "reference_chunks": [{"metadata": {"file": "helmets.md"}}]}`
-	for text, want := range map[string]SearchCheck{rows: {Questions: 2, Found: 1}, rows + unfound: {Questions: 3, Found: 1}} {
+	for text, want := range map[string]validate.SearchCheck{rows: {Questions: 2, Found: 1}, rows + unfound: {Questions: 3, Found: 1}} {
 		docs := t.TempDir()
-		c := grpoProject(t, "kind = 'match'\n[[tool]]\nkind = 'search'\n[corpus]\npath = '"+docs+"'", "")
+		c := configtest.GRPO(t, "kind = 'match'\n[[tool]]\nkind = 'search'\n[corpus]\npath = '"+docs+"'", "")
 		for path, content := range map[string]string{
 			c.Data.Train: text, filepath.Join(docs, "helmets.md"): "Helmets come in five sizes.", filepath.Join(docs, "bells.md"): "A bell costs six.",
 		} {

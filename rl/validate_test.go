@@ -18,18 +18,22 @@ import (
 
 	"hone/internal/config"
 	"hone/internal/data"
+	"hone/internal/job"
+	"hone/internal/launch"
 	"hone/internal/runs"
+	"hone/internal/testkit/configtest"
 	"hone/internal/testkit/fixture"
 	"hone/internal/usage"
+	"hone/internal/validate"
 	"hone/model/chat"
 	"hone/rollout"
 )
 
 // validated validates the config file of a project, and checks that nothing stays behind.
-func validated(t *testing.T, c config.Config, remote *rollout.Remote, sets ...string) Validation {
+func validated(t *testing.T, c config.Config, remote *rollout.Remote, sets ...string) validate.Validation {
 	t.Helper()
 	sets = append([]string{"device=cpu", "model=" + c.Model}, sets...)
-	v, err := Validate(t.Context(), filepath.Join(c.Dir, "config.toml"), sets, ValidateOptions{Remote: remote})
+	v, err := validate.Run(t.Context(), filepath.Join(c.Dir, "config.toml"), sets, validate.Options{Remote: remote})
 	require.NoError(t, err)
 	require.Equal(t, len(v.Errors) == 0, v.OK)
 	requireNoRun(t)
@@ -103,7 +107,7 @@ func TestEachWarningHasItsCauseAndNoOther(t *testing.T) {
 		{name: "one turn", reward: calculator, want: "no rollout had a second turn, so the tools and multi-turn history went untested"},
 	} {
 		t.Run(test.name, func(t *testing.T) {
-			c := grpoProject(t, test.reward, test.python)
+			c := configtest.GRPO(t, test.reward, test.python)
 			var sets []string
 			if test.eval != "" {
 				require.NoError(t, os.WriteFile(filepath.Join(c.Dir, "eval.jsonl"), []byte(test.eval), 0o600))
@@ -127,7 +131,7 @@ func TestEachWarningHasItsCauseAndNoOther(t *testing.T) {
 }
 
 func TestAnEmptyCellInATemplateIsWarnedOf(t *testing.T) {
-	c := grpoProject(t, "kind = 'match'", "")
+	c := configtest.GRPO(t, "kind = 'match'", "")
 	path := filepath.Join(c.Dir, "rows.csv")
 	require.NoError(t, os.WriteFile(path, []byte("task,hint,answer\nName a colour,.,red\nName a fruit,,fig\nName a tree,\" \",oak\n"), 0o600))
 	v := validated(t, c, mockModel(t, sometimesRed()), "data.train="+path, "env.template={task}{hint}")
@@ -148,14 +152,14 @@ func (colours) Examples(_ context.Context, split string) ([]data.Example, error)
 
 func TestAProgramThatAddsOnlyRowsHasOneTurn(t *testing.T) {
 	extend(t, rollout.Extension{Source: colours{}})
-	v := validated(t, grpoProject(t, "kind = 'match'", ""), mockModel(t, sometimesRed()))
+	v := validated(t, configtest.GRPO(t, "kind = 'match'", ""), mockModel(t, sometimesRed()))
 	require.Empty(t, v.Errors)
 	assert.Len(t, v.Groups, 1)
 	assert.Empty(t, v.Warnings)
 }
 
 func TestValidateShowsWhatSFTTrains(t *testing.T) {
-	c := sftProject(t, turn("Say one.", "one")+turn("Say two.", "two"))
+	c := configtest.SFT(t, turn("Say one.", "one")+turn("Say two.", "two"))
 	require.NoError(t, os.WriteFile(filepath.Join(c.Dir, "eval.jsonl"), []byte(turn("Say six.", "six")+turn("Say two.", "2")), 0o600))
 	v := validated(t, c, nil, "data.eval="+filepath.Join(c.Dir, "eval.jsonl"), "train.global_batch_size=1", "train.num_epochs=3")
 	require.Len(t, v.Rows, 2)
@@ -182,8 +186,8 @@ func TestWhatFailsValidationBlocksALaunch(t *testing.T) {
 		"needs what was left": {"open('config' + '.toml')\ndef score(m, e): return 1", "list it in env.include", true},
 	} {
 		t.Run(name, func(t *testing.T) {
-			c := grpoProject(t, withPython, test.python)
-			_, _, err := Launch(t.Context(), c, Options{})
+			c := configtest.GRPO(t, withPython, test.python)
+			_, _, err := launch.New(t.Context(), c, job.Options{})
 			require.ErrorContains(t, err, test.want)
 			assert.Equal(t, test.usage, usage.Is(err))
 			assert.NotContains(t, err.Error(), "bundle")
@@ -194,7 +198,7 @@ func TestWhatFailsValidationBlocksALaunch(t *testing.T) {
 }
 
 func TestValidateListsEachErrorAtTheUsersOwnFile(t *testing.T) {
-	c := sftProject(t, turn("Say one.", "one")+"{\n")
+	c := configtest.SFT(t, turn("Say one.", "one")+"{\n")
 	assert.Len(t, validated(t, c, nil, "train.max_steps=0", "train.seed=-1").Errors, 2)
 	assert.Contains(t, validated(t, c, nil).Errors[0], c.Data.Train+":2")
 }
@@ -202,27 +206,27 @@ func TestValidateListsEachErrorAtTheUsersOwnFile(t *testing.T) {
 // launched launches a config, calls between, and trains the run.
 func launched(t *testing.T, c config.Config, between func()) (*runs.Run, string) {
 	var log strings.Builder
-	job, run, err := Launch(t.Context(), c, Options{Log: &log})
+	j, run, err := launch.New(t.Context(), c, job.Options{Log: &log})
 	require.NoError(t, err)
-	defer job.Close()
+	defer j.Close()
 	between()
-	_, err = job.Train(t.Context(), run)
+	_, err = Run(t.Context(), j, run, nil)
 	require.NoError(t, err)
 	return run, log.String()
 }
 
 func resumeFor(t *testing.T, run *runs.Run, sets ...string) (log string, err error) {
 	var notes strings.Builder
-	job, err := Resume(t.Context(), run, sets, Options{Log: &notes})
+	j, err := launch.Resume(t.Context(), run, sets, job.Options{Log: &notes})
 	if err == nil {
-		defer job.Close()
-		_, err = job.Train(t.Context(), run)
+		defer j.Close()
+		_, err = Run(t.Context(), j, run, nil)
 	}
 	return notes.String(), err
 }
 
 func TestNeitherValidationNorLaterEditsChangeARun(t *testing.T) {
-	c := grpoProject(t, withPython, "def score(m, e): return sum(m[-1]['content'].count(x) for x in open('letters.txt').read())")
+	c := configtest.GRPO(t, withPython, "def score(m, e): return sum(m[-1]['content'].count(x) for x in open('letters.txt').read())")
 	letters := filepath.Join(c.Dir, "letters.txt")
 	require.NoError(t, os.WriteFile(letters, []byte("aeiou"), 0o600))
 	want := train(t, c)
@@ -251,7 +255,7 @@ func TestResumeRefusesAChangedModelAndWarnsOfChangedPackages(t *testing.T) {
 	}
 	t.Setenv("PYTHONPATH", packages)
 	write("Name: ruler\nVersion: 1.0\n", packages, "ruler.dist-info", "METADATA")
-	run, _ := launched(t, grpoProject(t, withPython, "def score(m, e): return 1", "model="+model, "train.max_steps=1"), func() {})
+	run, _ := launched(t, configtest.GRPO(t, withPython, "def score(m, e): return 1", "model="+model, "train.max_steps=1"), func() {})
 
 	write("Name: ruler\nVersion: 2.0\n", packages, "ruler.dist-info", "METADATA")
 	write("A model card.", model, "README.md")
@@ -279,7 +283,7 @@ func TestResumeKeepsTheCommitOfAHubName(t *testing.T) {
 		require.NoError(t, os.WriteFile(filepath.Join(repo, "refs", "main"), []byte(commit), 0o600))
 	}
 	publish("qwen3", "a")
-	run, _ := launched(t, sftProject(t, turn("Say one.", "one"), "model=made/up"), func() {})
+	run, _ := launched(t, configtest.SFT(t, turn("Say one.", "one"), "model=made/up"), func() {})
 	publish("qwen2", "b")
 	_, err := resumeFor(t, run, "train.max_steps=2")
 	require.NoError(t, err)

@@ -28,7 +28,7 @@ func TestAnEpisodesTimeCountsItsToolsAndNotItsSampling(t *testing.T) {
 			return scripts[s.Seed][len(c.Messages)/2], nil
 		})
 		started := time.Now()
-		groups, err := Collect(t.Context(), loop, slow, Sampling{MaxTime: 10 * time.Second}, []Task{{Example: question, Seeds: []uint64{0, 1}}})
+		groups, err := Collect(t.Context(), loop, slow, nil, Sampling{MaxTime: 10 * time.Second}, []Task{{Example: question, Seeds: []uint64{0, 1}}})
 		require.NoError(t, err)
 		inTime, late := groups[0][0], groups[0][1]
 		require.Equal(t, 1.0, inTime.Score.Total)

@@ -67,18 +67,22 @@ func probing(call func(context.Context) (string, error)) Extension {
 func newLoop(t *testing.T, e Extension, more ...reward.Spec) *Loop {
 	tools, err := tool.Open(t.Context(), []tool.Spec{{Kind: "calculator"}}, tool.Options{Go: e.Tools})
 	require.NoError(t, err)
-	rewards, err := reward.New(append(more, reward.Spec{Kind: "number"}), reward.Options{Funcs: e.Rewards, Local: AskJudge})
+	rewards, err := reward.New(append(more, reward.Spec{Kind: "number"}), reward.Options{Funcs: e.Rewards})
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, errors.Join(tools.Close(), rewards.Close())) })
 	return &Loop{Tools: tools, Rewards: rewards, Limits: Limits{MaxTurns: 3, MaxToolCalls: 3}}
 }
 
 func group(ctx context.Context, d Driver, m Model, example data.Example, siblings int) ([]Rollout, error) {
+	return judgedGroup(ctx, d, m, nil, example, siblings)
+}
+
+func judgedGroup(ctx context.Context, d Driver, m Model, judge reward.LocalJudge, example data.Example, siblings int) ([]Rollout, error) {
 	task := Task{Example: example}
 	for i := range siblings {
 		task.Seeds = append(task.Seeds, uint64(i))
 	}
-	groups, err := Collect(ctx, d, m, Sampling{MaxNewTokens: 10, MaxContext: 100}, []Task{task})
+	groups, err := Collect(ctx, d, m, judge, Sampling{MaxNewTokens: 10, MaxContext: 100}, []Task{task})
 	return groups[0], err
 }
 
@@ -188,7 +192,7 @@ func TestGroupRewardsSeeOnlyTheScoredSiblings(t *testing.T) {
 func TestAFailedGroupJudgeTakesEveryRewardAndTheGroupCompletes(t *testing.T) {
 	down := Scripted(func(context.Context, Sampling, chat.Conversation) (Reply, error) { return Reply{}, errors.New("down") })
 	loop := newLoop(t, Extension{}, reward.Spec{Kind: "ranking", Rubric: "Be right."})
-	rollouts, err := group(WithJudge(t.Context(), down, 100), loop, scripted([]Reply{says("42")}, []Reply{says("41")}), question, 2)
+	rollouts, err := judgedGroup(t.Context(), loop, scripted([]Reply{says("42")}, []Reply{says("41")}), JudgeBy(down, 100), question, 2)
 	require.NoError(t, err)
 	for _, r := range rollouts {
 		require.Equal(t, "judge_error", r.Reason)
@@ -231,8 +235,8 @@ func TestABaseModelsVerdictThatRanOutOfTokensIsNotRead(t *testing.T) {
 	for reason, want := range map[string]string{Finished: Finished, OutputExceeded: "judge_error", ContextExceeded: "judge_error"} {
 		verdict := says("Score: 0.")
 		verdict.Reason = reason
-		ctx := WithJudge(t.Context(), scripted([]Reply{verdict, verdict, verdict}), 100)
-		rollouts, err := group(ctx, newLoop(t, Extension{}, reward.Spec{Kind: "judge", Rubric: "Be right."}), scripted([]Reply{says("42")}), question, 1)
+		judge := JudgeBy(scripted([]Reply{verdict, verdict, verdict}), 100)
+		rollouts, err := judgedGroup(t.Context(), newLoop(t, Extension{}, reward.Spec{Kind: "judge", Rubric: "Be right."}), scripted([]Reply{says("42")}), judge, question, 1)
 		require.NoError(t, err)
 		require.Equal(t, want, rollouts[0].Reason, reason)
 	}

@@ -30,6 +30,7 @@ type Episode struct {
 // Play runs play for each sibling at once, and scores the episodes. An operational failure, of play or
 // of a reward, costs only that rollout its score. Group rewards then see those that are left.
 func Play(ctx context.Context, g Group, rewards *reward.Set, play func(ctx context.Context, sibling int, s *Session) (Episode, error)) ([]Outcome, error) {
+	rewards = rewards.WithJudge(g.Judge)
 	outcomes, episodes := make([]Outcome, len(g.Sessions)), make([]reward.Episode, len(g.Sessions))
 	siblings, each := errgroup.WithContext(ctx)
 	for i, s := range g.Sessions {

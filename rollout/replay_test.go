@@ -50,7 +50,7 @@ func TestAReplayRunsNoCallOfAFinishedEpisode(t *testing.T) {
 		return reply, nil
 	})
 	play := func(task rollout.Task) []rollout.Rollout {
-		groups, err := rollout.Collect(t.Context(), &rollout.Loop{Tools: tools, Rewards: rewards}, model, rollout.Sampling{MaxNewTokens: 9}, []rollout.Task{task})
+		groups, err := rollout.Collect(t.Context(), &rollout.Loop{Tools: tools, Rewards: rewards}, model, nil, rollout.Sampling{MaxNewTokens: 9}, []rollout.Task{task})
 		require.NoError(t, err)
 		return groups[0]
 	}

@@ -5,6 +5,7 @@ package rollout
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"golang.org/x/sync/errgroup"
 
@@ -48,6 +49,7 @@ type Group struct {
 	Example  data.Example
 	Split    string // "train" or "eval"
 	Sessions []*Session
+	Judge    reward.LocalJudge // nil where no local model is loaded
 	Replay
 }
 
@@ -69,6 +71,19 @@ type Rollout struct {
 	Trace
 }
 
+// Scored leaves out the rollouts of a group that have no reward.
+func Scored(group []Rollout) []Rollout {
+	return slices.DeleteFunc(slices.Clone(group), func(r Rollout) bool { return r.Score == nil })
+}
+
+// Rewards returns the totals of those that have one.
+func Rewards(group []Rollout) (totals []float64) {
+	for _, r := range Scored(group) {
+		totals = append(totals, r.Score.Total)
+	}
+	return totals
+}
+
 // Task asks for a group of rollouts of one example.
 type Task struct {
 	Example data.Example
@@ -82,14 +97,14 @@ const maxRollouts = 2048
 
 // Collect runs the tasks at once, so that the model stays busy while some wait for a tool or a
 // judge. Rollouts come back by task and seed, whatever order they finished in.
-func Collect(ctx context.Context, d Driver, m Model, sampling Sampling, tasks []Task) ([][]Rollout, error) {
+func Collect(ctx context.Context, d Driver, m Model, judge reward.LocalJudge, sampling Sampling, tasks []Task) ([][]Rollout, error) {
 	groups := make([][]Rollout, len(tasks))
 	all, ctx := errgroup.WithContext(ctx)
 	if len(tasks) > 0 {
 		all.SetLimit(max(1, maxRollouts/max(1, len(tasks[0].Seeds))))
 	}
 	for i, t := range tasks {
-		g := Group{Example: t.Example, Split: t.Split, Replay: t.Replay}
+		g := Group{Example: t.Example, Split: t.Split, Judge: judge, Replay: t.Replay}
 		for _, sampling.Seed = range t.Seeds {
 			g.Sessions = append(g.Sessions, m.Open(sampling))
 		}

@@ -22,10 +22,10 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
+	"hone/internal/infer"
 	"hone/internal/runs"
 	"hone/internal/usage"
 	"hone/kernels"
-	"hone/rl"
 )
 
 // A worker has room for adapters of usualRank, so that few make it start anew.
@@ -203,7 +203,7 @@ func passOn(notes io.Reader, log io.Writer) (complaint string) {
 }
 
 // Work is the life of a worker. It ends without an error when input does, or when a run wants the device.
-func Work(ctx context.Context, o rl.ModelOptions, rank int, input io.Reader, output io.Writer) error {
+func Work(ctx context.Context, o infer.Options, rank int, input io.Reader, output io.Writer) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	go func() {
@@ -211,7 +211,7 @@ func Work(ctx context.Context, o rl.ModelOptions, rank int, input io.Reader, out
 		_, _ = io.Copy(io.Discard, input)
 	}()
 	err := runs.AsGuest(ctx, kernels.Identify(o.Device), func(ctx context.Context) error {
-		return rl.ServeChat(ctx, o, rank, func(ctx context.Context, dir string, handler http.Handler) error {
+		return infer.ServeChat(ctx, o, rank, func(ctx context.Context, dir string, handler http.Handler) error {
 			return listen(ctx, handler, func(socket string) error { return json.NewEncoder(output).Encode(greeting{socket, dir}) })
 		})
 	})

@@ -14,8 +14,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"hone/internal/eval/results"
 	"hone/internal/runs"
-	"hone/rl/evals"
 )
 
 // rows gives the cells of a section's table, with the headings first.
@@ -46,10 +46,10 @@ func (b *browser) checkEvaluate(run, unevaluated *runs.Run) {
 	b.until(`document.querySelector("#evaluate:disabled") && (window.release(), true)`)
 	b.sees("#models", "pass@2")
 
-	stored, err := evals.List()
+	stored, err := results.List()
 	require.NoError(b, err)
 	require.Len(b, stored, 1)
-	report, err := stored[0].Report(evals.ReportOptions{Transcripts: true})
+	report, err := stored[0].Report(results.ReportOptions{Transcripts: true})
 	require.NoError(b, err)
 	require.Len(b, report.Models, 2)
 	for i, m := range report.Models {
@@ -73,7 +73,7 @@ func (b *browser) checkEvaluate(run, unevaluated *runs.Run) {
 	c := report.Comparisons[0]
 	for i, card := range b.texts(".pair article") {
 		prompt, name := report.Prompts[slices.Concat(c.Losses, c.Wins, c.Ties)[i/2]], []string{c.Model, c.Against}[i%2]
-		assert.True(b, slices.ContainsFunc(prompt.Rollouts, func(r evals.Rollout) bool {
+		assert.True(b, slices.ContainsFunc(prompt.Rollouts, func(r results.Rollout) bool {
 			return r.Model == name && strings.Contains(card, name+", mean") && strings.Contains(card, r.Messages[0].Content+"assistant"+r.Messages[1].Content)
 		}), card)
 	}
@@ -110,10 +110,10 @@ func (b *browser) checkEvaluateDPO() {
 	b.press("#tab-evaluate", kb.Enter)
 	b.press("#evaluate", kb.Enter)
 	b.sees("#models", "base")
-	stored, err := evals.List()
+	stored, err := results.List()
 	require.NoError(b, err)
 	require.Equal(b, run.ID(), stored[0].Run)
-	report, err := stored[0].Report(evals.ReportOptions{})
+	report, err := stored[0].Report(results.ReportOptions{})
 	require.NoError(b, err)
 	assert.Equal(b, []string{"Model", "Loss", "Prefers the chosen"}, b.rows("models")[0][:3])
 	require.Len(b, report.Models, 2)
@@ -130,19 +130,19 @@ func (b *browser) checkEvaluateDPO() {
 }
 
 func checkReport(t *testing.T, b *browser) {
-	report := evals.Report{
-		Eval:     evals.Eval{Settings: evals.Settings{K: 2}},
+	report := results.Report{
+		Eval:     results.Eval{Settings: results.Settings{K: 2}},
 		Warnings: []string{hostile},
-		Models: []evals.Result{
-			{Model: evals.Model{Name: hostile}, Summary: evals.Summary{Reward: new(0.0), RewardStd: new(0.25), Rewards: map[string]float64{hostile: 0.5}, Rollouts: 8, Failed: 1}},
-			{Model: evals.Model{Name: "down"}, Summary: evals.Summary{Rollouts: 8, Failed: 8}},
+		Models: []results.Result{
+			{Model: results.Model{Name: hostile}, Summary: results.Summary{Reward: new(0.0), RewardStd: new(0.25), Rewards: map[string]float64{hostile: 0.5}, Rollouts: 8, Failed: 1}},
+			{Model: results.Model{Name: "down"}, Summary: results.Summary{Rollouts: 8, Failed: 8}},
 		},
-		Comparisons: []evals.Comparison{{
+		Comparisons: []results.Comparison{{
 			Model: "a", Against: hostile, Wins: []int{0, 1, 2}, Losses: []int{3}, Ties: []int{4, 5},
-			Reward:  &evals.Difference{Mean: 0.5, Interval: &evals.Interval{0.25, 0.75}},
-			PassAtK: &evals.Difference{Mean: 0.1, WithinNoise: true},
-			Loss:    &evals.Difference{Mean: -2, Interval: &evals.Interval{-3, -1}},
-			Rewards: map[string]*evals.Difference{hostile: {Mean: -2, Interval: &evals.Interval{-3, -1}}},
+			Reward:  &results.Difference{Mean: 0.5, Interval: &results.Interval{0.25, 0.75}},
+			PassAtK: &results.Difference{Mean: 0.1, WithinNoise: true},
+			Loss:    &results.Difference{Mean: -2, Interval: &results.Interval{-3, -1}},
+			Rewards: map[string]*results.Difference{hostile: {Mean: -2, Interval: &results.Interval{-3, -1}}},
 		}},
 	}
 	b.until("true")

@@ -13,10 +13,10 @@ import (
 
 	"hone/internal/data"
 	"hone/internal/datagen/pipeline"
+	"hone/internal/eval/results"
 	"hone/internal/openai"
 	"hone/internal/usage"
 	"hone/model/chat"
-	"hone/rl/evals"
 	"hone/rollout"
 )
 
@@ -179,7 +179,7 @@ func (h *harvest) addPrompt(group []candidate) error {
 			row["tools"] = best.tools
 		}
 		opening := best.messages[:slices.IndexFunc(best.messages, isSampled)]
-		if err := h.job.Add(pipeline.Row{JSON: []byte(evals.HideInRow(string(pipeline.Marshal(row)))), Prompt: dialogue(opening), Groups: []string{best.ExampleID}}); err != nil {
+		if err := h.job.Add(pipeline.Row{JSON: []byte(results.HideInRow(string(pipeline.Marshal(row)))), Prompt: dialogue(opening), Groups: []string{best.ExampleID}}); err != nil {
 			return err
 		}
 		rows++

@@ -10,10 +10,10 @@ import (
 	"strings"
 
 	"hone/internal/data"
+	"hone/internal/eval/results"
 	"hone/internal/runs"
 	"hone/internal/usage"
 	"hone/model/chat"
-	"hone/rl/evals"
 )
 
 // candidate is a rollout whose transcript may not have been read yet.
@@ -32,11 +32,11 @@ type rolloutSource struct {
 }
 
 func openRollouts(ref, split string, models []string) (s *rolloutSource, err error) {
-	e, err := evals.Find(ref)
+	e, err := results.Find(ref)
 	switch {
 	case err == nil:
 		s, err = evalRollouts(e, split, models)
-	case !errors.Is(err, evals.ErrNotFound):
+	case !errors.Is(err, results.ErrNotFound):
 	case len(models) > 0:
 		err = fmt.Errorf("--model picks among the models of an eval, and %w", err)
 	default:
@@ -84,7 +84,7 @@ func runRollouts(ref, split string) (*rolloutSource, error) {
 	return s, err
 }
 
-func evalRollouts(e *evals.Eval, split string, models []string) (*rolloutSource, error) {
+func evalRollouts(e *results.Eval, split string, models []string) (*rolloutSource, error) {
 	var names []string
 	for _, m := range e.Models {
 		names = append(names, m.Name)
@@ -95,8 +95,8 @@ func evalRollouts(e *evals.Eval, split string, models []string) (*rolloutSource,
 		}
 	}
 	all, err := e.Rollouts()
-	all = slices.DeleteFunc(all, func(r evals.Rollout) bool { return len(models) > 0 && !slices.Contains(models, r.Model) })
-	if split == "" && slices.ContainsFunc(all, func(r evals.Rollout) bool { return r.Split == "train" }) {
+	all = slices.DeleteFunc(all, func(r results.Rollout) bool { return len(models) > 0 && !slices.Contains(models, r.Model) })
+	if split == "" && slices.ContainsFunc(all, func(r results.Rollout) bool { return r.Split == "train" }) {
 		split = "train"
 	}
 	s := &rolloutSource{name: "eval " + e.ID, split: cmp.Or(split, "eval")}

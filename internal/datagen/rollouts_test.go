@@ -11,26 +11,26 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"hone/internal/data"
+	"hone/internal/eval/results"
 	"hone/internal/runs"
 	"hone/lora"
 	"hone/model/chat"
-	"hone/rl/evals"
 )
 
 // storedEval has two models on two prompts. Each prompt holds an assistant turn of its own.
 func storedEval(t *testing.T) string {
 	t.Setenv("HONE_HOME", t.TempDir())
-	w, err := evals.Open(evals.Eval{Models: []evals.Model{{Name: "base"}, {Name: "teacher"}}}, evals.ReuseNever)
+	w, err := results.Open(results.Eval{Models: []results.Model{{Name: "base"}, {Name: "teacher"}}}, results.ReuseNever)
 	require.NoError(t, err)
 	defer w.Close()
-	var rollouts []evals.Rollout
+	var rollouts []results.Rollout
 	add := func(model string, prompt int, reward *float64, reason, reply string) {
 		messages := []chat.Message{
 			{Role: "user", Content: "Ready?"}, {Role: "assistant", Content: "Yes."},
 			{Role: "user", Content: []string{"Name a colour.", "Count to three."}[prompt]}, {Role: "assistant", Content: reply},
 		}
-		rollouts = append(rollouts, evals.Rollout{
-			Place: evals.Place{Model: model, Split: "eval", Prompt: prompt}, Turns: 1,
+		rollouts = append(rollouts, results.Rollout{
+			Place: results.Place{Model: model, Split: "eval", Prompt: prompt}, Turns: 1,
 			Rollout: runs.Rollout{Sample: len(rollouts), Reward: reward, TerminationReason: reason, Messages: messages},
 		})
 	}

@@ -1,10 +1,11 @@
-package rl
+package eval
 
 import (
 	"cmp"
 	"context"
 
 	"hone/internal/data"
+	"hone/internal/task"
 )
 
 const nameATask = "name a config with eval rows and rewards after the run, as in `hone eval RUN task.toml`"
@@ -27,8 +28,7 @@ func (v *evaluator) readPairs(ctx context.Context, path string) (p part, err err
 		if ctx.Err() != nil {
 			return nil
 		}
-		format, limit := v.base.rulesFor(v.format, v.config)
-		sides, err := v.base.renderPair(format, row, limit)
+		sides, err := task.NewRenderer(v.config, v.base.Model, v.format).Pair(row)
 		example := data.Example{Line: row.Line}
 		whole.attach(&example)
 		p.examples, p.sequences, p.rejected = append(p.examples, example), append(p.sequences, sides[0]), append(p.rejected, sides[1])

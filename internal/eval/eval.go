@@ -1,4 +1,5 @@
-package rl
+// Package eval plays held-out rows with several models, local or remote, and stores the results.
+package eval
 
 import (
 	"cmp"
@@ -16,20 +17,21 @@ import (
 	"hone/engine"
 	"hone/internal/config"
 	"hone/internal/data"
+	"hone/internal/eval/results"
+	"hone/internal/infer"
 	"hone/internal/runs"
+	"hone/internal/task"
 	"hone/internal/usage"
-	"hone/lora"
 	"hone/model/chat"
 	"hone/model/token"
-	"hone/rl/evals"
 	"hone/rollout/reward"
 )
 
 // defaultTrainRows bounds the train rows that an eval of a run plays unasked.
 const defaultTrainRows = 64
 
-// EvalOptions says what to evaluate: a run, a config, or a run on another config's task.
-type EvalOptions struct {
+// Options says what to evaluate: a run, a config, or a run on another config's task.
+type Options struct {
 	Run    *runs.Run
 	Config string   // a file
 	Sets   []string // each KEY=VALUE is laid over the config
@@ -37,16 +39,16 @@ type EvalOptions struct {
 	Adapters, Only []string
 	// TrainRows is how many train rows every model also plays. With nil, on a run's own task, the local ones play up to 64.
 	TrainRows *int
-	Reuse     evals.Reuse
+	Reuse     results.Reuse
 	// Check, if set, sees the models and the eval rows before any is played, and may refuse them.
-	Check func(models []evals.Model, rows []json.RawMessage) error
+	Check func(models []results.Model, rows []json.RawMessage) error
 
 	Log      io.Writer
-	Progress func(EvalProgress) // never called twice at once
+	Progress func(Progress) // never called twice at once
 }
 
-// EvalProgress counts the prompts that a model has finished.
-type EvalProgress struct {
+// Progress counts the prompts that a model has finished.
+type Progress struct {
 	Eval, Model string
 	Done, Total int
 }
@@ -61,28 +63,28 @@ type part struct {
 
 // evaluator is an eval under way.
 type evaluator struct {
-	EvalOptions
+	Options
 	config  config.Config
 	entries []*entrant
-	store   *evals.Writer
+	store   *results.Writer
 
-	base     *base // nil if no model or judge is local
+	base     *infer.Model // nil if no model or judge is local
 	format   *chat.Format
 	baseHash string
 	loaded   string // the adapter in the engine
 
-	env   *Environment // nil for DPO, and for SFT without rewards
+	env   *task.Environment // nil for DPO, and for SFT without rewards
 	parts []part
 	key   string // covers what all results depend on
 
-	rollouts []evals.Rollout
-	losses   []evals.Loss
+	rollouts []results.Rollout
+	losses   []results.Loss
 }
 
 // Evaluate plays the held-out rows with each model, and stores the results. Each reply of a server and each
 // finished prompt is kept at once, so that after an error or a cancelled context the same call continues.
-func Evaluate(ctx context.Context, o EvalOptions) (*evals.Eval, error) {
-	v := &evaluator{EvalOptions: o}
+func Evaluate(ctx context.Context, o Options) (*results.Eval, error) {
+	v := &evaluator{Options: o}
 	if v.Log == nil {
 		v.Log = io.Discard
 	}
@@ -95,11 +97,15 @@ func Evaluate(ctx context.Context, o EvalOptions) (*evals.Eval, error) {
 	}
 	for _, m := range v.entries {
 		if err := v.evaluate(ctx, m); err != nil {
-			_, _ = fmt.Fprintf(v.Log, "%s is kept as far as it got; the same command continues it\n", v.store.ID)
+			v.notef("%s is kept as far as it got; the same command continues it", v.store.ID)
 			return nil, fmt.Errorf("%s: %w", m.Name, err)
 		}
 	}
 	return &v.store.Eval, v.store.Finish(v.rollouts, v.losses)
+}
+
+func (v *evaluator) notef(format string, args ...any) {
+	_, _ = fmt.Fprintf(v.Log, format+"\n", args...)
 }
 
 func (v *evaluator) close() {
@@ -107,7 +113,7 @@ func (v *evaluator) close() {
 		_ = v.env.Close() // the results stand
 	}
 	if v.base != nil {
-		v.base.close()
+		v.base.Close()
 	}
 	if v.store != nil {
 		v.store.Close()
@@ -140,7 +146,7 @@ func (v *evaluator) prepare(ctx context.Context) (err error) {
 	if err := v.openModel(ctx); err != nil {
 		return err
 	}
-	c.Train.MaxContextTokens = cmp.Or(c.Train.MaxContextTokens, defaultContext)
+	c.Train.MaxContextTokens = cmp.Or(c.Train.MaxContextTokens, task.DefaultContext)
 	if err := v.begin(); err != nil {
 		return err
 	}
@@ -157,9 +163,9 @@ func (v *evaluator) prepare(ctx context.Context) (err error) {
 		}
 	}
 	if v.store.Continued {
-		_, _ = fmt.Fprintf(v.Log, "continuing %s of %s with the replies that it has; --fresh starts anew\n", v.store.ID, v.store.Created.Format("2006-01-02 15:04 MST"))
+		v.notef("continuing %s of %s with the replies that it has; --fresh starts anew", v.store.ID, v.store.Created.Format("2006-01-02 15:04 MST"))
 	} else if v.store.CopiedFrom != "" {
-		_, _ = fmt.Fprintf(v.Log, "reusing the replies of %s, which has other models or settings and stays as it is; --fresh starts anew\n", v.store.CopiedFrom)
+		v.notef("reusing the replies of %s, which has other models or settings and stays as it is; --fresh starts anew", v.store.CopiedFrom)
 	}
 	return v.store.Start()
 }
@@ -176,19 +182,19 @@ func (v *evaluator) openModel(ctx context.Context) (err error) {
 			return err
 		}
 	}
-	if v.base, err = openBase(ctx, ModelOptions{Model: stored.Model.Pin(c.Model), Device: c.Device, Precision: c.Precision, Log: v.Log}); err != nil {
+	if v.base, err = infer.Open(ctx, infer.Options{Model: stored.Model.Pin(c.Model), Device: c.Device, Precision: c.Precision, Log: v.Log}); err != nil {
 		return err
 	}
-	if v.format, err = chat.Load(v.base.dir); err != nil {
+	if v.format, err = chat.Load(v.base.Dir); err != nil {
 		return err
 	}
-	c.Train.MaxContextTokens = min(cmp.Or(c.Train.MaxContextTokens, defaultContext), v.base.checkpoint.Config.Positions)
-	hash, err := runs.HashModel(ctx, v.base.dir)
+	c.Train.MaxContextTokens = min(cmp.Or(c.Train.MaxContextTokens, task.DefaultContext), v.base.Positions())
+	hash, err := runs.HashModel(ctx, v.base.Dir)
 	if err != nil {
 		return err
 	}
-	if files := changed(stored.Model.Files, hash.Files); stored.Model.SHA256 != "" && len(files) > 0 {
-		v.base.notef("warning: the model %s has changed since the run began (%s)", c.Model, strings.Join(files, ", "))
+	if files := runs.Changed(stored.Model.Files, hash.Files); stored.Model.SHA256 != "" && len(files) > 0 {
+		v.notef("warning: the model %s has changed since the run began (%s)", c.Model, strings.Join(files, ", "))
 	}
 	v.baseHash = hash.SHA256
 	if err := v.chooseFormat(); err != nil {
@@ -204,14 +210,14 @@ func (v *evaluator) openModel(ctx context.Context) (err error) {
 
 func (v *evaluator) begin() error {
 	c := v.config
-	task, err := runs.HashEnvironment(c)
+	environment, err := runs.HashEnvironment(c)
 	if err != nil {
 		return err
 	}
-	if v.key = hashOf(task, c.Train.MaxContextTokens, reward.Revision); reward.LocalTokens(c.Rewards) > 0 {
+	if v.key = hashOf(environment, c.Train.MaxContextTokens, reward.Revision); reward.LocalTokens(c.Rewards) > 0 {
 		v.key = hashOf(v.key, v.baseHash, c.Precision)
 	}
-	e := evals.Eval{Settings: evals.Settings{
+	e := results.Eval{Settings: results.Settings{
 		Samples: c.Eval.Samples, K: c.Eval.K, PassReward: c.Eval.PassReward, PassThreshold: c.Eval.PassThreshold,
 		Seed: c.Train.Seed, MaxContextTokens: c.Train.MaxContextTokens,
 	}}
@@ -229,22 +235,22 @@ func (v *evaluator) begin() error {
 		d.Fingerprint = hashOf(d, m.identity())
 		e.Models = append(e.Models, d)
 	}
-	v.store, err = evals.Open(e, v.Reuse)
+	v.store, err = results.Open(e, v.Reuse)
 	return err
 }
 
 // openTask starts the environment, and picks the rows.
 func (v *evaluator) openTask(ctx context.Context) (err error) {
-	c, o := v.config, EnvironmentOptions{Log: v.Log, Format: v.format, CacheDir: v.store.CacheDir()}
+	c, o := v.config, task.Options{Log: v.Log, Format: v.format, CacheDir: v.store.CacheDir()}
 	if v.base != nil {
-		o.checkIDs = v.base.checkIDs
+		o.Model = v.base.Model
 	}
 	var train, held part
 	if c.Method == "sft" {
 		train, held, err = v.openSFT(ctx, o)
 	} else if c.Method == "dpo" {
 		train, held, err = v.openDPO(ctx)
-	} else if v.env, err = OpenEnvironment(ctx, c, o); err == nil {
+	} else if v.env, err = task.OpenEnvironment(ctx, c, o); err == nil {
 		train.examples, held.examples = v.env.Train, v.env.Eval
 	}
 	if err != nil {
@@ -252,7 +258,7 @@ func (v *evaluator) openTask(ctx context.Context) (err error) {
 	} else if len(held.examples) == 0 {
 		return usage.Errorf("there are no held-out rows to evaluate; name a file of them with --set data.eval=FILE")
 	}
-	held = held.pick("eval", evalRows(upTo(len(held.examples)), c.Eval.MaxRows))
+	held = held.pick("eval", task.Sample(upTo(len(held.examples)), c.Eval.MaxRows))
 	rows, err := v.trainRows(len(train.examples), len(held.examples))
 	if v.parts = []part{held}; len(rows) > 0 {
 		v.parts = append(v.parts, train.pick("train", rows))
@@ -296,15 +302,15 @@ func (v *evaluator) trainRows(rows, held int) ([]int, error) {
 	}
 	met := upTo(rows)
 	if i := slices.IndexFunc(v.entries, func(m *entrant) bool { return m.step != nil }); ownTask && i >= 0 {
-		order := dataOrder{config: v.Run.Config().Train, rows: rows}
-		if steps := *v.entries[i].step; steps*order.config.GlobalBatchSize < rows {
+		order := task.Order{Config: v.Run.Config().Train, Rows: rows}
+		if steps := *v.entries[i].step; steps*order.Config.GlobalBatchSize < rows {
 			met = nil
 			for step := range steps {
-				met = append(met, order.batch(step+1)...)
+				met = append(met, order.Batch(step+1)...)
 			}
 		}
 	}
-	return evalRows(met, want), nil
+	return task.Sample(met, want), nil
 }
 
 func (v *evaluator) evaluate(ctx context.Context, m *entrant) error {
@@ -312,7 +318,7 @@ func (v *evaluator) evaluate(ctx context.Context, m *entrant) error {
 	if !m.local() && v.TrainRows == nil { // nobody pays for train rows unasked
 		parts = parts[:1]
 	}
-	progress := EvalProgress{Eval: v.store.ID, Model: m.Name}
+	progress := Progress{Eval: v.store.ID, Model: m.Name}
 	for _, p := range parts {
 		progress.Total += len(p.examples)
 	}
@@ -347,33 +353,26 @@ func (v *evaluator) load(ctx context.Context, m *entrant) (*engine.Adapter, erro
 	if err := v.startFor(ctx, m); err != nil || m.Adapter == "" {
 		return nil, err
 	}
-	return v.base.engine.Live(), nil
+	return v.base.Engine.Live(), nil
 }
 
 // startFor starts an engine that has the model's adapter. One with any adapter also serves the base model.
-func (v *evaluator) startFor(ctx context.Context, m *entrant) (err error) {
-	b, adapter := v.base, m.Adapter
-	if adapter == "" {
-		adapter = v.loaded
-		if i := slices.IndexFunc(v.entries, func(o *entrant) bool { return o.Adapter != "" }); b.engine == nil && i >= 0 {
-			adapter = v.entries[i].Adapter
-		}
+func (v *evaluator) startFor(ctx context.Context, m *entrant) error {
+	if v.base.Engine != nil && (m.Adapter == "" || m.Adapter == v.loaded) {
+		return nil
 	}
-	if b.engine != nil {
-		if adapter == v.loaded {
-			return nil
-		}
-		b.engine.Close()
-		b.engine = nil
+	v.loaded = m.Adapter
+	if i := slices.IndexFunc(v.entries, func(o *entrant) bool { return o.Adapter != "" }); m.Adapter == "" && i >= 0 {
+		v.loaded = v.entries[i].Adapter
 	}
-	if v.loaded = adapter; adapter != "" {
-		if b.adapter, err = lora.Load(adapter, b.checkpoint.Modules()); err != nil {
+	if v.loaded != "" {
+		if err := v.base.Adapt(v.loaded); err != nil {
 			return err
 		}
 	}
 	var needs engine.Options
 	if v.env != nil {
-		needs = v.env.Needs(len(v.parts[0].examples)*v.config.Eval.Samples, b.checkpoint.Config.Positions)
+		needs = v.env.NeedsToPlay(len(v.parts[0].examples) * v.config.Eval.Samples)
 	}
 	for _, p := range v.parts {
 		for _, s := range slices.Concat(slices.Concat(p.sequences, p.rejected)...) {
@@ -381,7 +380,7 @@ func (v *evaluator) startFor(ctx context.Context, m *entrant) (err error) {
 		}
 	}
 	needs.MemoryLimit = int(v.config.Train.MemoryLimit)
-	return b.start(ctx, needs)
+	return v.base.Start(ctx, needs)
 }
 
 // hashOf identifies values that encode as JSON.

@@ -1,4 +1,4 @@
-package rl
+package eval
 
 import (
 	"cmp"
@@ -10,11 +10,10 @@ import (
 	"strings"
 
 	"hone/internal/config"
+	"hone/internal/eval/results"
 	"hone/internal/runs"
 	"hone/internal/usage"
 	"hone/internal/web"
-	"hone/lora"
-	"hone/rl/evals"
 )
 
 // An entrant is one of the models of an eval. Its Adapter is a folder.
@@ -107,7 +106,7 @@ func (m *entrant) identify(ctx context.Context, v *evaluator) error {
 	if m.hash = hashOf(v.baseHash, v.config.Precision); m.Adapter == "" {
 		return nil
 	}
-	adapter, err := lora.Load(m.Adapter, v.base.checkpoint.Modules())
+	adapter, err := v.base.LoadAdapter(m.Adapter)
 	if err != nil {
 		return err
 	}
@@ -127,8 +126,8 @@ func (m *entrant) temperature(c config.Config) float64 {
 }
 
 // describe gives the model as a report lists it, with the settings that its requests really have.
-func (m *entrant) describe(c config.Config) evals.Model {
-	d := evals.Model{Name: m.Name, Model: cmp.Or(m.Model, c.Model), Adapter: m.Adapter, Step: m.step, InputPrice: m.InputPrice, OutputPrice: m.OutputPrice}
+func (m *entrant) describe(c config.Config) results.Model {
+	d := results.Model{Name: m.Name, Model: cmp.Or(m.Model, c.Model), Adapter: m.Adapter, Step: m.step, InputPrice: m.InputPrice, OutputPrice: m.OutputPrice}
 	d.Params, d.Reference = map[string]any{}, m.local() && (m.Adapter == "" || m.Adapter == c.Adapter)
 	if c.Train.MaxNewTokens > 0 { // SFT without rewards samples nothing
 		d.Params["temperature"], d.Params["max_tokens"] = m.temperature(c), c.Train.MaxNewTokens

@@ -1,4 +1,4 @@
-package rl
+package eval
 
 import (
 	"context"
@@ -10,9 +10,11 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"hone/internal/eval/results"
 	"hone/internal/failure"
+	"hone/internal/runs"
 	"hone/internal/secret"
-	"hone/rl/evals"
+	"hone/internal/task"
 	"hone/rollout"
 	"hone/rollout/reward"
 )
@@ -24,23 +26,23 @@ func (v *evaluator) play(ctx context.Context, m *entrant, p part, advance func(p
 	if !m.local() {
 		sampling.MaxContext += m.remote.allowance(sampling.MaxNewTokens)
 	}
-	groups, keys, tasks := make([][]evals.Rollout, len(p.examples)), make([]string, len(p.examples)), map[int]rollout.Task{}
+	groups, keys, tasks := make([][]results.Rollout, len(p.examples)), make([]string, len(p.examples)), map[int]rollout.Task{}
 	for i, example := range p.examples {
 		// These are the seeds of a run's own evaluations, so that the figures agree.
-		task := rollout.Task{Example: example, Split: p.split, Seeds: groupSeeds(c, c.Eval.Samples, streamEval, 0, i)}
-		if keys[i] = hashOf(v.key, m.identity(), sampling, task); v.store.Get(keys[i], &groups[i]) {
+		t := rollout.Task{Example: example, Split: p.split, Seeds: task.Seeds(c.Train, c.Eval.Samples, task.StreamEval, 0, i)}
+		if keys[i] = hashOf(v.key, m.identity(), sampling, t); v.store.Get(keys[i], &groups[i]) {
 			advance(1)
 		} else {
-			tasks[i] = task
+			tasks[i] = t
 		}
 	}
 	if len(tasks) > 0 {
-		err := v.serve(ctx, m, func(ctx context.Context, model rollout.Model, lanes int) error {
+		err := v.serve(ctx, m, func(ctx context.Context, model rollout.Model, judge reward.LocalJudge, lanes int) error {
 			all, ctx := errgroup.WithContext(ctx)
 			all.SetLimit(lanes/c.Eval.Samples + 1) // more would only queue, and be lost to an interruption
 			for _, i := range slices.Sorted(maps.Keys(tasks)) {
 				all.Go(func() (err error) {
-					if groups[i], err = v.playGroup(ctx, m, model, sampling, tasks[i]); err != nil {
+					if groups[i], err = v.playGroup(ctx, m, model, judge, sampling, tasks[i]); err != nil {
 						return err
 					}
 					defer advance(1)
@@ -56,7 +58,7 @@ func (v *evaluator) play(ctx context.Context, m *entrant, p part, advance func(p
 	}
 	for i, group := range groups {
 		for _, r := range group {
-			r.Place, r.ID = evals.Place{Model: m.Name, Split: p.split, Prompt: i}, fmt.Sprintf("%s-%s-%d-%d", m.Name, p.split, i, r.Sample)
+			r.Place, r.ID = results.Place{Model: m.Name, Split: p.split, Prompt: i}, fmt.Sprintf("%s-%s-%d-%d", m.Name, p.split, i, r.Sample)
 			v.rollouts = append(v.rollouts, r)
 		}
 	}
@@ -65,19 +67,19 @@ func (v *evaluator) play(ctx context.Context, m *entrant, p part, advance func(p
 
 // keep stores a group. One with failures is kept apart, so that the next attempt plays it
 // again, and is returned in place of that attempt's if more fail then.
-func (v *evaluator) keep(key string, group []evals.Rollout) ([]evals.Rollout, error) {
+func (v *evaluator) keep(key string, group []results.Rollout) ([]results.Rollout, error) {
 	if unscored(group) == 0 {
 		return group, v.store.Put(key, group)
 	}
 	key += " with failures"
-	var earlier []evals.Rollout
+	var earlier []results.Rollout
 	if v.store.Get(key, &earlier) && unscored(earlier) < unscored(group) {
 		return earlier, nil
 	}
 	return group, v.store.Put(key, group)
 }
 
-func unscored(group []evals.Rollout) (n int) {
+func unscored(group []results.Rollout) (n int) {
 	for _, r := range group {
 		if r.Reward == nil {
 			n++
@@ -86,20 +88,20 @@ func unscored(group []evals.Rollout) (n int) {
 	return n
 }
 
-// serve gives work the model, how many replies it makes at once, and a context in which a local judge can be asked.
-func (v *evaluator) serve(ctx context.Context, m *entrant, work func(ctx context.Context, model rollout.Model, lanes int) error) error {
+// serve gives work the model, the local judge, and how many replies the model makes at once.
+func (v *evaluator) serve(ctx context.Context, m *entrant, work func(ctx context.Context, model rollout.Model, judge reward.LocalJudge, lanes int) error) error {
 	if !m.local() && reward.LocalTokens(v.config.Rewards) == 0 {
-		return work(ctx, m.remote.model, cap(m.remote.slots))
+		return work(ctx, m.remote.model, nil, cap(m.remote.slots))
 	}
 	adapter, err := v.load(ctx, m)
 	if err != nil {
 		return err
 	}
-	return v.env.serve(ctx, v.base.engine, adapter, func(ctx context.Context, local rollout.Model) error {
+	return v.env.Serve(ctx, v.base.Engine, adapter, func(ctx context.Context, local rollout.Model, judge reward.LocalJudge) error {
 		if !m.local() {
-			return work(ctx, m.remote.model, cap(m.remote.slots))
+			return work(ctx, m.remote.model, judge, cap(m.remote.slots))
 		}
-		return work(ctx, local, v.base.engine.Plan().Lanes)
+		return work(ctx, local, judge, v.base.Engine.Plan().Lanes)
 	})
 }
 
@@ -117,11 +119,11 @@ func timed(ctx context.Context, reply replier) (timedReply, error) {
 	return timedReply{r, time.Since(started).Seconds()}, err
 }
 
-func (v *evaluator) playGroup(ctx context.Context, m *entrant, model rollout.Model, sampling rollout.Sampling, task rollout.Task) ([]evals.Rollout, error) {
+func (v *evaluator) playGroup(ctx context.Context, m *entrant, model rollout.Model, judge reward.LocalJudge, sampling rollout.Sampling, t rollout.Task) ([]results.Rollout, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	records := make([]evals.Rollout, len(task.Seeds))
+	records := make([]results.Rollout, len(t.Seeds))
 	var mu sync.Mutex
 	metered := rollout.Intercepted{Model: model, Around: func(ctx context.Context, request rollout.Request, reply replier) (_ rollout.Reply, err error) {
 		var r timedReply
@@ -135,11 +137,11 @@ func (v *evaluator) playGroup(ctx context.Context, m *entrant, model rollout.Mod
 		}
 		mu.Lock()
 		defer mu.Unlock()
-		record := &records[slices.Index(task.Seeds, request.Sampling.Seed)]
+		record := &records[slices.Index(t.Seeds, request.Sampling.Seed)]
 		record.InputTokens, record.Seconds = record.InputTokens+r.PromptTokens, record.Seconds+r.Seconds
 		return r.Reply, err
 	}}
-	groups, err := rollout.Collect(ctx, v.env.Driver, metered, sampling, []rollout.Task{task})
+	groups, err := rollout.Collect(ctx, v.env.Driver, metered, judge, sampling, []rollout.Task{t})
 	if err != nil {
 		return nil, err
 	}
@@ -150,7 +152,7 @@ func (v *evaluator) playGroup(ctx context.Context, m *entrant, model rollout.Mod
 		if failure.IsRejected(r.Err) && r.Reason != modelError {
 			return nil, fmt.Errorf("the environment is unavailable: %w", r.Err)
 		}
-		records[i].Rollout, records[i].Turns, records[i].ToolCalls = stored(task, i, r), r.Turns, r.ToolCalls
+		records[i].Rollout, records[i].Turns, records[i].ToolCalls = runs.RolloutOf(t, i, r), r.Turns, r.ToolCalls
 		records[i].Error = secret.Hide(records[i].Error)
 	}
 	return records, nil

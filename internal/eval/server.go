@@ -1,4 +1,4 @@
-package rl
+package eval
 
 import (
 	"cmp"
@@ -49,7 +49,7 @@ func newServer(m config.EvalModel, key string) *server {
 	return &server{
 		model: rollout.Remote{
 			BaseURL: m.BaseURL, Model: m.Model, APIKey: key, Params: params, Dialect: new(openai.Dialect),
-			Timeout: seconds(cmp.Or(m.TimeoutSeconds, defaultTimeout)),
+			Timeout: time.Duration(cmp.Or(m.TimeoutSeconds, defaultTimeout) * float64(time.Second)),
 		},
 		slots: make(chan struct{}, cmp.Or(m.Concurrency, defaultConcurrency)),
 	}

@@ -1,4 +1,4 @@
-package rl
+package eval
 
 import (
 	"cmp"
@@ -11,25 +11,25 @@ import (
 
 	"hone/engine"
 	"hone/internal/data"
+	"hone/internal/eval/results"
+	"hone/internal/task"
 	"hone/model/chat"
 	"hone/model/token"
-	"hone/rl/evals"
 )
 
 // openSFT reads the rows of an SFT config. With rewards, each is also a prompt whose answer is its last assistant turn.
-func (v *evaluator) openSFT(ctx context.Context, o EnvironmentOptions) (train, held part, err error) {
+func (v *evaluator) openSFT(ctx context.Context, o task.Options) (train, held part, err error) {
 	c := v.config
 	if c.Data.Eval == "" {
 		return train, held, nil
 	}
 	if len(c.Rewards) > 0 {
-		v.env = &Environment{config: c, format: o.Format}
-		if err := v.env.openDriver(ctx, o); err != nil {
+		if v.env, err = task.OpenWithoutExamples(ctx, c, o); err != nil {
 			return train, held, err
 		}
 	}
-	if held, err = v.readSFT(ctx, c.Data.Eval, o); err == nil {
-		train, err = v.readSFT(ctx, c.Data.Train, o)
+	if held, err = v.readSFT(ctx, c.Data.Eval); err == nil {
+		train, err = v.readSFT(ctx, c.Data.Train)
 	}
 	return train, held, err
 }
@@ -55,7 +55,7 @@ func (w wholeRows) attach(e *data.Example) {
 	}
 }
 
-func (v *evaluator) readSFT(ctx context.Context, path string, o EnvironmentOptions) (p part, err error) {
+func (v *evaluator) readSFT(ctx context.Context, path string) (p part, err error) {
 	c := v.config
 	whole := readWholeRows(c.Data.SFTOptions(nil).Rows(path))
 	accept := func(row data.SFTRow) error {
@@ -68,8 +68,7 @@ func (v *evaluator) readSFT(ctx context.Context, path string, o EnvironmentOptio
 		}
 		whole.attach(&example)
 		if p.examples = append(p.examples, example); v.base != nil {
-			format, limit := v.base.rulesFor(v.format, c)
-			sequences, err := v.base.renderTrained(format, row.Conversation, limit)
+			sequences, err := task.NewRenderer(c, v.base.Model, v.format).Conversation(row)
 			if p.sequences = append(p.sequences, sequences); err != nil {
 				return err
 			}
@@ -77,7 +76,7 @@ func (v *evaluator) readSFT(ctx context.Context, path string, o EnvironmentOptio
 		if v.env == nil {
 			return nil
 		}
-		return v.env.check(example, o.checkIDs)
+		return v.env.Check(example)
 	}
 	_, err = data.ReadSFT(path, c.Data.SFTOptions(accept))
 	return p, cmp.Or(ctx.Err(), err)
@@ -117,7 +116,7 @@ func (v *evaluator) score(ctx context.Context, m *entrant, p part) error {
 		return err
 	}
 	for i, loss := range losses {
-		loss.Place, loss.Row = evals.Place{Model: m.Name, Split: p.split, Prompt: i}, p.examples[i].Row
+		loss.Place, loss.Row = results.Place{Model: m.Name, Split: p.split, Prompt: i}, p.examples[i].Row
 		if rejected != nil {
 			loss.RejectedSum = &rejected[i].Sum
 		}
@@ -126,22 +125,21 @@ func (v *evaluator) score(ctx context.Context, m *entrant, p part) error {
 	return nil
 }
 
-func (v *evaluator) rowLosses(ctx context.Context, m *entrant, sequences [][]token.Sequence) (all []evals.Loss, err error) {
-	for rows := range slices.Chunk(sequences, evalBatchRows) {
-		var losses []evals.Loss
+func (v *evaluator) rowLosses(ctx context.Context, m *entrant, sequences [][]token.Sequence) (all []results.Loss, err error) {
+	for rows := range slices.Chunk(sequences, task.EvalBatchRows) {
+		var losses []results.Loss
 		if key := hashOf("loss", m.hash, rows); !v.store.Get(key, &losses) {
 			adapter, err := v.load(ctx, m)
 			if err != nil {
 				return nil, err
 			}
-			scores, err := v.base.engine.Score(ctx, engine.Batch{Sequences: slices.Concat(rows...)}, adapter)
+			scores, err := v.base.Engine.Score(ctx, engine.Batch{Sequences: slices.Concat(rows...)}, adapter)
 			if err != nil {
 				return nil, err
 			}
 			for _, row := range rows {
-				var totals tokenTotals
-				totals.add(scores[:len(row)])
-				losses, scores = append(losses, evals.Loss{Sum: -totals.logProb, Tokens: int(totals.tokens)}), scores[len(row):]
+				totals := engine.Totals{}.Add(scores[:len(row)])
+				losses, scores = append(losses, results.Loss{Sum: -totals.LogProb, Tokens: int(totals.Tokens)}), scores[len(row):]
 			}
 			if err := v.store.Put(key, losses); err != nil {
 				return nil, err

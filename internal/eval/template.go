@@ -1,4 +1,4 @@
-package rl
+package eval
 
 import (
 	"hone/internal/usage"
@@ -13,7 +13,7 @@ func (v *evaluator) chooseFormat() error {
 		if m.Adapter == "" {
 			continue
 		}
-		format, err := chat.LoadAdapted(v.base.dir, m.Adapter)
+		format, err := chat.LoadAdapted(v.base.Dir, m.Adapter)
 		if err != nil {
 			return err
 		} else if first == nil {
@@ -23,7 +23,7 @@ func (v *evaluator) chooseFormat() error {
 		}
 	}
 	if source := v.format.Source(); source != v.format.Base().Source() {
-		v.base.notef("every local model is prompted with the chat template of %s", first.Name)
+		v.notef("every local model is prompted with the chat template of %s", first.Name)
 		v.baseHash = hashOf(v.baseHash, source)
 	}
 	return nil

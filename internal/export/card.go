@@ -12,10 +12,10 @@ import (
 	"strings"
 	"text/template"
 
+	"hone/internal/eval/results"
 	"hone/internal/runs"
 	"hone/internal/secret"
 	"hone/lora"
-	"hone/rl/evals"
 )
 
 //go:embed card.md.tmpl
@@ -119,23 +119,23 @@ type comparison struct {
 	// Task names the config, where the eval was not of the run's own.
 	Task string `json:"task,omitempty"`
 	// Models are by name, and Differences set the exported step against the others.
-	Models      map[string]evals.Summary `json:"models"`
-	Differences []evals.Comparison       `json:"differences"`
+	Models      map[string]results.Summary `json:"models"`
+	Differences []results.Comparison       `json:"differences"`
 }
 
 // latestComparison returns nil if no finished eval has a reward or a loss for the step.
 func (s *Source) latestComparison() (*comparison, error) {
-	all, _ := evals.List() // one that cannot be read has nothing for the card
+	all, _ := results.List() // one that cannot be read has nothing for the card
 	for _, e := range all {
-		i := slices.IndexFunc(e.Models, func(m evals.Model) bool { return m.Step != nil && *m.Step == s.step })
-		if e.Run != s.run.ID() || e.Status == evals.Unfinished || i < 0 {
+		i := slices.IndexFunc(e.Models, func(m results.Model) bool { return m.Step != nil && *m.Step == s.step })
+		if e.Run != s.run.ID() || e.Status == results.Unfinished || i < 0 {
 			continue
 		}
-		report, err := e.Report(evals.ReportOptions{})
+		report, err := e.Report(results.ReportOptions{})
 		if err != nil {
 			return nil, err
 		}
-		c, name := &comparison{Eval: e.ID, Models: map[string]evals.Summary{}}, e.Models[i].Name
+		c, name := &comparison{Eval: e.ID, Models: map[string]results.Summary{}}, e.Models[i].Name
 		if e.Config != "" {
 			c.Task = filepath.Base(e.Config)
 		}
@@ -146,7 +146,7 @@ func (s *Source) latestComparison() (*comparison, error) {
 			m.Error = "" // it may quote a private address
 			c.Models[m.Name] = m.Summary
 		}
-		c.Differences = slices.DeleteFunc(report.Comparisons, func(d evals.Comparison) bool { return d.Model != name && d.Against != name })
+		c.Differences = slices.DeleteFunc(report.Comparisons, func(d results.Comparison) bool { return d.Model != name && d.Against != name })
 		return c, nil
 	}
 	return nil, nil

@@ -19,6 +19,9 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"hone/internal/eval/results"
+	"hone/internal/job"
+	"hone/internal/launch"
 	"hone/internal/runs"
 	"hone/internal/safetensors"
 	"hone/internal/testkit/fixture"
@@ -28,7 +31,6 @@ import (
 	"hone/model/token"
 	"hone/model/weights"
 	"hone/rl"
-	"hone/rl/evals"
 )
 
 const (
@@ -57,10 +59,10 @@ func trainedFrom(t *testing.T, family, adapter, tools string) *Source {
 	}
 	c, err := runs.LoadConfig(filepath.Join(dir, "config.toml"), nil)
 	require.NoError(t, err)
-	job, run, err := rl.Launch(t.Context(), c, rl.Options{})
+	j, run, err := launch.New(t.Context(), c, job.Options{})
 	require.NoError(t, err)
-	defer job.Close()
-	_, err = job.Train(t.Context(), run)
+	defer j.Close()
+	_, err = rl.Run(t.Context(), j, run, nil)
 	require.NoError(t, err)
 	s, err := Open(t.Context(), run.ID(), "cpu", io.Discard)
 	require.NoError(t, err)
@@ -76,17 +78,17 @@ func read(t *testing.T, parts ...string) string {
 
 func TestAnAdapterComesWithItsCardPromptAndTools(t *testing.T) {
 	s, dir := trained(t, "qwen3_5", tool), filepath.Join(t.TempDir(), "out")
-	e, err := evals.Open(evals.Eval{Run: s.run.ID(), Config: "/tasks/other.toml", Settings: evals.Settings{Samples: 1, K: 1}, Models: []evals.Model{{Name: "base"}, {Name: "tuned", Step: new(1)}}}, evals.ReuseNever)
+	e, err := results.Open(results.Eval{Run: s.run.ID(), Config: "/tasks/other.toml", Settings: results.Settings{Samples: 1, K: 1}, Models: []results.Model{{Name: "base"}, {Name: "tuned", Step: new(1)}}}, results.ReuseNever)
 	require.NoError(t, err)
 	defer e.Close()
-	var rollouts []evals.Rollout
+	var rollouts []results.Rollout
 	for i, reward := range []float64{0, 0.5, 1, 1} {
-		place := evals.Place{Model: e.Models[i/2].Name, Split: "eval", Prompt: i % 2}
-		rollouts = append(rollouts, evals.Rollout{Place: place, Rollout: runs.Rollout{Reward: &reward}})
+		place := results.Place{Model: e.Models[i/2].Name, Split: "eval", Prompt: i % 2}
+		rollouts = append(rollouts, results.Rollout{Place: place, Rollout: runs.Rollout{Reward: &reward}})
 	}
 	require.NoError(t, e.Finish(rollouts, nil))
 	// The card passes over a later eval in which the exported step was never scored.
-	failed, err := evals.Open(e.Eval, evals.ReuseNever)
+	failed, err := results.Open(e.Eval, results.ReuseNever)
 	require.NoError(t, err)
 	defer failed.Close()
 	rollouts[2].Reward, rollouts[3].Reward = nil, nil

@@ -1,4 +1,4 @@
-package rl
+package infer
 
 import (
 	"context"
@@ -24,22 +24,22 @@ type Complete func(context.Context, Completion) (string, error)
 var ErrTooLong = errors.New("the prompt is too long for the model")
 
 // WithCompletions loads a model, and lets work ask it for replies, lanes of them at a time.
-func WithCompletions(ctx context.Context, o ModelOptions, lanes int, work func(context.Context, Complete) error) error {
+func WithCompletions(ctx context.Context, o Options, lanes int, work func(context.Context, Complete) error) error {
 	const maxContext, maxReply = 8192, 512
-	b, err := openBase(ctx, o)
+	m, err := Open(ctx, o)
 	if err != nil {
 		return err
 	}
-	defer b.close()
-	format, err := b.loadFormat()
+	defer m.Close()
+	format, err := m.format()
 	if err != nil {
 		return err
 	}
-	room := min(maxContext, b.checkpoint.Config.Positions)
-	if err := b.start(ctx, engine.Options{Context: room, NewTokens: min(maxReply, room-1), Lanes: lanes}); err != nil {
+	room := min(maxContext, m.Positions())
+	if err := m.Start(ctx, engine.Options{Context: room, NewTokens: min(maxReply, room-1), Lanes: lanes}); err != nil {
 		return err
 	}
-	return b.engine.Serve(ctx, func(ctx context.Context, sampler *engine.Sampler) error {
+	return m.Engine.Serve(ctx, func(ctx context.Context, sampler *engine.Sampler) error {
 		return work(ctx, func(ctx context.Context, c Completion) (string, error) {
 			prompt, err := format.Prompt(chat.Conversation{Messages: c.Messages}, false)
 			if err != nil {
@@ -49,7 +49,7 @@ func WithCompletions(ctx context.Context, o ModelOptions, lanes int, work func(c
 			if len(prompt)+budget > room {
 				return "", fmt.Errorf("%w: %d tokens and %d for the reply, of %d", ErrTooLong, len(prompt), budget, room)
 			}
-			thread := sampler.Open(b.engine.Live())
+			thread := sampler.Open(m.Engine.Live())
 			defer thread.Close()
 			sample, err := thread.Sample(ctx, engine.Turn{
 				Context: prompt, Seed: c.Seed, MaxTokens: budget, Stop: format.StopIDs(), Temperature: c.Temperature,

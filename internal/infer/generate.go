@@ -1,4 +1,4 @@
-package rl
+package infer
 
 import (
 	"context"
@@ -29,7 +29,7 @@ type Generated struct {
 
 // Generate emits, in order, a continuation of each row of a file. A row's
 // result depends on its place in the file and the seed, never on the other rows.
-func Generate(ctx context.Context, o ModelOptions, s GenerateOptions, path string, emit func(Generated) error) error {
+func Generate(ctx context.Context, o Options, s GenerateOptions, path string, emit func(Generated) error) error {
 	if !(s.MaxNewTokens >= 1 && s.Temperature >= 0 && s.TopK >= 0 && s.TopP >= 0 && s.TopP <= 1) {
 		return usage.Errorf("max-new-tokens must be at least 1, temperature and top-k at least 0, and top-p from 0 to 1")
 	}
@@ -41,16 +41,16 @@ func Generate(ctx context.Context, o ModelOptions, s GenerateOptions, path strin
 	if err != nil {
 		return err
 	}
-	b, err := openBase(ctx, o)
+	m, err := Open(ctx, o)
 	if err != nil {
 		return err
 	}
-	defer b.close()
-	format, err := b.loadFormat()
+	defer m.Close()
+	format, err := m.format()
 	if err != nil {
 		return err
 	}
-	prompts, err := convertAll(ctx, path, inputs, func(in data.Input) (line int, ids []int32, err error) {
+	prompts, err := data.ConvertAll(ctx, path, inputs, func(in data.Input) (line int, ids []int32, err error) {
 		switch {
 		case in.Text != nil:
 			ids, err = format.Tokenizer().Encode(*in.Text), format.Tokenizer().Err()
@@ -60,7 +60,7 @@ func Generate(ctx context.Context, o ModelOptions, s GenerateOptions, path strin
 			ids = in.IDs
 		}
 		if err == nil {
-			err = b.checkInput(ids, 1)
+			err = m.checkInput(ids, 1)
 		}
 		return in.Line, ids, err
 	})
@@ -72,7 +72,7 @@ func Generate(ctx context.Context, o ModelOptions, s GenerateOptions, path strin
 	for i, prompt := range prompts {
 		requests[i] = engine.Request{
 			Prompt: prompt, Seeds: []uint64{random.Hash(uint64(s.Seed), uint64(i))},
-			MaxTokens:   min(s.MaxNewTokens, b.checkpoint.Config.Positions-len(prompt)),
+			MaxTokens:   min(s.MaxNewTokens, m.Positions()-len(prompt)),
 			Temperature: float32(s.Temperature), TopK: s.TopK, TopP: float32(s.TopP),
 		}
 		if !s.IgnoreEOS {
@@ -80,13 +80,13 @@ func Generate(ctx context.Context, o ModelOptions, s GenerateOptions, path strin
 		}
 		longest = max(longest, len(prompt)+requests[i].MaxTokens)
 	}
-	if err := b.start(ctx, engine.Options{Context: longest, NewTokens: s.MaxNewTokens, Lanes: len(requests)}); err != nil {
+	if err := m.Start(ctx, engine.Options{Context: longest, NewTokens: s.MaxNewTokens, Lanes: len(requests)}); err != nil {
 		return err
 	}
 
 	// Samples finish in any order, and wait here for their turn.
 	early, next := map[int]engine.Sample{}, 0
-	return b.engine.Generate(ctx, b.engine.Live(), requests, func(finished engine.Sample) error {
+	return m.Engine.Generate(ctx, m.Engine.Live(), requests, func(finished engine.Sample) error {
 		early[finished.Request] = finished
 		for sample, ok := early[next]; ok; sample, ok = early[next] {
 			delete(early, next)

@@ -1,21 +1,20 @@
-package rl
+// Package infer uses a model without training it: to generate, to score, to chat, and in the playground.
+package infer
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
 
 	"hone/engine"
-	"hone/internal/hub"
 	"hone/internal/runs"
-	"hone/kernels"
 	"hone/lora"
 	"hone/model/chat"
-	"hone/model/weights"
 )
 
-// ModelOptions names a model and where to run it.
-type ModelOptions struct {
+// Options names a model and where to run it.
+type Options struct {
 	Model     string // a folder or a hub name
 	Adapter   string // a PEFT folder or a run; optional
 	Device    string // auto, cpu, cuda or cuda:N
@@ -23,98 +22,62 @@ type ModelOptions struct {
 	Log       io.Writer
 }
 
-// base is an open device and a model's files. The weights are read only by
-// start, so that every cheap check comes first.
-type base struct {
-	log        io.Writer
-	notes      []string // what has been logged
-	prints     prints   // the environment's
-	rank       Rank
-	dir        string
-	stamps     map[string]string // of the files in dir
-	device     *kernels.Device
-	checkpoint *weights.Checkpoint
+// Model is an open model with at most one adapter.
+type Model struct {
+	*engine.Model
+	Engine *engine.Engine // nil until Start
+
 	adapter    *lora.Adapter
-	adapterDir string // that readModel read it from
-	engine     *engine.Engine
+	adapterDir string
+	log        io.Writer
 }
 
-func newBase(log io.Writer) *base {
-	b := &base{log: log}
-	if b.log == nil {
-		b.log = io.Discard
+// Open reads no weights, so that every cheap check can come before Start.
+func Open(ctx context.Context, o Options) (*Model, error) {
+	m := &Model{log: cmp.Or(o.Log, io.Discard)}
+	var err error
+	if m.Model, err = engine.Open(ctx, o.Model, engine.OpenOptions{Device: o.Device, Precision: o.Precision, Log: m.log}); err != nil {
+		return nil, err
 	}
-	b.prints.console = b.log
-	return b
-}
-
-func openBase(ctx context.Context, o ModelOptions) (_ *base, err error) {
-	b := newBase(o.Log)
-	defer func() {
-		if err != nil {
-			b.close()
+	if o.Adapter != "" {
+		if err := m.Adapt(o.Adapter); err != nil {
+			m.Close()
+			return nil, err
 		}
-	}()
-	if b.device, err = kernels.Open(o.Device, o.Precision); err != nil {
-		return nil, err
 	}
-	b.notef("device: %s", b.device)
-	if err = b.readModel(ctx, o.Model, o.Adapter); err != nil {
-		return nil, err
-	}
-	return b, nil
+	return m, nil
 }
 
-func (b *base) readModel(ctx context.Context, model, adapter string) (err error) {
-	if b.dir, err = hub.Resolve(ctx, model, b.log); err != nil {
-		return err
-	}
-	b.stamps = runs.StampModel(b.dir)
-	if b.checkpoint, err = weights.Open(b.dir); err != nil || adapter == "" {
-		return err
-	}
-	if b.adapterDir, err = runs.ResolveAdapter(adapter); err == nil {
-		b.adapter, err = lora.Load(b.adapterDir, b.checkpoint.Modules())
+// Adapt reads the adapter, a folder or a run, that the next Start will make the live one.
+func (m *Model) Adapt(name string) (err error) {
+	if m.adapterDir, err = runs.ResolveAdapter(name); err == nil {
+		m.adapter, err = m.LoadAdapter(m.adapterDir)
 	}
 	return err
 }
 
-// loadFormat reads the model's tokenizer and template, or those saved beside its adapter.
-func (b *base) loadFormat() (*chat.Format, error) { return chat.LoadAdapted(b.dir, b.adapterDir) }
+// format reads the model's tokenizer and template, or those saved beside its adapter.
+func (m *Model) format() (*chat.Format, error) { return chat.LoadAdapted(m.Dir, m.adapterDir) }
 
-func (b *base) notef(format string, args ...any) {
-	note := fmt.Sprintf(format, args...)
-	b.notes = append(b.notes, note)
-	_, _ = fmt.Fprintln(b.log, note)
-}
-
-func (b *base) start(ctx context.Context, o engine.Options) (err error) {
-	o.Adapter = b.adapter
-	b.engine, err = engine.New(ctx, b.device, b.checkpoint, o)
-	for _, line := range b.device.LeftOut() { // tuning may have added to them
-		b.notef("%s", line)
+// Start loads the weights into a new engine, in place of any earlier one.
+func (m *Model) Start(ctx context.Context, o engine.Options) (err error) {
+	m.stop()
+	o.Adapter = m.adapter
+	m.Engine, err = m.Model.Start(ctx, o)
+	for _, line := range m.Device.LeftOut() { // tuning may have added to them
+		_, _ = fmt.Fprintln(m.log, line)
 	}
 	return err
 }
 
-func (b *base) close() {
-	if b.engine != nil {
-		b.engine.Close()
-	}
-	if b.checkpoint != nil {
-		_ = b.checkpoint.Close() // only read
-	}
-	if b.device != nil {
-		_ = b.device.Close() // any failure has surfaced at a sync
+func (m *Model) stop() {
+	if m.Engine != nil {
+		m.Engine.Close()
 	}
 }
 
-// checkIDs refuses ids that the embedding has no row for.
-func (b *base) checkIDs(ids []int32) error {
-	for _, id := range ids {
-		if vocab := b.checkpoint.Config.Vocab; id < 0 || int(id) >= vocab {
-			return fmt.Errorf("token id %d is outside the model's 0 to %d; use the model's own tokenizer", id, vocab-1)
-		}
-	}
-	return nil
+// Close frees the engine, the device and the files.
+func (m *Model) Close() {
+	m.stop()
+	m.Model.Close()
 }

@@ -1,4 +1,4 @@
-package rl
+package infer
 
 import (
 	"context"
@@ -9,6 +9,7 @@ import (
 	"hone/internal/data"
 	"hone/internal/runs"
 	"hone/internal/secret"
+	"hone/internal/task"
 	"hone/internal/usage"
 	"hone/model/chat"
 	"hone/rollout"
@@ -51,12 +52,12 @@ func ListPrompts(ctx context.Context, c config.Config) (p Prompts, err error) {
 		return p, err
 	}
 	p.Scorable, c.Rewards = scorable(c), nil
-	env, err := OpenEnvironment(ctx, c, EnvironmentOptions{})
+	env, err := task.OpenEnvironment(ctx, c, task.Options{})
 	if err != nil {
 		return p, err
 	}
 	defer func() { _ = env.Close() }()
-	for _, example := range firstRows(env.offered(&p.Split)) {
+	for _, example := range firstRows(offered(env, &p.Split)) {
 		opening, err := env.Driver.Preview(example)
 		if err != nil {
 			return p, err
@@ -76,7 +77,7 @@ func oneSplit(c config.Config) (_ config.Config, split string) {
 }
 
 // offered returns the examples to play, and corrects split if the environment has eval examples of its own.
-func (e *Environment) offered(split *string) []data.Example {
+func offered(e *task.Environment, split *string) []data.Example {
 	if len(e.Eval) == 0 {
 		return e.Train
 	}
@@ -135,12 +136,12 @@ func Continue(ctx context.Context, c config.Config, script Script, ask func(Cont
 		c.Rewards = []reward.Spec{{Name: "unscored", Kind: "regex", Pattern: "."}} // an episode cannot end without one
 	}
 	c, split := oneSplit(c)
-	env, err := OpenEnvironment(ctx, c, EnvironmentOptions{})
+	env, err := task.OpenEnvironment(ctx, c, task.Options{})
 	if err != nil {
 		return next, err
 	}
 	defer func() { _ = env.Close() }()
-	examples := env.offered(&split)
+	examples := offered(env, &split)
 	if script.Row < 0 || script.Row >= len(examples) {
 		return next, usage.Errorf("row must be from 0 to %d", len(examples)-1)
 	}
@@ -171,13 +172,13 @@ func Continue(ctx context.Context, c config.Config, script Script, ask func(Cont
 		left, replied = left[1:], true
 		return reply, nil
 	})
-	task := rollout.Task{Example: examples[script.Row], Split: split, Seeds: []uint64{0}}
-	groups, err := rollout.Collect(ctx, env.Driver, model, env.Sampling(c.Eval.Temperature), []rollout.Task{task})
+	one := rollout.Task{Example: examples[script.Row], Split: split, Seeds: []uint64{0}}
+	groups, err := rollout.Collect(ctx, env.Driver, model, nil, env.Sampling(c.Eval.Temperature), []rollout.Task{one})
 	if !errors.Is(context.Cause(ctx), waiting) {
 		if err != nil {
 			return next, err
 		}
-		ended := stored(task, 0, groups[0][0])
+		ended := runs.RolloutOf(one, 0, groups[0][0])
 		next = Continuation{added(chat.Conversation{Messages: ended.Messages, Tools: ended.Tools}), &ended}
 		if ended.Messages, ended.Tools, ended.Error = nil, nil, secret.Hide(ended.Error); !script.Score {
 			ended.Reward, ended.Rewards = nil, nil

@@ -1,4 +1,4 @@
-package rl
+package infer
 
 import (
 	"encoding/json"
@@ -13,6 +13,7 @@ import (
 	"hone/internal/config"
 	"hone/internal/runs"
 	"hone/internal/sandbox"
+	"hone/internal/testkit/configtest"
 	"hone/internal/testkit/fixture"
 	"hone/internal/usage"
 	"hone/model/chat"
@@ -54,7 +55,7 @@ func TestThePlaygroundPlaysTheStandardLoop(t *testing.T) {
 	const config = "method = 'grpo'\n[data]\ntrain = 'train.csv'\neval = 'eval.csv'\n[env]\nsystem = 'Be brief.'\ntemplate = 'Double {n}.'\nmax_turns = 2\n" +
 		"[[tool]]\nkind = 'calculator'\n[[reward]]\nkind = 'number'\nweight = 2\n"
 	files := map[string]string{"config.toml": config, "train.csv": "n,answer\n1,2\n", "eval.csv": "n,answer\n4,8\n5,10\n"}
-	c := project(t, files)
+	c := configtest.Project(t, files)
 	prompts, err := ListPrompts(t.Context(), c)
 	require.NoError(t, err)
 	require.Len(t, prompts.Rows, 2)
@@ -77,7 +78,7 @@ func TestThePlaygroundPlaysTheStandardLoop(t *testing.T) {
 	assert.True(t, usage.Is(err))
 
 	files["config.toml"] += "[[reward]]\nkind = 'judge'\nrubric = 'Is it kind?'"
-	assert.Nil(t, endOf(t, project(t, files), Script{Replies: []ScriptedReply{says("8")}, Score: true}).Reward, "no model is loaded to judge")
+	assert.Nil(t, endOf(t, configtest.Project(t, files), Script{Replies: []ScriptedReply{says("8")}, Score: true}).Reward, "no model is loaded to judge")
 }
 
 func TestThePlaygroundKeepsAToolsStateAndHidesSecrets(t *testing.T) {
@@ -85,7 +86,7 @@ func TestThePlaygroundKeepsAToolsStateAndHidesSecrets(t *testing.T) {
 		t.Skip("needs python3")
 	}
 	t.Setenv("JUDGE_KEY", "a-secret-of-some-length")
-	c := grpoProject(t, "kind = 'http'\nurl = 'http://127.0.0.1:1'\napi_key_env = 'JUDGE_KEY'\n[[tool]]\nkind = 'function'\nfunction = 'rewards.py:note'", `
+	c := configtest.GRPO(t, "kind = 'http'\nurl = 'http://127.0.0.1:1'\napi_key_env = 'JUDGE_KEY'\n[[tool]]\nkind = 'function'\nfunction = 'rewards.py:note'", `
 import os
 notes = []
 def note(text: str) -> str:
@@ -126,7 +127,7 @@ func TestThePlaygroundPlaysOtherDrivers(t *testing.T) {
 }
 
 func TestThePlaygroundOffersThePromptsOfPairs(t *testing.T) {
-	c := project(t, map[string]string{"config.toml": "method = 'dpo'\n[data]\ntrain = 'pairs.jsonl'", "pairs.jsonl": `{"chosen": "Yes.", "rejected": "No.", "prompt": [` +
+	c := configtest.Project(t, map[string]string{"config.toml": "method = 'dpo'\n[data]\ntrain = 'pairs.jsonl'", "pairs.jsonl": `{"chosen": "Yes.", "rejected": "No.", "prompt": [` +
 		`{"role": "user", "content": "Hi."}, {"role": "assistant", "content": "Hello."}, {"role": "user", "content": "Well?"}]}`})
 	prompts, err := ListPrompts(t.Context(), c)
 	require.NoError(t, err)

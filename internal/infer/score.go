@@ -1,4 +1,4 @@
-package rl
+package infer
 
 import (
 	"context"
@@ -11,6 +11,7 @@ import (
 	"hone/internal/data"
 	"hone/model/chat"
 	"hone/model/token"
+	"hone/rl/loss"
 )
 
 // scoreBatchRows is how many rows are scored before any is printed.
@@ -27,35 +28,35 @@ type Scored struct {
 }
 
 // Score emits, in order, the log-probabilities of each row of a file.
-func Score(ctx context.Context, o ModelOptions, path string, emit func(Scored) error) error {
+func Score(ctx context.Context, o Options, path string, emit func(Scored) error) error {
 	inputs, err := data.ReadInputs(path)
 	if err != nil {
 		return err
 	}
-	b, err := openBase(ctx, o)
+	m, err := Open(ctx, o)
 	if err != nil {
 		return err
 	}
-	defer b.close()
+	defer m.Close()
 	// Rows of ids need no tokenizer.
-	format := sync.OnceValues(b.loadFormat)
+	format := sync.OnceValues(m.format)
 	longest := 0
-	rows, err := convertAll(ctx, path, inputs, func(in data.Input) (int, []token.Sequence, error) {
+	rows, err := data.ConvertAll(ctx, path, inputs, func(in data.Input) (int, []token.Sequence, error) {
 		sequences, err := sequencesOf(in, format)
 		for _, s := range sequences {
 			longest = max(longest, len(s.IDs))
-			err = errors.Join(err, b.checkInput(s.IDs, 0))
+			err = errors.Join(err, m.checkInput(s.IDs, 0))
 		}
 		return in.Line, sequences, err
 	})
 	if err != nil {
 		return err
 	}
-	if err := b.start(ctx, engine.Options{Context: longest}); err != nil {
+	if err := m.Start(ctx, engine.Options{Context: longest}); err != nil {
 		return err
 	}
 	for batch := range slices.Chunk(rows, scoreBatchRows) {
-		if err := b.scoreRows(ctx, batch, emit); err != nil {
+		if err := m.scoreRows(ctx, batch, emit); err != nil {
 			return err
 		}
 	}
@@ -81,22 +82,22 @@ func allTrained(ids []int32) token.Sequence {
 }
 
 // checkInput refuses a row that the model cannot take, with room left for more tokens.
-func (b *base) checkInput(ids []int32, room int) error {
+func (m *Model) checkInput(ids []int32, room int) error {
 	if len(ids) == 0 {
 		return errors.New("the row has no tokens; give it some text")
 	}
-	if positions := b.checkpoint.Config.Positions; len(ids)+room > positions {
+	if positions := m.Positions(); len(ids)+room > positions {
 		return fmt.Errorf("the row has %d tokens, too many for the model's %d positions; shorten it", len(ids), positions)
 	}
-	return b.checkIDs(ids)
+	return m.CheckIDs(ids)
 }
 
-func (b *base) scoreRows(ctx context.Context, rows [][]token.Sequence, emit func(Scored) error) error {
+func (m *Model) scoreRows(ctx context.Context, rows [][]token.Sequence, emit func(Scored) error) error {
 	var batch engine.Batch
 	for _, s := range slices.Concat(rows...) {
 		batch.Sequences = append(batch.Sequences, allTrained(s.IDs))
 	}
-	scores, err := b.engine.Score(ctx, batch, b.engine.Live())
+	scores, err := m.Engine.Score(ctx, batch, m.Engine.Live())
 	if err != nil {
 		return err
 	}
@@ -105,10 +106,12 @@ func (b *base) scoreRows(ctx context.Context, rows [][]token.Sequence, emit func
 		for i, s := range row {
 			branches[i] = Scored{IDs: s.IDs, LogProbs: scores[i].LogProbs, Mask: make([]int, len(s.IDs)-1)}
 			for j, logProb := range scores[i].LogProbs {
-				if !finite(float64(logProb)) {
+				if !loss.Finite(float64(logProb)) {
 					return engine.ErrBrokenModel
 				}
-				branches[i].Mask[j] = int(indicator(s.Trained[j+1]))
+				if s.Trained[j+1] {
+					branches[i].Mask[j] = 1
+				}
 			}
 		}
 		scores = scores[len(row):]

@@ -1,217 +1,239 @@
-// Package rl trains adapters. One loop serves every method: each supplies
-// sequences, and a gradient for each trained token's log-probability.
-package rl
+// Package job takes a config to the point where it can train: it opens the devices, checks the
+// model and every row, plans the memory and loads the weights.
+package job
 
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"runtime/debug"
-	"time"
 
 	"github.com/dustin/go-humanize"
 
 	"hone/engine"
 	"hone/internal/config"
+	"hone/internal/hub"
 	"hone/internal/random"
 	"hone/internal/runs"
+	"hone/internal/task"
+	"hone/internal/team"
 	"hone/internal/usage"
 	"hone/lora"
 	"hone/model/chat"
 )
 
-const (
-	defaultRank    = 32
-	defaultContext = 8192
-)
+const defaultRank = 32
 
-// Options says where a job reports.
+// Options says where a job runs and reports.
 type Options struct {
-	Log      io.Writer // notes, and the progress of downloads
-	Progress func(Progress)
+	Log io.Writer // notes, and the progress of downloads
 	// Devices, unless empty, take the place of the config's in this process. A rank has one.
 	Devices []string
 	// Rank is zero unless several processes train the run.
-	Rank Rank
-
-	runDir string // of a run that exists already; ranks meet there
-}
-
-// Progress is where a run stands.
-type Progress struct {
-	Phase       string // sampling, training, evaluating, waiting or saving
-	Step, Total int
-	// Done is set when a step or an evaluation has just ended. Scalars are those of the last that did.
-	Done      bool
-	Scalars   map[string]float64
-	Remaining time.Duration // 0 until a step has been timed
-}
-
-// method is what differs between SFT, DPO and GRPO.
-type method interface {
-	// rows returns the sizes of the train and eval sets.
-	rows() (train, eval int)
-	// needs says what the engine must be planned for.
-	needs() engine.Options
-	// screen is the brief check of every launch. It must leave the engine as it found it.
-	screen(ctx context.Context, j *Job, v *Validation) error
-	// validate is the whole dry run. The job trains nothing afterwards.
-	validate(ctx context.Context, j *Job, o ValidateOptions, v *Validation) error
-	// step trains on a batch of rows. It calls t.update for each update of the adapter.
-	step(ctx context.Context, t *trainer, batch []int) (outcome, error)
-	evaluate(ctx context.Context, t *trainer) (outcome, error)
-	close()
-}
-
-// outcome is the record of a step or an evaluation. Its scalars lack the prefix of their mode.
-type outcome struct {
-	scalars  map[string]float64
-	rollouts []runs.Rollout
-	tokens   []int // by device
-	failure  error // describes the rollouts that got no reward, if any
+	Rank team.Rank
+	// RunDir is that of a run that exists already. Ranks meet there.
+	RunDir string
 }
 
 // Job is a config that has passed every check, with its model loaded.
 type Job struct {
-	*base
-	config   config.Config
-	format   *chat.Format
-	progress func(Progress)
-	method   method
-	team     team
-	failure  error // what the other ranks are told at the end
+	Config config.Config
+	Task   task.Task
+	Team   *team.Team
+	// Model and Engine are those of the team's first device.
+	Model  *engine.Model
+	Engine *engine.Engine
+
+	// Start is the config's adapter, if it names one, and StartDir its folder.
+	Start    *lora.Adapter
+	StartDir string
+
+	Log    io.Writer
+	Notes  []string    // what has been logged
+	Prints team.Prints // the environment's
+	// Failure is what the other ranks are told at the end.
+	Failure error
+
+	format *chat.Format
+	stamps map[string]string // of the model's files
 }
 
-// Prepare checks the device, the model and every row, plans the memory and loads
-// the weights. It creates no run, so a refused launch leaves nothing behind.
+// Prepare creates no run, so a refused launch leaves nothing behind.
 func Prepare(ctx context.Context, c config.Config, o Options) (*Job, error) {
-	j := newJob(c, o)
-	err := j.team.open(ctx, c, o)
-	if err == nil {
-		err = j.load(ctx, true)
+	j, err := open(ctx, c, o)
+	if err != nil {
+		return nil, err
 	}
-	if err == nil && o.runDir == "" { // a run that has begun must be able to go on
-		err = j.checkStops(j.format, c.Method)
+	err = j.load(ctx, o.Rank, true)
+	if err == nil && o.RunDir == "" { // a run that has begun must be able to go on
+		err = j.CheckStops()
 	}
 	if err == nil {
 		err = j.plan(ctx)
 	}
 	if err != nil {
-		j.abandon(err)
+		j.Abandon(err)
 		return nil, err
 	}
 	return j, nil
 }
 
-func newJob(c config.Config, o Options) *Job {
-	j := &Job{base: newBase(o.Log), config: c, progress: o.Progress, failure: errNotTrained}
-	j.rank, j.team.prints = o.Rank, &j.prints
-	return j
-}
-
-// load reads the model's files, and the rows if they are wanted, for the team's workers.
-func (j *Job) load(ctx context.Context, rows bool) error {
-	j.device = j.team.workers[0].device
-	for _, w := range j.team.workers {
-		j.notef("device: %s", w.device)
+// Follow is the job of a rank other than 0. It ends with the run, and returns an error only if that failed.
+func Follow(ctx context.Context, c config.Config, o Options) error {
+	if o.Rank.Index < 1 || o.Rank.Count < 2 {
+		return usage.Errorf("rank %d of %d has no rank 0 to follow", o.Rank.Index, o.Rank.Count)
 	}
-	if err := j.readModel(ctx, j.config.Model, j.config.Adapter); err != nil {
+	j, err := open(ctx, c, o)
+	if err != nil {
 		return err
 	}
-	c, positions := &j.config, j.checkpoint.Config.Positions
+	err = j.Team.Follow(ctx, func(ctx context.Context) error {
+		defer func() { j.Start = nil }()               // the team has it
+		return j.load(ctx, o.Rank, c.Method == "grpo") // rank 0 has the rows, so only an environment is needed
+	})
+	j.Abandon(err)
+	return err
+}
+
+func open(ctx context.Context, c config.Config, o Options) (_ *Job, err error) {
+	j := &Job{Config: c, Log: cmp.Or(o.Log, io.Discard), Failure: errors.New("rank 0 ended before it trained; see its output")}
+	j.Prints.Console = j.Log
+	if len(o.Devices) == 0 {
+		o.Devices = c.DeviceNames()
+	}
+	j.Team, err = team.Open(ctx, team.Options{Devices: o.Devices, Precision: c.Precision, Rank: o.Rank, RunDir: o.RunDir, Prints: &j.Prints})
+	return j, err
+}
+
+// Notef tells the user now, and the run's log once there is one.
+func (j *Job) Notef(format string, args ...any) {
+	note := fmt.Sprintf(format, args...)
+	j.Notes = append(j.Notes, note)
+	_, _ = fmt.Fprintln(j.Log, note)
+}
+
+// load reads the model's files, and the task if it is wanted, and gives them to the team.
+func (j *Job) load(ctx context.Context, rank team.Rank, withTask bool) error {
+	if err := j.readModel(ctx); err != nil {
+		return err
+	}
+	c, positions := &j.Config, j.Model.Positions()
 	if c.Train.MaxContextTokens > positions {
 		return usage.Errorf("train.max_context_tokens is %d, but the model has only %d positions; lower it", c.Train.MaxContextTokens, positions)
 	}
-	c.Train.MaxContextTokens = cmp.Or(c.Train.MaxContextTokens, min(defaultContext, positions))
-	if err := j.chooseAdapter(); err != nil {
+	c.Train.MaxContextTokens = cmp.Or(c.Train.MaxContextTokens, min(task.DefaultContext, positions))
+	adapter, err := j.chooseAdapter()
+	if err != nil {
 		return err
 	}
-	var err error
-	if j.format, err = j.loadFormat(); err == nil {
+	if j.format, err = chat.LoadAdapted(j.Model.Dir, j.StartDir); err == nil {
 		err = j.format.CheckTemplate()
 	}
 	if err != nil {
 		return err
 	}
 	if j.format.Source() != j.format.Base().Source() {
-		j.notef("using the chat template that was saved with the adapter")
+		j.Notef("using the chat template that was saved with the adapter")
 	}
-	prepareMethod := newGRPO
-	switch c.Method {
-	case "sft":
-		prepareMethod = newSFT
-	case "dpo":
-		prepareMethod = newDPO
+	if withTask {
+		j.Task, err = task.Open(ctx, *c, task.Options{
+			Log: &j.Prints, Model: j.Model, Format: j.format, Notef: j.Notef, CacheDir: c.CacheDir, Rank: rank.Index, Ranks: rank.Count,
+		})
 	}
-	if rows {
-		if j.method, err = prepareMethod(ctx, j.base, j.format, *c); err != nil {
-			return err
-		}
+	var play team.Player
+	if env, ok := j.Task.(*task.Environment); ok {
+		play = env.Play
 	}
-	return j.team.equip(j.base, j.method)
+	j.Team.Equip(adapter, play)
+	return err
+}
+
+func (j *Job) readModel(ctx context.Context) error {
+	for _, m := range j.Team.Models() {
+		j.Notef("device: %s", m.Device)
+	}
+	dir, err := hub.Resolve(ctx, j.Config.Model, j.Log)
+	if err != nil {
+		return err
+	}
+	j.Model, j.stamps = j.Team.Models()[0], runs.StampModel(dir)
+	if err := j.Team.Read(dir); err != nil || j.Config.Adapter == "" {
+		return err
+	}
+	if j.StartDir, err = runs.ResolveAdapter(j.Config.Adapter); err == nil {
+		j.Start, err = j.Model.LoadAdapter(j.StartDir)
+	}
+	return err
+}
+
+// chooseAdapter makes a fresh adapter, or checks the starting one against the config.
+func (j *Job) chooseAdapter() (*lora.Adapter, error) {
+	t := j.Config.Train
+	switch {
+	case j.Start == nil:
+		rank := cmp.Or(t.LoRARank, defaultRank)
+		return j.Model.NewAdapter(rank, cmp.Or(t.LoRAAlpha, 2*float64(rank)), random.Hash(uint64(t.Seed), task.StreamAdapter))
+	case t.LoRARank != 0 && t.LoRARank != j.Start.Rank:
+		return nil, usage.Errorf("train.lora_rank is %d, but the adapter %s has rank %d; remove the key", t.LoRARank, j.Config.Adapter, j.Start.Rank)
+	case t.LoRAAlpha != 0 && t.LoRAAlpha != j.Start.Alpha:
+		return nil, usage.Errorf("train.lora_alpha is %g, but the adapter %s has alpha %g; remove the key", t.LoRAAlpha, j.Config.Adapter, j.Start.Alpha)
+	}
+	return j.Start, nil
 }
 
 // plan plans each device's memory, and loads the weights.
 func (j *Job) plan(ctx context.Context) error {
-	c := j.config
-	train, eval := j.method.rows()
-	j.notef("data: %d train rows, %d eval rows, %d steps", train, eval, totalSteps(c.Train, train))
+	c := j.Config
+	train, eval := j.Task.Rows()
+	j.Notef("data: %d train rows, %d eval rows, %d steps", train, eval, task.TotalSteps(c.Train, train))
 	debug.FreeOSMemory() // what tokenising left would otherwise lie beside the plan
 
-	needs := j.method.needs()
-	needs.Train, needs.MemoryLimit, needs.PassTokens = true, int(c.Train.MemoryLimit), c.Train.PassTokens
-	needs.ChatTokens = c.Train.ChatTokens
-	if err := j.team.start(ctx, needs, c.Adapter != "" && (c.Method == "dpo" || c.Method == "grpo" && c.Train.KLCoef > 0)); err != nil {
+	needs := j.Task.Needs()
+	needs.Train, needs.MemoryLimit, needs.PassTokens, needs.ChatTokens = true, int(c.Train.MemoryLimit), c.Train.PassTokens, c.Train.ChatTokens
+	hasReference := c.Method == "dpo" || c.Method == "grpo" && c.Train.KLCoef > 0
+	if err := j.Team.Start(ctx, needs, hasReference && j.Start != nil); err != nil {
 		return err
 	}
-	j.engine = j.team.workers[0].engine
-	for _, note := range j.team.notes() {
-		j.notef("%s", note)
+	j.Engine = j.Team.Engines()[0]
+	for _, note := range append(j.Team.Notes(), j.DescribePlan()) {
+		j.Notef("%s", note)
 	}
-	if c.Adapter == "" {
-		j.adapter = nil // the seed gives it again, and it is as large as the gradient
-	}
-	j.notef("%s", j.describePlan())
 	return nil
 }
 
-func (j *Job) describePlan() string {
-	plan := j.engine.Plan()
+// DescribePlan says how the first device's memory is used.
+func (j *Job) DescribePlan() string {
+	plan := j.Engine.Plan()
 	text := fmt.Sprintf("memory: %s planned; passes of %d tokens, %d layers recomputed",
-		humanize.IBytesN(uint64(plan.Bytes()), 3), plan.PassTokens, len(j.checkpoint.Config.Recurrent)-plan.KeptLayers)
+		humanize.IBytesN(uint64(plan.Bytes()), 3), plan.PassTokens, len(j.Model.Checkpoint.Config.Recurrent)-plan.KeptLayers)
 	if plan.Lanes > 0 {
 		text += fmt.Sprintf(", up to %d sequences sampled at once", plan.Lanes)
 	}
 	return text
 }
 
-// chooseAdapter makes a fresh adapter, or checks the starting one against the config.
-func (j *Job) chooseAdapter() error {
-	t := j.config.Train
-	switch {
-	case j.adapter == nil:
-		rank := cmp.Or(t.LoRARank, defaultRank)
-		j.adapter = lora.New(j.checkpoint.Modules(), rank, cmp.Or(t.LoRAAlpha, 2*float64(rank)), random.Hash(uint64(t.Seed), streamAdapter))
-	case t.LoRARank != 0 && t.LoRARank != j.adapter.Rank:
-		return usage.Errorf("train.lora_rank is %d, but the adapter %s has rank %d; remove the key", t.LoRARank, j.config.Adapter, j.adapter.Rank)
-	case t.LoRAAlpha != 0 && t.LoRAAlpha != j.adapter.Alpha:
-		return usage.Errorf("train.lora_alpha is %g, but the adapter %s has alpha %g; remove the key", t.LoRAAlpha, j.config.Adapter, j.adapter.Alpha)
+// PlannedBytes returns the memory that the job has planned on its first GPU, or in all on the CPU.
+func (j *Job) PlannedBytes() (bytes int) {
+	for i, m := range j.Team.Models() {
+		if i == 0 || m.Device.Info().Host {
+			bytes += j.Team.Engines()[i].Plan().Bytes()
+		}
 	}
-	return nil
+	return bytes
 }
 
 // Close frees the devices, and ends the rewards' processes and the other ranks.
 func (j *Job) Close() {
-	j.team.close(j.failure)
-	j.device, j.engine = nil, nil // they were the team's
-	if j.method != nil {
-		j.method.close()
+	j.Team.Close(j.Failure)
+	if j.Task != nil {
+		_ = j.Task.Close() // the run's results stand
 	}
-	j.close()
 }
 
-func (j *Job) abandon(cause error) {
-	j.failure = cause
+// Abandon closes a job that will not train, and tells the other ranks why.
+func (j *Job) Abandon(cause error) {
+	j.Failure = cause
 	j.Close()
 }

@@ -1,4 +1,4 @@
-package rl
+package job
 
 import (
 	"fmt"
@@ -11,18 +11,19 @@ import (
 // leastStopChance is what the likeliest stop must be able to reach.
 const leastStopChance = 0.9
 
-// checkStops refuses a model that cannot learn to end its replies. SFT and DPO train
+// CheckStops refuses a model that cannot learn to end its replies. SFT and DPO train
 // the token that the template ends a turn with, and in GRPO any stop token will do.
-func (b *base) checkStops(format *chat.Format, method string) error {
-	stops := slices.DeleteFunc(format.StopIDs(), func(id int32) bool { return b.checkIDs([]int32{id}) != nil })
+func (j *Job) CheckStops() error {
+	format := j.format
+	stops := slices.DeleteFunc(format.StopIDs(), func(id int32) bool { return j.Model.CheckIDs([]int32{id}) != nil })
 	wanted := stops
-	if id, ok := format.EndOfTurn(); ok && method != "grpo" && slices.Contains(stops, id) {
+	if id, ok := format.EndOfTurn(); ok && j.Config.Method != "grpo" && slices.Contains(stops, id) {
 		wanted = []int32{id}
 	}
 	var cause, usable string
 	others := slices.DeleteFunc(slices.Clone(stops), func(id int32) bool { return slices.Contains(wanted, id) })
 	for _, id := range slices.Concat(wanted, others) {
-		chance, twins, err := b.checkpoint.HighestChance(id, stops)
+		chance, twins, err := j.Model.Checkpoint.HighestChance(id, stops)
 		switch {
 		case err != nil:
 			return err
@@ -37,7 +38,7 @@ func (b *base) checkStops(format *chat.Format, method string) error {
 	if cause == "" {
 		return nil
 	}
-	return usage.Errorf("the model in %s would never learn to stop: %s; base models often lack that token, so use the instruction-tuned model%s", b.dir, cause, usable)
+	return usage.Errorf("the model in %s would never learn to stop: %s; base models often lack that token, so use the instruction-tuned model%s", j.Model.Dir, cause, usable)
 }
 
 func spell(format *chat.Format, id int32) string {

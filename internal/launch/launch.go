@@ -1,70 +1,55 @@
-package rl
+// Package launch starts runs: new ones from a config, and stored ones from their bundle.
+package launch
 
 import (
 	"cmp"
 	"context"
 	"fmt"
-	"maps"
 	"path/filepath"
-	"slices"
 	"strings"
 
 	"hone/internal/config"
+	"hone/internal/job"
 	"hone/internal/python"
 	"hone/internal/runs"
 	"hone/internal/usage"
+	"hone/internal/validate"
 )
 
-// Launch stores the bundle of a config, checks the stored copy, and makes it a pending run
+// New stores the bundle of a config, checks the stored copy, and makes it a pending run
 // for the job to train. A launch that is refused leaves no run behind.
-func Launch(ctx context.Context, c config.Config, o Options) (*Job, *runs.Run, error) {
+func New(ctx context.Context, c config.Config, o job.Options) (*job.Job, *runs.Run, error) {
 	draft, err := runs.Stage(c)
 	if err != nil {
 		return nil, nil, err
 	}
 	defer draft.Discard()
-	job, err := Prepare(ctx, draft.Config(), o)
+	j, err := job.Prepare(ctx, draft.Config(), o)
 	if err != nil {
-		return nil, nil, draftError{err, draft}
+		return nil, nil, draft.Explain(err)
 	}
-	run, err := job.commit(ctx, draft)
+	run, err := commit(ctx, j, draft)
 	if err != nil {
-		job.Close()
-		return nil, nil, draftError{err, draft}
+		j.Close()
+		return nil, nil, draft.Explain(err)
 	}
-	return job, run, nil
+	return j, run, nil
 }
 
-func (j *Job) commit(ctx context.Context, draft *runs.Draft) (*runs.Run, error) {
-	if err := j.screen(ctx, draft.Original); err != nil {
+func commit(ctx context.Context, j *job.Job, draft *runs.Draft) (*runs.Run, error) {
+	if err := screen(ctx, j, draft.Original); err != nil {
 		return nil, err
 	}
-	uses, err := j.dependencies(ctx)
+	uses, err := dependencies(ctx, j)
 	if err = cmp.Or(ctx.Err(), err); err != nil {
 		return nil, err
 	}
 	return draft.Commit(uses)
 }
 
-// draftError names the user's files in place of their copies, which are about to be removed.
-type draftError struct {
-	error
-	draft *runs.Draft
-}
-
-func (e draftError) Unwrap() error { return e.error }
-
-func (e draftError) Error() string {
-	message := e.draft.Original(e.error.Error())
-	if strings.Contains(message, "ModuleNotFoundError") || strings.Contains(message, "FileNotFoundError") {
-		message += "\na run works on copies of the project's files; if this is one of them, list it in env.include"
-	}
-	return message
-}
-
 // Resume prepares a job that continues a run from its bundle, and amends the run by each KEY=VALUE of sets.
 // It refuses a model that has changed since the launch. A resume that is refused changes nothing.
-func Resume(ctx context.Context, run *runs.Run, sets []string, o Options) (*Job, error) {
+func Resume(ctx context.Context, run *runs.Run, sets []string, o job.Options) (*job.Job, error) {
 	c, stored, err := resumedConfig(run, sets)
 	if err != nil {
 		return nil, err
@@ -74,8 +59,8 @@ func Resume(ctx context.Context, run *runs.Run, sets []string, o Options) (*Job,
 		return nil, err
 	}
 	warning := "warning: files in the run's own bundle have changed since it began: " + strings.Join(edited, ", ")
-	o.runDir = run.Dir()
-	job, err := Prepare(ctx, c, o)
+	o.RunDir = run.Dir()
+	j, err := job.Prepare(ctx, c, o)
 	if err != nil && stored.Model.SHA256 != "" { // a model that no longer loads is one that has changed
 		if now, hashErr := runs.HashModel(ctx, c.Model); hashErr == nil && len(now.Files) > 0 {
 			err = cmp.Or(refuseChanged(run, stored.Model, now), err)
@@ -87,22 +72,44 @@ func Resume(ctx context.Context, run *runs.Run, sets []string, o Options) (*Job,
 	case err != nil:
 		return nil, err
 	case edited != nil:
-		job.notef("%s", warning)
+		j.Notef("%s", warning)
 	}
-	job.config.Model = run.Config().Model
+	j.Config.Model = run.Config().Model
 	if stored.Model.SHA256 == "" {
-		err = job.admit(ctx, run)
+		err = admit(ctx, j, run)
 	} else {
-		err = job.compare(ctx, run, stored)
+		err = compare(ctx, j, run, stored)
 	}
 	if err == nil {
 		err = run.Amend(sets)
 	}
 	if err != nil {
-		job.abandon(err)
+		j.Abandon(err)
 		return nil, err
 	}
-	return job, nil
+	return j, nil
+}
+
+// Follow works on a run for its rank 0, which has given the same sets to Resume.
+func Follow(ctx context.Context, run *runs.Run, sets []string, o job.Options) error {
+	c, _, err := resumedConfig(run, sets)
+	if err != nil {
+		return err
+	}
+	o.RunDir = run.Dir()
+	return job.Follow(ctx, c, o)
+}
+
+// screen logs the warnings of a launch's validation, and returns what blocks the launch.
+func screen(ctx context.Context, j *job.Job, original func(message string) string) error {
+	warnings, err := validate.Screen(ctx, j)
+	if err != nil {
+		return fmt.Errorf("validation failed, so no run was started: %w", err)
+	}
+	for _, warning := range warnings {
+		j.Notef("warning: %s", original(warning))
+	}
+	return nil
 }
 
 func resumedConfig(run *runs.Run, sets []string) (c config.Config, stored runs.Inventory, err error) {
@@ -114,50 +121,39 @@ func resumedConfig(run *runs.Run, sets []string) (c config.Config, stored runs.I
 }
 
 // admit makes a launch's checks on a run that was queued without them.
-func (j *Job) admit(ctx context.Context, run *runs.Run) error {
-	if err := j.checkStops(j.format, j.config.Method); err != nil {
+func admit(ctx context.Context, j *job.Job, run *runs.Run) error {
+	if err := j.CheckStops(); err != nil {
 		return err
 	}
-	if err := j.screen(ctx, func(message string) string { return message }); err != nil {
+	if err := screen(ctx, j, func(message string) string { return message }); err != nil {
 		return err
 	}
-	uses, err := j.dependencies(ctx)
+	uses, err := dependencies(ctx, j)
 	if err != nil {
 		return err
 	}
 	return run.Identify(uses)
 }
 
-// PlannedBytes returns the memory that the job has planned on its first GPU, or in all on the CPU.
-func (j *Job) PlannedBytes() int {
-	bytes := j.engine.Plan().Bytes()
-	for _, w := range j.team.workers[1:] {
-		if w.device.Info().Host {
-			bytes += w.engine.Plan().Bytes()
-		}
-	}
-	return bytes
-}
-
-func (j *Job) dependencies(ctx context.Context) (uses runs.Dependencies, err error) {
-	if uses.Model, err = runs.HashModel(ctx, j.dir); err != nil {
+func dependencies(ctx context.Context, j *job.Job) (uses runs.Dependencies, err error) {
+	if uses.Model, err = runs.HashModel(ctx, j.Model.Dir); err != nil {
 		return uses, err
 	}
-	if err := j.checkSettled(); err != nil {
+	if err := j.CheckSettled(); err != nil {
 		return uses, err
 	}
-	if j.dir != j.config.Model {
-		uses.Model.Revision = filepath.Base(j.dir)
+	if j.Model.Dir != j.Config.Model {
+		uses.Model.Revision = filepath.Base(j.Model.Dir)
 	}
-	if j.config.RunsPython() {
-		uses.Packages, err = python.Packages(ctx, j.config.Env.Python)
+	if j.Config.RunsPython() {
+		uses.Packages, err = python.Packages(ctx, j.Config.Env.Python)
 	}
 	return uses, err
 }
 
 // compare refuses a model that is not the stored one, and warns of any other change.
-func (j *Job) compare(ctx context.Context, run *runs.Run, stored runs.Inventory) error {
-	now, err := j.dependencies(ctx)
+func compare(ctx context.Context, j *job.Job, run *runs.Run, stored runs.Inventory) error {
+	now, err := dependencies(ctx, j)
 	if err != nil {
 		return err
 	}
@@ -165,26 +161,19 @@ func (j *Job) compare(ctx context.Context, run *runs.Run, stored runs.Inventory)
 		return err
 	}
 	var packages []string
-	for _, name := range changed(stored.Packages, now.Packages) {
+	for _, name := range runs.Changed(stored.Packages, now.Packages) {
 		packages = append(packages, fmt.Sprintf("%s from %s to %s", name, cmp.Or(stored.Packages[name], "none"), cmp.Or(now.Packages[name], "none")))
 	}
 	if stored.Packages != nil && packages != nil {
-		j.notef("warning: Python packages have changed since the run began, and its rewards may too: %s", strings.Join(packages, ", "))
+		j.Notef("warning: Python packages have changed since the run began, and its rewards may too: %s", strings.Join(packages, ", "))
 	}
 	return ctx.Err()
 }
 
 func refuseChanged(run *runs.Run, stored, now runs.ModelHash) error {
-	if files := changed(stored.Files, now.Files); len(files) > 0 {
+	if files := runs.Changed(stored.Files, now.Files); len(files) > 0 {
 		return usage.Errorf("the model %s has changed since the run began (%s); put the original files back, "+
 			"or start a new run with --set adapter=%s", run.Config().Model, strings.Join(files, ", "), run.ID())
 	}
 	return nil
-}
-
-// changed returns the keys whose values differ, sorted.
-func changed(before, after map[string]string) []string {
-	keys := slices.Concat(slices.Collect(maps.Keys(before)), slices.Collect(maps.Keys(after)))
-	slices.Sort(keys)
-	return slices.DeleteFunc(slices.Compact(keys), func(key string) bool { return before[key] == after[key] })
 }

@@ -1,4 +1,6 @@
-package rl
+// Package outage gets rewards through the failures of an environment's services. It tells a service
+// that is down, which is waited for, from an example that always fails, which is not.
+package outage
 
 import (
 	"cmp"
@@ -10,15 +12,15 @@ import (
 	"strings"
 	"time"
 
-	"hone/internal/data"
 	"hone/internal/failure"
 	"hone/internal/random"
+	"hone/rl/loss"
 	"hone/rollout"
 	"hone/rollout/reward"
 )
 
-// errOutage stops a run that can be resumed once its cause is mended.
-var errOutage = errors.New("the environment is unavailable")
+// ErrUnavailable stops a run that can be resumed once its cause is mended.
+var ErrUnavailable = errors.New("the environment is unavailable")
 
 // The pauses of an outage double from the first to the longest.
 const (
@@ -44,47 +46,46 @@ func (c canary) needs(service string) bool {
 // maxMisses is how many canaries may pass a service by before it is judged without them.
 const maxMisses = 3
 
-// collect plays the tasks, and waits out an outage. A group that is played again keeps its seeds, so the wait
-// changes nothing that the run learns. With errOutage come the last attempt's groups; with any other error, none.
-func (g *grpo) collect(ctx context.Context, t *trainer, tasks []rollout.Task, temperature float64) ([][]rollout.Rollout, error) {
+// Guard plays the tasks of one run, and remembers groups by which to test its services.
+type Guard struct {
+	Rewards  []reward.Spec
+	Patience time.Duration
+	// OtherRanks have environments of their own, any of which may be down. Equal tasks must be dealt one to each.
+	OtherRanks int
+	// Wait pauses for an outage.
+	Wait func(ctx context.Context, pause time.Duration, cause error) error
+
+	canaries []canary
+}
+
+// Play plays the tasks, and waits out an outage. A group that is played again keeps its seeds, so the wait changes
+// nothing that the run learns. stranger returns the nth task of another example, for when none is known to work.
+// With ErrUnavailable come the last attempt's groups; with any other error, none.
+func (g *Guard) Play(ctx context.Context, tasks []rollout.Task, play player, stranger func(n int) rollout.Task) ([][]rollout.Rollout, error) {
 	a := attempts{
-		tasks: tasks, services: g.config.Rewards, canaries: g.canaries,
-		patience: seconds(g.config.Env.OutageSeconds), otherRanks: len(t.team.members) - len(t.team.workers),
-		play: func(ctx context.Context, tasks []rollout.Task) ([][]rollout.Rollout, error) {
-			return t.team.play(ctx, tasks, temperature)
-		},
-		stranger: func(n int) rollout.Task {
-			others := slices.DeleteFunc(slices.Clone(g.env.Train), func(e data.Example) bool {
-				return slices.ContainsFunc(tasks, func(t rollout.Task) bool { return t.Example.ID == e.ID })
-			})
-			if len(others) == 0 {
-				others = g.env.Train
-			}
-			seeds := groupSeeds(g.config, g.config.Train.GroupSize, streamCanary, t.step, n)
-			return rollout.Task{Example: others[seeds[0]%uint64(len(others))], Split: "train", Seeds: seeds}
-		},
-		wait: t.wait,
+		tasks: tasks, services: g.Rewards, canaries: g.canaries, patience: g.Patience, otherRanks: g.OtherRanks,
+		play: play, stranger: stranger, wait: g.Wait,
 	}
 	err := a.run(ctx)
-	t.endWait(err == nil)
-	if err != nil && !errors.Is(err, errOutage) {
+	if err != nil && !errors.Is(err, ErrUnavailable) {
 		return nil, err
 	}
 	g.canaries = withOtherServices(a.freshCanaries(), g.canaries)
 	return a.groups, err
 }
 
+type player = func(context.Context, []rollout.Task) ([][]rollout.Rollout, error)
+
 // attempts is the effort to get rewards for the tasks of one step or evaluation.
 type attempts struct {
-	tasks    []rollout.Task
-	services services
-	canaries []canary // from before, best first
-	patience time.Duration
-	// otherRanks have environments of their own, any of which may be down. Equal tasks are dealt one to each.
+	tasks      []rollout.Task
+	services   services
+	canaries   []canary // from before, best first
+	patience   time.Duration
 	otherRanks int
 
-	play     func(context.Context, []rollout.Task) ([][]rollout.Rollout, error)
-	stranger func(n int) rollout.Task // another example, for when none is known to work
+	play     player
+	stranger func(n int) rollout.Task
 	wait     func(ctx context.Context, pause time.Duration, cause error) error
 
 	groups [][]rollout.Rollout
@@ -120,7 +121,7 @@ func (a *attempts) run(ctx context.Context) (err error) {
 		case up:
 			replayed, err = true, a.replay(ctx)
 		case !time.Now().Before(deadline):
-			err = fmt.Errorf("%w, and env.outage_seconds (%g) have passed: %w", errOutage, a.patience.Seconds(), outage)
+			err = fmt.Errorf("%w, and env.outage_seconds (%g) have passed: %w", ErrUnavailable, a.patience.Seconds(), outage)
 		default:
 			err = a.wait(ctx, min(pause, time.Until(deadline)), outage)
 			pause, waited, replayed, misses = min(2*pause, longestPause), true, false, maxMisses-2 // one replay follows each wait
@@ -179,7 +180,9 @@ func (a *attempts) canary(n int, service string) canary {
 	return c
 }
 
-func noneScored(group []rollout.Rollout) bool { return !anyScored(group) }
+func noneScored(group []rollout.Rollout) bool { return len(rollout.Scored(group)) == 0 }
+
+func allScored(group []rollout.Rollout) bool { return len(rollout.Scored(group)) == len(group) }
 
 // replay plays again each group that lost a rollout.
 func (a *attempts) replay(ctx context.Context) error {
@@ -207,8 +210,8 @@ func (a *attempts) freshCanaries() []canary {
 		if noneScored(group) {
 			continue
 		}
-		c := canary{Task: a.tasks[i], rescore: a.tasks[i].Again(group), whole: allScored(group), reward: mean(totals(scored(group)))}
-		for _, r := range scored(group) {
+		c := canary{Task: a.tasks[i], rescore: a.tasks[i].Again(group), whole: allScored(group), reward: loss.Mean(rollout.Rewards(group))}
+		for _, r := range rollout.Scored(group) {
 			c.toolCalls, c.services = c.toolCalls+min(r.ToolCalls, 1), append(c.services, a.services.working(r)...)
 		}
 		found = append(found, c)
@@ -235,34 +238,12 @@ func withOtherServices(canaries, more []canary) []canary {
 	return canaries
 }
 
-// rejection returns an errOutage if a key was refused or a budget is spent, which no waiting will mend.
+// rejection returns an ErrUnavailable if a key was refused or a budget is spent, which no waiting will mend.
 func rejection(groups [][]rollout.Rollout) error {
 	for _, r := range slices.Concat(groups...) {
 		if failure.IsRejected(r.Err) {
-			return fmt.Errorf("%w, and no wait would mend that: %w", errOutage, r.Err)
+			return fmt.Errorf("%w, and no wait would mend that: %w", ErrUnavailable, r.Err)
 		}
 	}
 	return nil
-}
-
-// wait pauses for an outage, and names it in the run's status.
-func (t *trainer) wait(ctx context.Context, pause time.Duration, cause error) error {
-	if !t.waiting {
-		t.waiting = true
-		t.logf("waiting up to %g seconds (env.outage_seconds) for the environment: %v", t.config.Env.OutageSeconds, cause)
-	}
-	t.writer.SetWaiting("retrying through an outage: " + cause.Error())
-	t.report("waiting", false)
-	return leaveToChat(ctx, t.engine, time.After(pause))
-}
-
-func (t *trainer) endWait(mended bool) {
-	if !t.waiting {
-		return
-	}
-	t.waiting = false
-	t.writer.SetWaiting("")
-	if mended {
-		t.logf("the environment is back")
-	}
 }

@@ -1,4 +1,4 @@
-package rl
+package outage
 
 import (
 	"cmp"

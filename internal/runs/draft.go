@@ -115,3 +115,21 @@ func (d *Draft) Discard() {
 	_ = os.RemoveAll(doomed) // a later launch sweeps up
 	release(d.lock)
 }
+
+// Explain makes an error name the user's files in place of their copies, which are about to be removed.
+func (d *Draft) Explain(err error) error { return draftError{err, d} }
+
+type draftError struct {
+	error
+	draft *Draft
+}
+
+func (e draftError) Unwrap() error { return e.error }
+
+func (e draftError) Error() string {
+	message := e.draft.Original(e.error.Error())
+	if strings.Contains(message, "ModuleNotFoundError") || strings.Contains(message, "FileNotFoundError") {
+		message += "\na run works on copies of the project's files; if this is one of them, list it in env.include"
+	}
+	return message
+}

@@ -1,4 +1,4 @@
-package rl
+package runs
 
 import (
 	"os"
@@ -7,7 +7,6 @@ import (
 
 	"hone/internal/config"
 	"hone/internal/disk"
-	"hone/internal/runs"
 )
 
 // What the store takes, beside the text of a rollout. These are round figures, above what runs were seen to take.
@@ -62,27 +61,26 @@ func (f footprint) bytes() int64 {
 // groupBytes is what the rollouts of one prompt take. Each holds the row twice, as it is and as the prompt, but a pack stores that once.
 func (f footprint) groupBytes(rollouts, tokens int) int64 {
 	n, shared := int64(rollouts), f.rowBytes+int64(len(f.config.Env.System))
-	packs := min(n, 1+n*(2*shared+int64(textPerToken*tokens))/runs.PackBytes)
+	packs := min(n, 1+n*(2*shared+int64(textPerToken*tokens))/PackBytes)
 	return packs*shared + n*int64(bytesPerRollout+bytesPerToken*tokens)
 }
 
-// planDisk says what the rest of the run will write, and has the writer set aside room for a last checkpoint.
-func (t *trainer) planDisk(adapterValues int) error {
-	rows, evalRows := t.method.rows()
-	f := footprint{config: t.config, steps: max(t.total-t.step, 0), evalRows: evalRows, adapterBytes: 4 * int64(adapterValues)}
-	if info, err := os.Stat(t.config.Data.Train); err == nil {
+// PlanDisk sets aside room for a last checkpoint. Through logf it says what the steps that are left will write.
+func (w *Writer) PlanDisk(c config.Config, steps, rows, evalRows, adapterValues int, logf func(format string, args ...any)) error {
+	f := footprint{config: c, steps: steps, evalRows: evalRows, adapterBytes: 4 * int64(adapterValues)}
+	if info, err := os.Stat(c.Data.Train); err == nil {
 		f.rowBytes = info.Size() / int64(max(rows, 1))
 	}
 	need := humanize.IBytes(uint64(f.bytes()))
-	free, err := disk.Free(t.writer.Dir())
+	free, err := disk.Free(w.Dir())
 	if err != nil {
-		t.logf("disk: up to about %s needed", need)
+		logf("disk: up to about %s needed", need)
 	} else {
-		t.logf("disk: up to about %s needed, %s free", need, humanize.IBytes(uint64(free)))
+		logf("disk: up to about %s needed, %s free", need, humanize.IBytes(uint64(free)))
 	}
 	if err == nil && free < f.bytes() {
-		t.logf("warning: the run may need about %s, and the disk that holds %s has %s free; if it fills, the run saves and ends. "+
-			"Free some room, set train.keep_adapters or train.keep_transcripts, or move HONE_HOME", need, t.writer.Dir(), humanize.IBytes(uint64(free)))
+		logf("warning: the run may need about %s, and the disk that holds %s has %s free; if it fills, the run saves and ends. "+
+			"Free some room, set train.keep_adapters or train.keep_transcripts, or move HONE_HOME", need, w.Dir(), humanize.IBytes(uint64(free)))
 	}
-	return t.writer.SetAside(3 * f.adapterBytes)
+	return w.SetAside(3 * f.adapterBytes)
 }

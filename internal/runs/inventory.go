@@ -13,9 +13,9 @@ import (
 	"strings"
 	"sync"
 
-	"hone/internal/bigfile"
-
 	"golang.org/x/sync/errgroup"
+
+	"hone/internal/bigfile"
 )
 
 const inventoryVersion = 1
@@ -134,4 +134,11 @@ func HashModel(ctx context.Context, dir string) (ModelHash, error) {
 	}
 	h.SHA256 = hex.EncodeToString(sum.Sum(nil))
 	return h, err
+}
+
+// Changed returns the keys whose values differ, sorted.
+func Changed(before, after map[string]string) []string {
+	keys := slices.Concat(slices.Collect(maps.Keys(before)), slices.Collect(maps.Keys(after)))
+	slices.Sort(keys)
+	return slices.DeleteFunc(slices.Compact(keys), func(key string) bool { return before[key] == after[key] })
 }

@@ -8,6 +8,7 @@ import (
 
 	"hone/internal/usage"
 	"hone/model/chat"
+	"hone/rollout"
 )
 
 // Point is a scalar's value at one step. A value that was not finite is NaN, and null in JSON.
@@ -132,4 +133,18 @@ func (r *Run) LogPage(skip, limit int) ([]LogLine, error) {
 		return err
 	}, "SELECT time, message FROM logs WHERE id > ?1 + iif(?1 < 0, (SELECT max(id) FROM logs), 0) ORDER BY id LIMIT ?2", skip, limit)
 	return lines, err
+}
+
+// RolloutOf returns the record of one of a task's rollouts.
+func RolloutOf(t rollout.Task, sample int, r rollout.Rollout) Rollout {
+	record := Rollout{
+		ExampleID: t.Example.ID, Sample: sample, TerminationReason: r.Reason, Tokens: r.Tokens,
+		Messages: r.Messages, Tools: r.Conversation.Tools, Row: t.Example.Row,
+	}
+	if r.Score == nil {
+		record.Error = r.Err.Error()
+	} else {
+		record.Reward, record.Rewards, record.Notes = &r.Score.Total, r.Score.Components, r.Score.Notes
+	}
+	return record
 }

@@ -1,4 +1,5 @@
-package rl
+// Package selftest is what `hone check` runs.
+package selftest
 
 import (
 	"context"
@@ -7,19 +8,19 @@ import (
 	"os"
 
 	"hone/engine"
-	"hone/internal/config"
 	"hone/internal/random"
+	"hone/internal/team"
 	"hone/kernels"
 	"hone/lora"
 	"hone/model/randmodel"
 	"hone/model/token"
-	"hone/rollout"
+	"hone/rl/loss"
 )
 
-// NewCheckSuite returns the checks of a device's kernels, followed by a few
+// NewSuite returns the checks of a device's kernels, followed by a few
 // training steps on a tiny model. Unless one GPU of several is named, they end with a sum and a few steps
 // on all of them. They need no file or network.
-func NewCheckSuite(ctx context.Context, device string, quick bool) (*kernels.Suite, error) {
+func NewSuite(ctx context.Context, device string, quick bool) (*kernels.Suite, error) {
 	suite, err := kernels.NewSuite(device, quick)
 	if err != nil {
 		return nil, err
@@ -74,17 +75,17 @@ func checkTraining(ctx context.Context, devices []string, precision string) (str
 		return "", err
 	}
 	// The reference also cuts the batch differently, so that the CPU is not compared with itself.
-	want, err := rehearse(ctx, config.Config{Model: dir, Device: "cpu", Precision: "f32"}, len(devices), 256)
+	want, err := rehearse(ctx, dir, team.Options{Devices: []string{"cpu"}, Precision: "f32"}, len(devices), 256)
 	if err != nil {
 		return "", err
 	}
-	got, err := rehearse(ctx, config.Config{Model: dir, Devices: devices, Precision: precision}, len(devices), 48)
+	got, err := rehearse(ctx, dir, team.Options{Devices: devices, Precision: precision}, len(devices), 48)
 	if err != nil {
 		return "", err
 	}
 	gap, bound := 0.0, map[string]float64{"f32": 1e-3, "bf16": 5e-2}[precision]
-	for i, loss := range got.losses {
-		gap = max(gap, math.Abs(loss-want.losses[i]))
+	for i, value := range got.losses {
+		gap = max(gap, math.Abs(value-want.losses[i]))
 	}
 	first, last := got.losses[0], got.losses[len(got.losses)-1]
 	detail := fmt.Sprintf("loss %.3f to %.3f in %d steps, within %.1e of the CPU's; sampler and trainer differ by %.1e",
@@ -95,26 +96,24 @@ func checkTraining(ctx context.Context, devices []string, precision string) (str
 	return "", fmt.Errorf("%s; the loss must fall, and both gaps stay within %.0e", detail, bound)
 }
 
-func rehearse(ctx context.Context, c config.Config, groups, passTokens int) (r rehearsal, err error) {
-	j := newJob(c, Options{})
-	defer j.Close()
-	if err := j.team.open(ctx, c, Options{}); err != nil {
+func rehearse(ctx context.Context, dir string, o team.Options, groups, passTokens int) (r rehearsal, err error) {
+	devices, err := team.Open(ctx, o)
+	if err != nil {
 		return r, err
 	}
-	if err := j.readModel(ctx, c.Model, ""); err != nil {
+	defer func() { devices.Close(err) }()
+	if err := devices.Read(dir); err != nil {
 		return r, err
 	}
-	j.adapter = lora.New(j.checkpoint.Modules(), 8, 16, 1)
-	if err := j.team.equip(j.base, nil); err != nil {
-		return r, err
-	}
-	if err := j.team.start(ctx, engine.Options{Train: true, Context: 128, Lanes: 2, PassTokens: passTokens}, false); err != nil {
+	checkpoint := devices.Models()[0].Checkpoint
+	devices.Equip(lora.New(checkpoint.Modules(), 8, 16, 1), nil)
+	if err := devices.Start(ctx, engine.Options{Train: true, Context: 128, Lanes: 2, PassTokens: passTokens}, false); err != nil {
 		return r, err
 	}
 	tokens := func(n int, seed uint64) []int32 {
 		ids := make([]int32, n)
 		for i := range ids {
-			ids[i] = int32(random.Hash(seed, uint64(i)) % uint64(j.checkpoint.Config.Vocab))
+			ids[i] = int32(random.Hash(seed, uint64(i)) % uint64(checkpoint.Config.Vocab))
 		}
 		return ids
 	}
@@ -123,33 +122,41 @@ func rehearse(ctx context.Context, c config.Config, groups, passTokens int) (r r
 	for i := range uint64(groups) {
 		rows = append(rows, []token.Sequence{token.Continuation(prompt, tokens(5, 2*i+1)), token.Continuation(prompt, tokens(19, 2*i+2))})
 	}
-	batch := j.team.splitRows(rows)
+	batch := devices.Split(rows)
 	for range 4 {
-		scores, _, err := j.team.backward(ctx, batch, meanObjective(batch.Sequences))
+		scores, _, err := devices.Backward(ctx, batch, loss.Likelihood(batch.Sequences))
 		if err != nil {
 			return r, err
 		}
-		var totals tokenTotals
-		totals.add(scores)
-		r.losses = append(r.losses, totals.scalars()["loss"])
-		if _, err := j.team.update(engine.AdamW{Rate: 2e-3, Beta1: 0.9, Beta2: 0.999, Eps: 1e-6, MaxNorm: 1}, func() {}); err != nil {
+		r.losses = append(r.losses, engine.Totals{}.Add(scores).Loss())
+		if _, err := devices.Update(engine.AdamW{Rate: 2e-3, Beta1: 0.9, Beta2: 0.999, Eps: 1e-6, MaxNorm: 1}, func() {}); err != nil {
 			return r, err
 		}
 	}
-
 	// The last device samples and the first scores, so their adapters must agree too.
-	var sampled lesson
+	engines := devices.Engines()
+	r.mismatch, err = mismatch(ctx, engines[len(engines)-1], engines[0], prompt)
+	return r, err
+}
+
+// mismatch returns the mean gap between the log-probabilities of sampling and of scoring.
+func mismatch(ctx context.Context, sampler, scorer *engine.Engine, prompt []int32) (float64, error) {
+	var batch engine.Batch
+	var sampled [][]float32
 	request := engine.Request{Prompt: prompt, Seeds: []uint64{1, 2}, MaxTokens: 8, Temperature: 1}
-	err = j.team.workers[len(j.team.workers)-1].engine.Generate(ctx, j.team.workers[len(j.team.workers)-1].engine.Live(), []engine.Request{request}, func(s engine.Sample) error {
-		sampled.add(rollout.Trace{Sequence: token.Continuation(prompt, s.IDs), LogProbs: s.LogProbs}, 0)
+	err := sampler.Generate(ctx, sampler.Live(), []engine.Request{request}, func(s engine.Sample) error {
+		batch.Sequences, sampled = append(batch.Sequences, token.Continuation(prompt, s.IDs)), append(sampled, s.LogProbs)
 		return nil
 	})
 	if err != nil {
-		return r, err
+		return 0, err
 	}
-	scores, err := j.team.workers[0].engine.Score(ctx, sampled.batch, j.team.workers[0].engine.Live())
-	scalars := map[string]float64{}
-	sampled.measure(scores, 0, scalars)
-	r.mismatch = scalars["mismatch"]
-	return r, err
+	scores, err := scorer.Score(ctx, batch, scorer.Live())
+	var gaps []float64
+	for i, s := range scores {
+		for j, logProb := range s.LogProbs {
+			gaps = append(gaps, math.Abs(float64(logProb)-float64(sampled[i][j])))
+		}
+	}
+	return loss.Mean(gaps), err
 }

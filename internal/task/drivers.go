@@ -1,4 +1,4 @@
-package rl
+package task
 
 import (
 	"cmp"
@@ -15,15 +15,15 @@ import (
 )
 
 // openDriver starts the rewards, the tools, and the driver that the config chooses.
-func (e *Environment) openDriver(ctx context.Context, o EnvironmentOptions) (err error) {
-	c, timeout := e.config, seconds(e.config.Env.TimeoutSeconds)
+func (e *Environment) openDriver(ctx context.Context, o Options) (err error) {
+	c, timeout := e.Config, seconds(e.Config.Env.TimeoutSeconds)
 	extension := rollout.Extended().Within(timeout)
 	if parts := extension.Parts(); !slices.Equal(parts, c.Embedded) {
 		return usage.Errorf("the run was started by a program that added %q to its environment, and this one adds %q; use that program", c.Embedded, parts)
 	}
 	e.Rewards, err = reward.New(c.Rewards, reward.Options{
-		Dir: cmp.Or(o.rewardDir, c.Dir), Python: c.Env.Python, Timeout: timeout, Log: o.Log,
-		Local: rollout.AskJudge, CacheDir: o.CacheDir, Rank: o.rank.Index, Ranks: o.rank.Count, Funcs: extension.Rewards, Legacy: c.Data.Legacy,
+		Dir: cmp.Or(o.RewardDir, c.Dir), Python: c.Env.Python, Timeout: timeout, Log: o.Log,
+		CacheDir: o.CacheDir, Rank: o.Rank, Ranks: o.Ranks, Funcs: extension.Rewards, Legacy: c.Data.Legacy,
 	})
 	if err != nil {
 		return err
@@ -60,8 +60,8 @@ func (e *Environment) openDriver(ctx context.Context, o EnvironmentOptions) (err
 	return nil
 }
 
-func (e *Environment) openTools(ctx context.Context, o EnvironmentOptions, funcs []tool.Func) (_ *tool.Set, err error) {
-	c := e.config
+func (e *Environment) openTools(ctx context.Context, o Options, funcs []tool.Func) (_ *tool.Set, err error) {
+	c := e.Config
 	options := tool.Options{Dir: c.Dir, Python: c.Env.Python, Timeout: seconds(c.Env.TimeoutSeconds), Log: o.Log, Go: funcs}
 	if slices.ContainsFunc(c.Tools, func(s tool.Spec) bool { return s.Kind == "search" }) {
 		if options.Corpus, err = corpus.Open(ctx, c.Corpus); err != nil {

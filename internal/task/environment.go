@@ -1,4 +1,4 @@
-package rl
+package task
 
 import (
 	"cmp"
@@ -20,47 +20,57 @@ import (
 
 // Environment is the task that a GRPO config describes. Training, validation and evaluation all play it.
 type Environment struct {
+	Config  config.Config
 	Driver  rollout.Driver
 	Rewards *reward.Set
 	// Train and Eval are whole: eval.max_rows has not been applied.
 	Train, Eval []data.Example
 
-	config        config.Config
+	model         *engine.Model
 	format        *chat.Format
 	source        rollout.Source // nil where the examples come from [data]
 	longestPrompt int
 	closers       []io.Closer
 }
 
-// EnvironmentOptions are what an environment needs beside its config.
-type EnvironmentOptions struct {
-	Log io.Writer // receives what Python prints
-	// Format is the local model's. With it, every prompt is rendered and must fit. It is nil for a remote model.
-	Format *chat.Format
-	// CacheDir keeps the judges' verdicts and their count of calls. Without it they last as long as the Environment.
-	CacheDir string
-
-	rank      Rank
-	checkIDs  func([]int32) error
-	rewardDir string // the folder of the rewards' files, if not the config's
-}
-
 // OpenEnvironment starts a config's tools and rewards, and reads and checks its examples.
-func OpenEnvironment(ctx context.Context, c config.Config, o EnvironmentOptions) (*Environment, error) {
-	c.Train.MaxContextTokens = cmp.Or(c.Train.MaxContextTokens, defaultContext)
-	if o.Log == nil {
-		o.Log = io.Discard
-	}
-	e := &Environment{config: c, format: o.Format}
-	err := e.openDriver(ctx, o)
-	if err == nil {
-		err = e.loadExamples(ctx, o)
-	}
+func OpenEnvironment(ctx context.Context, c config.Config, o Options) (*Environment, error) {
+	e, err := OpenWithoutExamples(ctx, c, o)
 	if err != nil {
+		return nil, err
+	}
+	if err := e.loadExamples(ctx); err != nil {
 		return nil, errors.Join(err, e.Close())
 	}
 	e.Rewards.KnowAnswers(slices.Concat(e.Train, e.Eval))
 	return e, nil
+}
+
+// OpenWithoutExamples is OpenEnvironment for a caller that brings its own, and passes each to Check.
+func OpenWithoutExamples(ctx context.Context, c config.Config, o Options) (*Environment, error) {
+	c.Train.MaxContextTokens = cmp.Or(c.Train.MaxContextTokens, DefaultContext)
+	if o.Log == nil {
+		o.Log = io.Discard
+	}
+	e := &Environment{Config: c, model: o.Model, format: o.Format}
+	if err := e.openDriver(ctx, o); err != nil {
+		return nil, errors.Join(err, e.Close())
+	}
+	return e, nil
+}
+
+// Rows implements Task.
+func (e *Environment) Rows() (train, eval int) { return len(e.Train), len(e.HeldOut()) }
+
+// HeldOut returns the examples that a run's evaluations play.
+func (e *Environment) HeldOut() []data.Example { return Sample(e.Eval, e.Config.Eval.MaxRows) }
+
+// EvalSamples returns the rollouts of each of those. Greedy ones would all be the same.
+func (e *Environment) EvalSamples() int {
+	if e.Config.Eval.Temperature == 0 {
+		return 1
+	}
+	return e.Config.Eval.Samples
 }
 
 // Close ends the environment's processes and connections.
@@ -74,9 +84,9 @@ func (e *Environment) Close() (err error) {
 
 func seconds(s float64) time.Duration { return time.Duration(s * float64(time.Second)) }
 
-func (e *Environment) loadExamples(ctx context.Context, o EnvironmentOptions) (err error) {
-	c := e.config
-	check := func(example data.Example) (data.Example, error) { return example, e.check(example, o.checkIDs) }
+func (e *Environment) loadExamples(ctx context.Context) (err error) {
+	c := e.Config
+	check := func(example data.Example) (data.Example, error) { return example, e.Check(example) }
 	if e.source == nil {
 		if c.Data.Train == "" {
 			return usage.Errorf(`data.train is missing, and the environment has no examples of its own; add train = "FILE" under [data]`)
@@ -92,9 +102,9 @@ func (e *Environment) loadExamples(ctx context.Context, o EnvironmentOptions) (e
 			return nil, err
 		}
 		place := 0
-		return convertAll(ctx, "the environment's "+split+" examples", examples, func(example data.Example) (int, data.Example, error) {
+		return data.ConvertAll(ctx, "the environment's "+split+" examples", examples, func(example data.Example) (int, data.Example, error) {
 			place++
-			return place, example, e.check(example, o.checkIDs)
+			return place, example, e.Check(example)
 		})
 	}
 	if e.Train, err = load("train"); err != nil {
@@ -106,33 +116,30 @@ func (e *Environment) loadExamples(ctx context.Context, o EnvironmentOptions) (e
 	return err
 }
 
-// check refuses an example that the driver cannot play, or whose prompt does not fit.
-func (e *Environment) check(example data.Example, checkIDs func([]int32) error) error {
+// Check refuses an example that the driver cannot play, or whose prompt does not fit.
+func (e *Environment) Check(example data.Example) error {
 	opening, err := e.Driver.Preview(example)
 	if err != nil || e.format == nil || len(opening.Messages) == 0 {
 		return err
 	}
 	format := e.format
-	if e.config.Data.Legacy {
+	if e.Config.Data.Legacy {
 		format = format.Lenient()
 	}
-	prompt, err := format.CheckedPrompt(opening, e.config.Thinking)
+	prompt, err := format.CheckedPrompt(opening, e.Config.Thinking)
 	if err != nil {
 		return err
 	}
-	if limit := e.config.Train.MaxContextTokens; len(prompt) >= limit {
+	if limit := e.Config.Train.MaxContextTokens; len(prompt) >= limit {
 		return fmt.Errorf("the prompt has %d tokens, which leaves no room for a reply within %d; shorten it, or raise train.max_context_tokens", len(prompt), limit)
 	}
 	e.longestPrompt = max(e.longestPrompt, len(prompt))
-	if checkIDs != nil {
-		return checkIDs(prompt)
-	}
-	return nil
+	return e.model.CheckIDs(prompt)
 }
 
 // Sampling returns the config's settings at a temperature. Each task supplies the seeds.
 func (e *Environment) Sampling(temperature float64) rollout.Sampling {
-	c := e.config
+	c := e.Config
 	return rollout.Sampling{
 		Temperature: temperature, Thinking: c.Thinking,
 		MaxNewTokens: c.Train.MaxNewTokens, MaxContext: c.Train.MaxContextTokens, MaxTime: seconds(c.Env.EpisodeSeconds),
@@ -142,9 +149,17 @@ func (e *Environment) Sampling(temperature float64) rollout.Sampling {
 // judgeMargin is the room that a local judge gets beyond what it judges: for its instructions and the row's answer.
 const judgeMargin = 1024
 
-// Needs says what an engine must be planned for, to play that many rollouts at once. positions is the model's own limit.
-func (e *Environment) Needs(rollouts, positions int) engine.Options {
-	c := e.config.Train
+// Needs implements Task.
+func (e *Environment) Needs() engine.Options {
+	rollouts := e.Config.Train.GlobalBatchSize * e.Config.Train.GroupSize
+	o := e.NeedsToPlay(max(rollouts, len(e.HeldOut())*e.EvalSamples()))
+	o.BatchTokens = rollouts * o.Context
+	return o
+}
+
+// NeedsToPlay says what an engine must be planned for, to play that many rollouts at once.
+func (e *Environment) NeedsToPlay(rollouts int) engine.Options {
+	c, positions := e.Config.Train, e.model.Positions()
 	o := engine.Options{Context: min(c.MaxContextTokens, positions), NewTokens: c.MaxNewTokens, Lanes: rollouts}
 	if loop, ok := e.Driver.(*rollout.Loop); ok && (loop.Tools == nil || loop.Limits.MaxTurns == 1) {
 		o.Context = min(o.Context, e.longestPrompt+c.MaxNewTokens)
@@ -152,12 +167,12 @@ func (e *Environment) Needs(rollouts, positions int) engine.Options {
 		// Tool output has no bound but the context. Most episodes use a part of it, and a full cache only makes some wait.
 		o.NewTokens = max(o.NewTokens, o.Context/4)
 	}
-	o.Context = max(o.Context, min(judgeContext(e.config, e.format, o.Context), positions))
+	o.Context = max(o.Context, min(JudgeContext(e.Config, e.format, o.Context), positions))
 	return o
 }
 
-// judgeContext returns the tokens that the local judges need for episodes of that length, or 0 if there are none.
-func judgeContext(c config.Config, format *chat.Format, episode int) (tokens int) {
+// JudgeContext returns the tokens that the local judges need for episodes of that length, or 0 if there are none.
+func JudgeContext(c config.Config, format *chat.Format, episode int) (tokens int) {
 	for _, spec := range c.Rewards {
 		verdict, shown := reward.LocalTokens([]reward.Spec{spec}), episode
 		if verdict == 0 {
@@ -172,18 +187,34 @@ func judgeContext(c config.Config, format *chat.Format, episode int) (tokens int
 	return tokens
 }
 
-// Collect plays the tasks on a local engine that was planned by Needs. The base model answers any judge that has no base_url.
-func (e *Environment) Collect(ctx context.Context, local *engine.Engine, adapter *engine.Adapter, temperature float64, tasks []rollout.Task) (groups [][]rollout.Rollout, err error) {
-	err = e.serve(ctx, local, adapter, func(ctx context.Context, model rollout.Model) (err error) {
-		groups, err = rollout.Collect(ctx, e.Driver, model, e.Sampling(temperature), tasks)
+// Play samples and scores the tasks under an engine's live adapter.
+func (e *Environment) Play(ctx context.Context, local *engine.Engine, temperature float64, tasks []rollout.Task) (groups [][]rollout.Rollout, err error) {
+	err = e.Serve(ctx, local, local.Live(), func(ctx context.Context, model rollout.Model, judge reward.LocalJudge) (err error) {
+		groups, err = rollout.Collect(ctx, e.Driver, model, judge, e.Sampling(temperature), tasks)
 		return err
 	})
 	return groups, err
 }
 
-func (e *Environment) serve(ctx context.Context, local *engine.Engine, adapter *engine.Adapter, work func(context.Context, rollout.Model) error) error {
+// Work is what is done with a model, and with the judge that answers where a reward has no base_url.
+type Work func(ctx context.Context, model rollout.Model, judge reward.LocalJudge) error
+
+// Serve has an engine sample under an adapter for as long as work takes. The judge is the base model.
+func (e *Environment) Serve(ctx context.Context, local *engine.Engine, adapter *engine.Adapter, work Work) error {
 	return local.Serve(ctx, func(ctx context.Context, s *engine.Sampler) error {
-		ctx = rollout.WithJudge(ctx, &rollout.Local{Sampler: s, Format: e.format.Base()}, local.Context())
-		return work(ctx, &rollout.Local{Sampler: s, Format: e.format, Adapter: adapter})
+		judge := rollout.JudgeBy(&rollout.Local{Sampler: s, Format: e.format.Base()}, local.Context())
+		return work(ctx, &rollout.Local{Sampler: s, Format: e.format, Adapter: adapter}, judge)
 	})
+}
+
+// Stranger returns the nth task by which a step may test the environment. Its example is none of the tasks', if there is such a one.
+func (e *Environment) Stranger(tasks []rollout.Task, step, n int) rollout.Task {
+	others := slices.DeleteFunc(slices.Clone(e.Train), func(example data.Example) bool {
+		return slices.ContainsFunc(tasks, func(t rollout.Task) bool { return t.Example.ID == example.ID })
+	})
+	if len(others) == 0 {
+		others = e.Train
+	}
+	seeds := Seeds(e.Config.Train, e.Config.Train.GroupSize, streamCanary, step, n)
+	return rollout.Task{Example: others[seeds[0]%uint64(len(others))], Split: "train", Seeds: seeds}
 }

@@ -1,4 +1,4 @@
-package rl
+package team
 
 import (
 	"bytes"
@@ -9,81 +9,77 @@ import (
 	"maps"
 	"slices"
 
-	"hone/engine"
 	"hone/internal/failure"
+	"hone/internal/team/ranks"
 	"hone/internal/usage"
 	"hone/model/chat"
-	"hone/rl/internal/ranks"
-	"hone/rollout"
 )
 
-// letter is a message between ranks. From rank 0 it is an order or a farewell, or if empty it cancels
+// message passes between ranks. From rank 0 it is an order or a farewell, or if empty it cancels
 // the order under way. To rank 0 it answers an order.
-type letter struct {
+type message struct {
 	Order    order
 	Farewell bool
 
-	Report  any
+	Report  report
 	Printed string // by the environment
 	Err     error
 }
 
-// enclosures has each kind of order, report and error.
-var enclosures = []any{
-	startOrder{}, alignOrder{}, adoptOrder{}, playOrder{}, scoreOrder{}, backwardOrder{}, sumOrder{}, updateOrder{},
-	setup{}, [][]rollout.Rollout{}, []engine.Scores{}, backwardReport{}, portableError{},
-}
+// orders has one of each kind.
+var orders = []order{startOrder{}, alignOrder{}, adoptOrder{}, playOrder{}, scoreOrder{}, backwardOrder{}, sumOrder{}, updateOrder{}}
 
 func init() {
-	for _, value := range enclosures {
-		gob.Register(value)
+	gob.Register(portableError{})
+	for _, o := range orders {
+		gob.Register(o)
 	}
 }
 
-func send(x *ranks.Exchange, to int, l letter) error {
-	message, err := l.encode()
+func send(x *ranks.Exchange, to int, m message) error {
+	encoded, err := m.encode()
 	if err == nil {
-		x.Send(to, message)
+		x.Send(to, encoded)
 	}
 	return err
 }
 
-func receive(x *ranks.Exchange, from int) (letter, error) {
-	message, err := x.Receive(from)
+func receive(x *ranks.Exchange, from int) (message, error) {
+	encoded, err := x.Receive(from)
 	if err != nil {
-		return letter{}, err
+		return message{}, err
 	}
-	l, err := decodeLetter(message)
+	m, err := decode(encoded)
 	if err != nil {
-		return l, fmt.Errorf("cannot read a message of %s; run the same build of hone in every rank: %w", x.Name(from), err)
+		return m, fmt.Errorf("cannot read a message of %s; run the same build of hone in every rank: %w", x.Name(from), err)
 	}
-	return l, nil
+	return m, nil
 }
 
-func (l letter) encode() ([]byte, error) {
-	var message bytes.Buffer
-	err := gob.NewEncoder(&message).Encode(l.converted(1))
-	return message.Bytes(), err
+func (m message) encode() ([]byte, error) {
+	var encoded bytes.Buffer
+	err := gob.NewEncoder(&encoded).Encode(m.converted(1))
+	return encoded.Bytes(), err
 }
 
-func decodeLetter(message []byte) (l letter, err error) {
-	err = gob.NewDecoder(bytes.NewReader(message)).Decode(&l)
-	return l.converted(-1), err
+func decode(encoded []byte) (m message, err error) {
+	err = gob.NewDecoder(bytes.NewReader(encoded)).Decode(&m)
+	return m.converted(-1), err
 }
 
 // converted returns a copy that gob carries whole, or with a shift of -1 undoes that. It takes a pointer
 // to 0 for nil, so the weights of messages travel shifted; and it knows no errors but portable ones.
-func (l letter) converted(shift int) letter {
+func (m message) converted(shift int) message {
 	shifted := func(messages []chat.Message) []chat.Message {
 		messages = slices.Clone(messages)
-		for i, m := range messages {
-			if m.Weight != nil {
-				messages[i].Weight = new(*m.Weight + shift)
+		for i, each := range messages {
+			if each.Weight != nil {
+				messages[i].Weight = new(*each.Weight + shift)
 			}
 		}
 		return messages
 	}
-	if o, ok := l.Order.(playOrder); ok {
+	if o, ok := m.Order.(playOrder); ok {
 		o.Tasks = slices.Clone(o.Tasks)
 		for i, task := range o.Tasks {
 			o.Tasks[i].Example.Messages = shifted(task.Example.Messages)
@@ -93,20 +89,18 @@ func (l letter) converted(shift int) letter {
 				o.Tasks[i].Kept[sibling] = kept
 			}
 		}
-		l.Order = o
+		m.Order = o
 	}
-	if groups, ok := l.Report.([][]rollout.Rollout); ok {
-		copies := make([][]rollout.Rollout, len(groups))
-		for i, group := range groups {
-			for _, r := range group {
-				r.Messages, r.Err = shifted(r.Messages), portable(r.Err)
-				r.Conversation.Messages = nil // Messages has them
-				copies[i] = append(copies[i], r)
-			}
+	m.Report.Groups = slices.Clone(m.Report.Groups)
+	for i, group := range m.Report.Groups {
+		m.Report.Groups[i] = slices.Clone(group)
+		for j, r := range group {
+			r.Messages, r.Err = shifted(r.Messages), portable(r.Err)
+			r.Conversation.Messages = nil // Messages has them
+			m.Report.Groups[i][j] = r
 		}
-		l.Report = copies
 	}
-	return l
+	return m
 }
 
 // portableError is an error's text, with the marks that decide what it leads to.

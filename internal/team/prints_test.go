@@ -1,4 +1,4 @@
-package rl
+package team
 
 import (
 	"fmt"
@@ -10,16 +10,16 @@ import (
 
 func TestPrintsAreKeptInWholeLinesWithinEachStepsAllowance(t *testing.T) {
 	var console strings.Builder
-	p := &prints{console: &console}
+	p := &Prints{Console: &console}
 	_, _ = fmt.Fprint(p, "one\ntw")
-	require.Equal(t, "one", p.take(false))
+	require.Equal(t, "one", p.Take(false))
 	long := "o\n" + strings.Repeat("x", printsPerStep) + "\n"
 	_, _ = fmt.Fprint(p, long)
 	_, _ = fmt.Fprint(p, "three\n")
-	require.Equal(t, "two\n(the rest of this step's prints went only to standard error)", p.take(false))
-	p.beginStep()
+	require.Equal(t, "two\n(the rest of this step's prints went only to standard error)", p.Take(false))
+	p.BeginStep()
 	_, _ = fmt.Fprint(p, "four")
-	require.Empty(t, p.take(false))
-	require.Equal(t, "four", p.take(true))
+	require.Empty(t, p.Take(false))
+	require.Equal(t, "four", p.Take(true))
 	require.Equal(t, "one\ntw"+long+"three\nfour", console.String())
 }

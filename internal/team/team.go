@@ -1,50 +1,63 @@
-package rl
+// Package team is the devices that train a run, in one process or several. The trainer makes every
+// decision, and each device gets its share of the work as an order.
+package team
 
 import (
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"math"
-	"slices"
 	"strings"
 	"sync/atomic"
 
 	"golang.org/x/sync/errgroup"
 
 	"hone/engine"
-	"hone/internal/config"
-	"hone/internal/runs"
+	"hone/internal/team/ranks"
 	"hone/internal/usage"
 	"hone/kernels"
+	"hone/lora"
 	"hone/model/weights"
-	"hone/rl/internal/ranks"
 )
 
 // member is a worker of this process, or one that another process has.
 type member interface {
-	do(context.Context, order) (report any, err error)
+	do(context.Context, order) (report, error)
 }
 
-// team is the devices that train a run. The trainer makes every decision, and gives each device its
-// share of the work as an order. The first device is the trainer's own, and checkpoints come from it.
-type team struct {
+// Team is a run's devices. The first is the trainer's own, and checkpoints come from it.
+type Team struct {
 	members  []member
 	workers  []*worker       // those of this process
 	exchange *ranks.Exchange // nil unless there are other processes
-	prints   *prints         // takes what their environments print
+	prints   *Prints         // takes what their environments print
 	setups   []setup         // of each member, once started
 }
 
-// open opens this process's devices, and links them to the rest. Even after an error, close must follow.
-func (t *team) open(ctx context.Context, c config.Config, o Options) (err error) {
+// Options says which devices a process has, and how it finds the others.
+type Options struct {
+	Devices   []string
+	Precision string
+	Rank      Rank
+	RunDir    string // where ranks meet
+	Prints    *Prints
+}
+
+// Open opens this process's devices, and links them to the rest.
+func Open(ctx context.Context, o Options) (*Team, error) {
+	t := &Team{prints: o.Prints}
+	if err := t.open(ctx, o); err != nil {
+		t.Close(err)
+		return nil, err
+	}
+	return t, nil
+}
+
+func (t *Team) open(ctx context.Context, o Options) (err error) {
 	if o.Rank.Count > 1 {
-		if t.exchange, err = o.Rank.open(o.runDir); err != nil {
+		if t.exchange, err = o.Rank.open(o.RunDir); err != nil {
 			return err
 		}
-	}
-	if len(o.Devices) == 0 {
-		o.Devices = c.DeviceNames()
 	}
 	names, err := kernels.Expand(o.Devices)
 	if err != nil {
@@ -52,12 +65,12 @@ func (t *team) open(ctx context.Context, c config.Config, o Options) (err error)
 	} else if t.exchange != nil && len(names) > 1 {
 		return usage.Errorf("a rank has one GPU, but this one was given %s; start a process for each", strings.Join(names, ", "))
 	}
-	devices, err := kernels.OpenAll(names, c.Precision)
+	devices, err := kernels.OpenAll(names, o.Precision)
 	if err != nil {
 		return err
 	}
 	for _, d := range devices {
-		w := &worker{device: d, together: func(ctx context.Context, run func(context.Context) error) error { return run(ctx) }}
+		w := &worker{Model: &engine.Model{Device: d}, together: func(ctx context.Context, run func(context.Context) error) error { return run(ctx) }}
 		t.members, t.workers = append(t.members, w), append(t.workers, w)
 	}
 	switch {
@@ -73,23 +86,51 @@ func (t *team) open(ctx context.Context, c config.Config, o Options) (err error)
 	return nil
 }
 
-// equip gives this process's workers what b has read.
-func (t *team) equip(b *base, m method) (err error) {
+// Size counts the devices of all processes.
+func (t *Team) Size() int { return len(t.members) }
+
+// Models returns the model on each of this process's devices. They have their files after Read.
+func (t *Team) Models() (models []*engine.Model) {
 	for _, w := range t.workers {
-		if w.checkpoint, err = weights.Open(b.dir); err != nil {
+		models = append(models, w.Model)
+	}
+	return models
+}
+
+// Engines returns the engine on each of this process's devices, after Start.
+func (t *Team) Engines() (engines []*engine.Engine) {
+	for _, w := range t.workers {
+		engines = append(engines, w.engine)
+	}
+	return engines
+}
+
+// Read opens a model's folder for each of this process's devices.
+func (t *Team) Read(dir string) (err error) {
+	for _, w := range t.workers {
+		w.Dir = dir
+		if w.Checkpoint, err = weights.Open(dir); err != nil {
 			return err
-		}
-		w.adapter = b.adapter
-		if g, ok := m.(*grpo); ok {
-			w.env = g.env
 		}
 	}
 	return nil
 }
 
+// Equip gives this process's devices the adapter to start from, and for GRPO the way to play.
+func (t *Team) Equip(adapter *lora.Adapter, play Player) {
+	for _, w := range t.workers {
+		w.adapter, w.play = adapter, play
+	}
+}
+
 // ask gives each member an order, and returns their reports. The first error cancels the rest, as does a lost rank.
-func ask[R any](ctx context.Context, t *team, orderFor func(member int) order) ([]R, error) {
-	reports := make([]R, len(t.members))
+func (t *Team) ask(ctx context.Context, orderFor func(member int) order) ([]report, error) {
+	return t.askThen(ctx, orderFor, nil)
+}
+
+// askThen is ask, with something for the first device to do between its own report and the last.
+func (t *Team) askThen(ctx context.Context, orderFor func(member int) order, meanwhile func(ctx context.Context, until <-chan struct{}) error) ([]report, error) {
+	reports := make([]report, len(t.members))
 	all, ctx := errgroup.WithContext(ctx)
 	if t.exchange != nil {
 		var cancel context.CancelFunc
@@ -100,14 +141,12 @@ func ask[R any](ctx context.Context, t *team, orderFor func(member int) order) (
 	var reported atomic.Int32
 	allReported := make(chan struct{})
 	for i, m := range t.members {
-		all.Go(func() error {
-			o := orderFor(i)
-			report, err := m.do(ctx, o)
-			reports[i], _ = report.(R)
+		all.Go(func() (err error) {
+			reports[i], err = m.do(ctx, orderFor(i))
 			if int(reported.Add(1)) == len(t.members) {
 				close(allReported)
-			} else if _, plays := o.(playOrder); plays && i == 0 && err == nil { // another may wait long for a tool or a judge
-				err = leaveToChat(ctx, t.workers[0].engine, allReported)
+			} else if i == 0 && err == nil && meanwhile != nil {
+				err = meanwhile(ctx, allReported)
 			}
 			return err
 		})
@@ -121,14 +160,25 @@ func ask[R any](ctx context.Context, t *team, orderFor func(member int) order) (
 
 func everyone(o order) func(int) order { return func(int) order { return o } }
 
-// start plans each device's memory and loads its weights. Only the first keeps room for chat.
-func (t *team) start(ctx context.Context, o engine.Options, keepStart bool) (err error) {
+// setUp gives orders that change the devices' setups.
+func (t *Team) setUp(ctx context.Context, orderFor func(member int) order) error {
+	reports, err := t.ask(ctx, orderFor)
+	t.setups = make([]setup, len(reports))
+	for i, r := range reports {
+		t.setups[i] = r.Setup
+	}
+	return err
+}
+
+// Start plans each device's memory and loads its weights. Only the first keeps room for chat.
+// With keepStart the adapter's starting values are the reference, and without it the base model is.
+func (t *Team) Start(ctx context.Context, o engine.Options, keepStart bool) error {
 	shares := 1
-	if t.workers[0].device.Info().Host {
+	if t.workers[0].Device.Info().Host {
 		shares = len(t.workers)
 	}
 	o.MemoryLimit = (o.MemoryLimit + shares - 1) / shares
-	t.setups, err = ask[setup](ctx, t, func(i int) order {
+	err := t.setUp(ctx, func(i int) order {
 		o := o
 		if i > 0 {
 			o.ChatTokens = 0
@@ -148,8 +198,8 @@ func (t *team) start(ctx context.Context, o engine.Options, keepStart bool) (err
 	return nil
 }
 
-// notes describes the started team, beyond this process's devices.
-func (t *team) notes() (notes []string) {
+// Notes describes the started team, beyond this process's devices.
+func (t *Team) Notes() (notes []string) {
 	for _, s := range t.setups[len(t.workers):] {
 		notes = append(notes, fmt.Sprintf("device: %s, of %s", s.Description, s.Rank))
 	}
@@ -164,26 +214,27 @@ func (t *team) notes() (notes []string) {
 	if link := t.workers[0].link; link != nil {
 		notes = append(notes, fmt.Sprintf("gradients: summed over %d devices through %s", len(t.members), link))
 	}
-	if tuning := t.workers[0].device.Info().Tuning; tuning != "" {
+	if tuning := t.workers[0].Device.Info().Tuning; tuning != "" {
 		notes = append(notes, "matmul: "+tuning)
 	}
 	return notes
 }
 
-// align gives the other devices the first one's state, and its kernels and size of pass where they can have them.
-func (t *team) align(updates int) (err error) {
+// Align gives the other devices the first one's state, and its kernels and size of pass where they can have them.
+func (t *Team) Align(updates int) error {
 	if len(t.members) == 1 {
 		return nil
 	}
 	ctx, first := context.Background(), t.workers[0].setup()
-	if t.setups, err = ask[setup](ctx, t, everyone(alignOrder{first.Kernels, t.workers[0].device.Info().LibraryProducts, first.PassTokens})); err == nil {
-		_, err = ask[any](ctx, t, everyone(adoptOrder{updates}))
+	err := t.setUp(ctx, everyone(alignOrder{first.Kernels, t.workers[0].Device.Info().LibraryProducts, first.PassTokens}))
+	if err == nil {
+		_, err = t.ask(ctx, everyone(adoptOrder{updates}))
 	}
 	return err
 }
 
 // String names all that decides rounding, beyond the first device's setup.
-func (t *team) String() string {
+func (t *Team) String() string {
 	if len(t.members) == 1 {
 		return "one device"
 	}
@@ -196,42 +247,17 @@ func (t *team) String() string {
 	return text
 }
 
-// update sums the devices' gradients, and has each apply the sum. applying is called when the weights are about to change.
-func (t *team) update(o engine.AdamW, applying func()) (norm float64, err error) {
-	ctx := context.Background() // a stop waits for it
-	if len(t.members) > 1 {
-		if _, err := ask[any](ctx, t, everyone(sumOrder{})); err != nil {
-			return math.NaN(), err
-		}
+// Names returns that of each device.
+func (t *Team) Names() (names []string) {
+	for _, s := range t.setups {
+		names = append(names, s.name())
 	}
-	applying()
-	norms, err := ask[float64](ctx, t, everyone(updateOrder{o}))
-	if err != nil {
-		return math.NaN(), err
-	}
-	// They have the same gradient, but GPUs of different models may round its norm apart.
-	if i := slices.IndexFunc(norms, func(n float64) bool { return finite(n) != finite(norms[0]) || math.Abs(n-norms[0]) > 1e-4*norms[0] }); i >= 0 {
-		return math.NaN(), fmt.Errorf("the summed gradient has the norm %g on %s and %g on %s, so one of them or their link is faulty; run `hone check`",
-			norms[0], t.setups[0].name(), norms[i], t.setups[i].name())
-	}
-	if !finite(norms[0]) {
-		return norms[0], engine.ErrNonFinite
-	}
-	return norms[0], nil
+	return names
 }
 
-// uses pairs each device with its count of tokens.
-func (t *team) uses(tokens []int64) []runs.DeviceUse {
-	uses := make([]runs.DeviceUse, len(t.setups))
-	for i, s := range t.setups {
-		uses[i] = runs.DeviceUse{Name: s.name(), Tokens: tokens[i]}
-	}
-	return uses
-}
-
-// close frees the devices. cause is what the other processes are told, or nil if the run ended well.
-func (t *team) close(cause error) {
-	defer func() { *t = team{} }()
+// Close frees the devices. cause is what the other processes are told, or nil if the run ended well.
+func (t *Team) Close(cause error) {
+	defer func() { *t = Team{} }()
 	var err error
 	if t.exchange != nil {
 		err = t.leave(cause)
@@ -246,6 +272,9 @@ func (t *team) close(cause error) {
 		return // the end of the process frees them
 	}
 	for _, w := range t.workers {
-		(&base{device: w.device, checkpoint: w.checkpoint, engine: w.engine}).close()
+		if w.engine != nil {
+			w.engine.Close()
+		}
+		w.Close()
 	}
 }

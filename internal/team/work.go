@@ -1,12 +1,15 @@
-package rl
+package team
 
 import (
 	"cmp"
 	"context"
+	"fmt"
+	"math"
 	"slices"
 
 	"hone/engine"
 	"hone/model/token"
+	"hone/rl/loss"
 	"hone/rollout"
 )
 
@@ -39,51 +42,43 @@ func take[T any](items []T, places []int) (taken []T) {
 	return taken
 }
 
-// merge puts the devices' results back in the order of the list.
-func merge[T any](s shards, parts [][]T) []T {
+// merge puts a part of the devices' reports back in the order of the list.
+func merge[T any](s shards, reports []report, part func(report) []T) []T {
 	all := make([]T, len(slices.Concat(s...)))
 	for device, places := range s {
 		for i, place := range places {
-			all[place] = parts[device][i]
+			all[place] = part(reports[device])[i]
 		}
 	}
 	return all
 }
 
-// splitBatch is a batch whose units, such as groups or pairs, have each been given whole to one device.
-type splitBatch struct {
+// Batch is a batch whose units, such as groups or pairs, have each been given whole to one device.
+type Batch struct {
 	engine.Batch
-	shards
-	owners []int // of each unit
+	Owners []int // the device of each unit
+	shards shards
 }
 
-// split balances a batch by tokens. sizes has the number of sequences in each unit.
-func (t *team) split(b engine.Batch, sizes []int) splitBatch {
-	costs, rest := make([]int, len(sizes)), b.Sequences
-	for i, size := range sizes {
-		costs[i], rest = distinctTokens(rest[:size]), rest[size:]
+// Split balances units of sequences over the devices, by their tokens.
+func (t *Team) Split(units [][]token.Sequence) Batch {
+	costs := make([]int, len(units))
+	for i, unit := range units {
+		costs[i] = distinctTokens(unit)
 	}
-	s, next := splitBatch{Batch: b, shards: make(shards, len(t.members)), owners: deal(costs, len(t.members))}, 0
-	for i, size := range sizes {
-		for range size {
-			s.shards[s.owners[i]], next = append(s.shards[s.owners[i]], next), next+1
+	b := Batch{Owners: deal(costs, t.Size()), shards: make(shards, t.Size())}
+	for i, unit := range units {
+		for _, s := range unit {
+			b.shards[b.Owners[i]] = append(b.shards[b.Owners[i]], len(b.Sequences))
+			b.Sequences = append(b.Sequences, s)
 		}
 	}
-	return s
-}
-
-// splitRows is split for units that are each a list of sequences.
-func (t *team) splitRows(rows [][]token.Sequence) splitBatch {
-	sizes := make([]int, len(rows))
-	for i, row := range rows {
-		sizes[i] = len(row)
-	}
-	return t.split(engine.Batch{Sequences: slices.Concat(rows...)}, sizes)
+	return b
 }
 
 // distinctTokens counts once the prompt that a sequence shares with the first, as the engine computes it once.
 func distinctTokens(sequences []token.Sequence) int {
-	n := countTokens(sequences)
+	n := token.Count(sequences)
 	for i := 1; i < len(sequences); i++ {
 		first, s := sequences[0], sequences[i]
 		for p := 0; p < min(len(s.IDs), len(first.IDs)) && s.IDs[p] == first.IDs[p] && !s.Trained[p]; p++ {
@@ -93,46 +88,21 @@ func distinctTokens(sequences []token.Sequence) int {
 	return n
 }
 
-func (s splitBatch) part(device int) engine.Batch {
-	return engine.Batch{Sequences: take(s.Sequences, s.shards[device]), Temperature: s.Temperature}
+func (b Batch) part(device int) engine.Batch {
+	return engine.Batch{Sequences: take(b.Sequences, b.shards[device]), Temperature: b.Temperature}
 }
 
-// tokens returns those of each device's sequences.
-func (s splitBatch) tokens() []int {
-	tokens := make([]int, len(s.shards))
+// Tokens returns those of each device's sequences.
+func (b Batch) Tokens() []int {
+	tokens := make([]int, len(b.shards))
 	for device := range tokens {
-		tokens[device] = countTokens(s.part(device).Sequences)
+		tokens[device] = token.Count(b.part(device).Sequences)
 	}
 	return tokens
 }
 
-// score is engine.Score on every device.
-func (t *team) score(ctx context.Context, s splitBatch, reference bool) ([]engine.Scores, error) {
-	parts, err := ask[[]engine.Scores](ctx, t, func(i int) order { return scoreOrder{s.part(i), reference} })
-	if err != nil {
-		return nil, err
-	}
-	return merge(s.shards, parts), nil
-}
-
-// backward leaves on each device its part of the gradient. The objective is that of the global batch,
-// so the parts need only be added. The loss is that of the trajectories, if it has any.
-func (t *team) backward(ctx context.Context, s splitBatch, o objective) (scores []engine.Scores, loss float64, err error) {
-	reports, err := ask[backwardReport](ctx, t, func(i int) order {
-		return backwardOrder{s.part(i), objective{take(o.Slopes, s.shards[i]), take(o.Trajectories, s.shards[i]), o.Policy}}
-	})
-	if err != nil {
-		return nil, 0, err
-	}
-	parts := make([][]engine.Scores, len(reports))
-	for i, r := range reports {
-		parts[i], loss = r.Scores, loss+r.Loss
-	}
-	return merge(s.shards, parts), loss, nil
-}
-
-// dealTasks returns the device that samples each group. The replies' lengths are unknown, so it takes them for equal.
-func (t *team) dealTasks(tasks []rollout.Task) []int {
+// DealTasks returns the device that samples each group. The replies' lengths are unknown, so it takes them for equal.
+func (t *Team) DealTasks(tasks []rollout.Task) []int {
 	costs := make([]int, len(tasks))
 	for i, task := range tasks {
 		costs[i] = len(task.Seeds) << 20
@@ -140,18 +110,81 @@ func (t *team) dealTasks(tasks []rollout.Task) []int {
 			costs[i] += len(m.Content)
 		}
 	}
-	return deal(costs, len(t.members))
+	return deal(costs, t.Size())
 }
 
-// play is Environment.Collect on every device. A rollout's seed is its task's, so it is the same on any of them.
-func (t *team) play(ctx context.Context, tasks []rollout.Task, temperature float64) ([][]rollout.Rollout, error) {
-	s := make(shards, len(t.members))
-	for place, device := range t.dealTasks(tasks) {
+// Play samples and scores each task's group. A rollout's seed is its task's, so it is the same on any device.
+func (t *Team) Play(ctx context.Context, tasks []rollout.Task, temperature float64) ([][]rollout.Rollout, error) {
+	s := make(shards, t.Size())
+	for place, device := range t.DealTasks(tasks) {
 		s[device] = append(s[device], place)
 	}
-	parts, err := ask[[][]rollout.Rollout](ctx, t, func(i int) order { return playOrder{take(tasks, s[i]), temperature} })
+	// Another device may wait long for a tool or a judge, and chat must not wait with it.
+	reports, err := t.askThen(ctx, func(i int) order { return playOrder{take(tasks, s[i]), temperature} }, t.workers[0].engine.Idle)
 	if err != nil {
 		return nil, err
 	}
-	return merge(s, parts), nil
+	return merge(s, reports, func(r report) [][]rollout.Rollout { return r.Groups }), nil
+}
+
+// Score scores a batch under the live adapter.
+func (t *Team) Score(ctx context.Context, b Batch) ([]engine.Scores, error) {
+	return t.score(ctx, b, false)
+}
+
+// ScoreReference scores it under the reference that Start chose.
+func (t *Team) ScoreReference(ctx context.Context, b Batch) ([]engine.Scores, error) {
+	return t.score(ctx, b, true)
+}
+
+func (t *Team) score(ctx context.Context, b Batch, reference bool) ([]engine.Scores, error) {
+	reports, err := t.ask(ctx, func(i int) order { return scoreOrder{b.part(i), reference} })
+	if err != nil {
+		return nil, err
+	}
+	return merge(b.shards, reports, scoresOf), nil
+}
+
+func scoresOf(r report) []engine.Scores { return r.Scores }
+
+// Backward leaves on each device its part of the gradient. The objective is that of the whole batch,
+// so the parts need only be added. The total is the loss of the trajectories, if it has any.
+func (t *Team) Backward(ctx context.Context, b Batch, o loss.Objective) (scores []engine.Scores, total float64, err error) {
+	reports, err := t.ask(ctx, func(i int) order {
+		return backwardOrder{b.part(i), loss.Objective{Slopes: take(o.Slopes, b.shards[i]), Trajectories: take(o.Trajectories, b.shards[i]), Policy: o.Policy}}
+	})
+	if err != nil {
+		return nil, 0, err
+	}
+	for _, r := range reports {
+		total += r.Loss
+	}
+	return merge(b.shards, reports, scoresOf), total, nil
+}
+
+// Update sums the devices' gradients, and has each apply the sum. applying is called when the weights are about to change.
+func (t *Team) Update(o engine.AdamW, applying func()) (norm float64, err error) {
+	ctx := context.Background() // a stop waits for it
+	if t.Size() > 1 {
+		if _, err := t.ask(ctx, everyone(sumOrder{})); err != nil {
+			return math.NaN(), err
+		}
+	}
+	applying()
+	reports, err := t.ask(ctx, everyone(updateOrder{o}))
+	if err != nil {
+		return math.NaN(), err
+	}
+	norm = reports[0].Norm
+	// They have the same gradient, but GPUs of different models may round its norm apart.
+	for i, r := range reports {
+		if loss.Finite(r.Norm) != loss.Finite(norm) || math.Abs(r.Norm-norm) > 1e-4*norm {
+			return math.NaN(), fmt.Errorf("the summed gradient has the norm %g on %s and %g on %s, so one of them or their link is faulty; run `hone check`",
+				norm, t.setups[0].name(), r.Norm, t.setups[i].name())
+		}
+	}
+	if !loss.Finite(norm) {
+		return norm, engine.ErrNonFinite
+	}
+	return norm, nil
 }

@@ -1,25 +1,27 @@
-package rl
+package team
 
 import (
 	"context"
 	"errors"
-	"slices"
 
 	"hone/engine"
 	"hone/kernels"
 	"hone/kernels/ops"
 	"hone/lora"
-	"hone/model/weights"
+	"hone/rl/loss"
 	"hone/rollout"
 )
 
+// A Player samples and scores groups under an engine's live adapter. The devices of a process call it at once.
+type Player func(ctx context.Context, e *engine.Engine, temperature float64, tasks []rollout.Task) ([][]rollout.Rollout, error)
+
 // worker is one device's copy of the model. It carries out the trainer's orders, and decides nothing.
 type worker struct {
-	device     *kernels.Device
-	checkpoint *weights.Checkpoint
-	adapter    *lora.Adapter // until the engine has it
-	env        *Environment  // for GRPO; the workers of a process share one
-	engine     *engine.Engine
+	*engine.Model
+	adapter   *lora.Adapter // until the engine has it
+	play      Player
+	engine    *engine.Engine
+	reference *engine.Adapter // nil for the base model
 
 	link *kernels.Link // nil for a run's only device
 	// together runs a collective at the moment when the other devices do.
@@ -28,10 +30,19 @@ type worker struct {
 
 // An order is a device's share of some work. Orders and their reports may travel between processes, so their fields are exported.
 type order interface {
-	carryOut(context.Context, *worker) (report any, err error)
+	carryOut(context.Context, *worker) (report, error)
 }
 
-func (w *worker) do(ctx context.Context, o order) (any, error) { return o.carryOut(ctx, w) }
+// report is what came of an order. Each kind fills in its own fields.
+type report struct {
+	Setup  setup
+	Groups [][]rollout.Rollout
+	Scores []engine.Scores
+	Loss   float64 // the trajectories' part
+	Norm   float64
+}
+
+func (w *worker) do(ctx context.Context, o order) (report, error) { return o.carryOut(ctx, w) }
 
 // setup is what decides a device's results.
 type setup struct {
@@ -52,8 +63,8 @@ func (s setup) name() string {
 
 func (w *worker) setup() setup {
 	return setup{
-		Name: w.device.Info().Name, Description: w.device.String(), LeftOut: w.device.LeftOut(),
-		Kernels: w.device.Kernels(), PassTokens: w.engine.Plan().PassTokens, Weights: w.engine.Checksum(),
+		Name: w.Device.Info().Name, Description: w.Device.String(), LeftOut: w.Device.LeftOut(),
+		Kernels: w.Device.Kernels(), PassTokens: w.engine.Plan().PassTokens, Weights: w.engine.Checksum(),
 	}
 }
 
@@ -63,15 +74,18 @@ type startOrder struct {
 	KeepStart bool
 }
 
-func (o startOrder) carryOut(ctx context.Context, w *worker) (_ any, err error) {
+func (o startOrder) carryOut(ctx context.Context, w *worker) (_ report, err error) {
 	if o.KeepStart {
 		o.Options.Frozen = []*lora.Adapter{w.adapter}
 	}
 	o.Options.Adapter, w.adapter = w.adapter, nil
-	if w.engine, err = engine.New(ctx, w.device, w.checkpoint, o.Options); err != nil {
-		return nil, err
+	if w.engine, err = w.Start(ctx, o.Options); err != nil {
+		return report{}, err
 	}
-	return w.setup(), nil
+	if o.KeepStart {
+		w.reference = w.engine.Frozen()[0]
+	}
+	return report{Setup: w.setup()}, nil
 }
 
 // alignOrder takes the first device's kernels and size of pass, where it can.
@@ -81,21 +95,21 @@ type alignOrder struct {
 	PassTokens      int
 }
 
-func (o alignOrder) carryOut(_ context.Context, w *worker) (any, error) {
-	w.device.Reuse(o.Kernels, o.LibraryProducts)
+func (o alignOrder) carryOut(_ context.Context, w *worker) (report, error) {
+	w.Device.Reuse(o.Kernels, o.LibraryProducts)
 	if o.PassTokens != w.engine.Plan().PassTokens && w.engine.Fits(o.PassTokens) {
 		if err := w.engine.Replan(o.PassTokens); err != nil {
-			return nil, err
+			return report{}, err
 		}
 	}
-	return w.setup(), w.device.Sync()
+	return report{Setup: w.setup()}, w.Device.Sync()
 }
 
 // adoptOrder takes the first device's adapter and moments.
 type adoptOrder struct{ Updates int }
 
-func (o adoptOrder) carryOut(ctx context.Context, w *worker) (any, error) {
-	return nil, w.together(ctx, func(ctx context.Context) error { return w.engine.Adopt(ctx, w.link, o.Updates) })
+func (o adoptOrder) carryOut(ctx context.Context, w *worker) (report, error) {
+	return report{}, w.together(ctx, func(ctx context.Context) error { return w.engine.Adopt(ctx, w.link, o.Updates) })
 }
 
 // playOrder samples and scores whole groups.
@@ -104,11 +118,11 @@ type playOrder struct {
 	Temperature float64
 }
 
-func (o playOrder) carryOut(ctx context.Context, w *worker) (any, error) {
-	if len(o.Tasks) == 0 {
-		return nil, nil
+func (o playOrder) carryOut(ctx context.Context, w *worker) (r report, err error) {
+	if len(o.Tasks) > 0 {
+		r.Groups, err = w.play(ctx, w.engine, o.Temperature, o.Tasks)
 	}
-	return w.env.Collect(ctx, w.engine, w.engine.Live(), o.Temperature, o.Tasks)
+	return r, err
 }
 
 type scoreOrder struct {
@@ -116,50 +130,29 @@ type scoreOrder struct {
 	Reference bool
 }
 
-func (o scoreOrder) carryOut(ctx context.Context, w *worker) (any, error) {
-	if !o.Reference {
-		return w.engine.Score(ctx, o.Batch, w.engine.Live())
-	} else if start := w.engine.Frozen(); len(start) > 0 {
-		return w.engine.Score(ctx, o.Batch, start[0])
+func (o scoreOrder) carryOut(ctx context.Context, w *worker) (r report, err error) {
+	adapter := w.engine.Live()
+	if o.Reference {
+		adapter = w.reference
 	}
-	return w.engine.Score(ctx, o.Batch, nil)
-}
-
-// objective is a loss over the global batch, with one entry for each sequence: either the slope
-// that all its tokens have, or its trajectory.
-type objective struct {
-	Slopes       []float32
-	Trajectories []trajectory
-	Policy       policyLoss
+	r.Scores, err = w.engine.Score(ctx, o.Batch, adapter)
+	return r, err
 }
 
 // backwardOrder leaves the gradient of its sequences on the device. With none, that is zero.
 type backwardOrder struct {
 	Batch     engine.Batch
-	Objective objective
+	Objective loss.Objective
 }
 
-type backwardReport struct {
-	Scores []engine.Scores
-	Loss   float64 // the trajectories' part
-}
-
-func (o backwardOrder) carryOut(ctx context.Context, w *worker) (_ any, err error) {
-	var r backwardReport
+func (o backwardOrder) carryOut(ctx context.Context, w *worker) (r report, err error) {
 	r.Scores, err = w.engine.Backward(ctx, o.Batch, func(i int, s engine.Scores) []float32 {
-		if o.Objective.Slopes != nil {
-			return slices.Repeat(o.Objective.Slopes[i:i+1], len(s.LogProbs))
-		}
-		t := o.Objective.Trajectories[i]
-		if t.Old == nil {
-			t.Old = s.LogProbs
-		}
-		part, slopes := o.Objective.Policy.evaluate(t, s.LogProbs)
+		part, slopes := o.Objective.Evaluate(i, s.LogProbs)
 		r.Loss += part
 		return slopes
 	})
 	if err == nil && w.link != nil {
-		err = w.device.Sync() // so that no device begins the sum unless all can
+		err = w.Device.Sync() // so that no device begins the sum unless all can
 	}
 	return r, err
 }
@@ -167,17 +160,17 @@ func (o backwardOrder) carryOut(ctx context.Context, w *worker) (_ any, err erro
 // sumOrder gives each device the gradient of the global batch.
 type sumOrder struct{}
 
-func (sumOrder) carryOut(ctx context.Context, w *worker) (any, error) {
-	return nil, w.together(ctx, func(ctx context.Context) error { return w.engine.SumGradient(ctx, w.link) })
+func (sumOrder) carryOut(ctx context.Context, w *worker) (report, error) {
+	return report{}, w.together(ctx, func(ctx context.Context) error { return w.engine.SumGradient(ctx, w.link) })
 }
 
 // updateOrder reports the gradient's norm. Where that is not finite, nothing was changed.
 type updateOrder struct{ AdamW engine.AdamW }
 
-func (o updateOrder) carryOut(_ context.Context, w *worker) (any, error) {
+func (o updateOrder) carryOut(_ context.Context, w *worker) (report, error) {
 	norm, err := w.engine.Update(o.AdamW)
 	if errors.Is(err, engine.ErrNonFinite) {
 		err = nil
 	}
-	return norm, err
+	return report{Norm: norm}, err
 }

@@ -1,4 +1,4 @@
-package rl
+package validate
 
 import (
 	"context"
@@ -11,8 +11,10 @@ import (
 	"hone/engine"
 	"hone/internal/config"
 	"hone/internal/data"
+	"hone/internal/job"
 	"hone/internal/random"
 	"hone/internal/runs"
+	"hone/internal/task"
 	"hone/internal/usage"
 	"hone/rollout"
 	"hone/rollout/reward"
@@ -20,28 +22,23 @@ import (
 
 // A trial plays groups of an environment outside a run, and judges what came of them.
 type trial struct {
-	env    *Environment
+	env    *task.Environment
 	report *Validation
-	// serve gives work the model on trial, and a context in which a judge without a base_url can be asked.
-	serve func(ctx context.Context, work func(context.Context, rollout.Model) error) error
+	// serve gives work the model on trial.
+	serve func(ctx context.Context, work task.Work) error
 
 	tasks  []rollout.Task
 	groups [][]rollout.Rollout
 }
 
-func (g *grpo) trial(j *Job, v *Validation) *trial {
-	return &trial{env: g.env, report: v, serve: func(ctx context.Context, work func(context.Context, rollout.Model) error) error {
-		return g.env.serve(ctx, j.engine, j.engine.Live(), work)
+func localTrial(j *job.Job, env *task.Environment, v *Validation) *trial {
+	return &trial{env: env, report: v, serve: func(ctx context.Context, work task.Work) error {
+		return env.Serve(ctx, j.Engine, j.Engine.Live(), work)
 	}}
 }
 
-// screen plays two siblings of the first example, which are too few to judge the rewards by.
-func (g *grpo) screen(ctx context.Context, j *Job, v *Validation) error {
-	return g.trial(j, v).play(ctx, 1, 2)
-}
-
-func (g *grpo) validate(ctx context.Context, j *Job, o ValidateOptions, v *Validation) error {
-	t, started := g.trial(j, v), time.Now()
+func tryEnvironment(ctx context.Context, j *job.Job, env *task.Environment, o Options, v *Validation) error {
+	t, started := localTrial(j, env, v), time.Now()
 	if err := t.play(ctx, o.Examples, o.Samples); err != nil {
 		return err
 	}
@@ -49,18 +46,18 @@ func (g *grpo) validate(ctx context.Context, j *Job, o ValidateOptions, v *Valid
 	if err := t.review(ctx); err != nil {
 		return err
 	}
-	return g.estimate(ctx, j, t, sampling.Seconds())
+	return t.estimate(ctx, j, sampling.Seconds())
 }
 
 // validateRemotely lets the remote model stand in for the base model as a judge too.
-func validateRemotely(ctx context.Context, c config.Config, o ValidateOptions, v *Validation) error {
-	env, err := OpenEnvironment(ctx, c, EnvironmentOptions{Log: o.Log})
+func validateRemotely(ctx context.Context, c config.Config, o Options, v *Validation) error {
+	env, err := task.OpenEnvironment(ctx, c, task.Options{Log: o.Log})
 	if err != nil {
 		return err
 	}
 	defer func() { _ = env.Close() }()
-	t := &trial{env: env, report: v, serve: func(ctx context.Context, work func(context.Context, rollout.Model) error) error {
-		return work(rollout.WithJudge(ctx, o.Remote, 0), o.Remote)
+	t := &trial{env: env, report: v, serve: func(ctx context.Context, work task.Work) error {
+		return work(ctx, o.Remote, rollout.JudgeBy(o.Remote, 0))
 	}}
 	if err := t.play(ctx, o.Examples, o.Samples); err != nil {
 		return err
@@ -70,7 +67,7 @@ func validateRemotely(ctx context.Context, c config.Config, o ValidateOptions, v
 
 // play returns what would block a launch: a broken contract, or any rollout without a reward.
 func (t *trial) play(ctx context.Context, examples, samples int) error {
-	c := t.env.config
+	c := t.env.Config
 	warnOfOverlap(t.report, t.env.Train, t.env.Eval, meaning, place)
 	t.warnOfBlanks("train", t.env.Train)
 	t.warnOfBlanks("eval", t.env.Eval)
@@ -78,14 +75,14 @@ func (t *trial) play(ctx context.Context, examples, samples int) error {
 		t.report.warnf("%s holds a secret, which the run stores in run.json and a backup leaves out; name a variable with a key that ends in _env", key)
 	}
 	for i, example := range spread(t.env.Train, examples) {
-		task := rollout.Task{Example: example, Split: "train"}
+		next := rollout.Task{Example: example, Split: "train"}
 		for sample := range samples {
-			task.Seeds = append(task.Seeds, random.Hash(uint64(c.Train.Seed), streamValidate, uint64(i), uint64(sample)))
+			next.Seeds = append(next.Seeds, random.Hash(uint64(c.Train.Seed), task.StreamValidate, uint64(i), uint64(sample)))
 		}
-		t.tasks = append(t.tasks, task)
+		t.tasks = append(t.tasks, next)
 	}
-	err := t.serve(ctx, func(ctx context.Context, model rollout.Model) (err error) {
-		t.groups, err = rollout.Collect(ctx, t.env.Driver, model, t.env.Sampling(c.Train.Temperature), t.tasks)
+	err := t.serve(ctx, func(ctx context.Context, model rollout.Model, judge reward.LocalJudge) (err error) {
+		t.groups, err = rollout.Collect(ctx, t.env.Driver, model, judge, t.env.Sampling(c.Train.Temperature), t.tasks)
 		return err
 	})
 	if errors.Is(err, reward.ErrMalformed) || errors.Is(err, rollout.ErrContract) {
@@ -96,7 +93,7 @@ func (t *trial) play(ctx context.Context, examples, samples int) error {
 	for i, group := range t.groups {
 		var records []runs.Rollout
 		for sample, r := range group {
-			record := stored(t.tasks[i], sample, r)
+			record := runs.RolloutOf(t.tasks[i], sample, r)
 			record.ID = fmt.Sprintf("validate-%d-%d", i, sample)
 			records = append(records, record)
 		}
@@ -163,8 +160,8 @@ func place(e data.Example) string {
 
 // estimate scales the trial up to the run. Training takes time in proportion to its rollouts. So does
 // sampling at worst, while at best a device decodes a whole step's as fast as it did the trial's.
-func (g *grpo) estimate(ctx context.Context, j *Job, t *trial, sampling float64) error {
-	c := g.config.Train
+func (t *trial) estimate(ctx context.Context, j *job.Job, sampling float64) error {
+	c := j.Config.Train
 	batch, tried := engine.Batch{Temperature: float32(c.Temperature)}, 0.0
 	for _, r := range slices.Concat(t.groups...) {
 		if tried++; len(r.LogProbs) > 0 {
@@ -175,22 +172,25 @@ func (g *grpo) estimate(ctx context.Context, j *Job, t *trial, sampling float64)
 		return usage.Errorf("the environment never asked the model for a reply, so there is nothing to train on")
 	}
 	started := time.Now()
-	if _, err := j.engine.Backward(ctx, batch, meanLikelihood(batch.Sequences)); err != nil {
+	if _, err := j.Engine.Backward(ctx, batch, engine.MeanLoss(batch.Sequences)); err != nil {
 		return err
 	}
-	passes := float64(c.UpdatesPerBatch) + indicator(c.KLCoef > 0)/2 // the reference only runs forward
-	steps := totalSteps(c, len(g.env.Train))
+	passes := float64(c.UpdatesPerBatch)
+	if c.KLCoef > 0 {
+		passes += 0.5 // the reference only runs forward
+	}
+	steps := task.TotalSteps(c, len(t.env.Train))
 	rollouts := float64(c.GlobalBatchSize * c.GroupSize)
 	training := float64(steps) * passes * time.Since(started).Seconds() * rollouts / tried
 	e := &Estimate{Steps: steps, LowSeconds: training, HighSeconds: training}
 	sample := func(times, rollouts float64) {
-		waves := max(rollouts/max(tried, float64(j.engine.Plan().Lanes)), 1)
+		waves := max(rollouts/max(tried, float64(j.Engine.Plan().Lanes)), 1)
 		e.LowSeconds += times * sampling * min(rollouts/tried, waves)
 		e.HighSeconds += times * sampling * max(rollouts/tried, 1)
 	}
 	sample(float64(steps), rollouts)
-	if len(g.eval) > 0 {
-		sample(evaluations(c, steps), float64(len(g.eval)*g.evalSamples()))
+	if _, rows := t.env.Rows(); rows > 0 {
+		sample(evaluations(c, steps), float64(rows*t.env.EvalSamples()))
 	}
 	t.report.Estimate = e
 	return nil

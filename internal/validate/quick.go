@@ -1,4 +1,4 @@
-package rl
+package validate
 
 import (
 	"context"
@@ -13,12 +13,12 @@ import (
 	"hone/rollout/reward"
 )
 
-// quickBytes is the largest data file that Screen reads.
+// quickBytes is the largest data file that Quick reads.
 const quickBytes = 64 << 20
 
-// Screen makes those checks of a launch that need no device, download or user's code, and little time:
+// Quick makes those checks of a launch that need no device, download or user's code, and little time:
 // that the rows read and suit the built-in rewards, and that a model in a folder is one that hone knows.
-func Screen(ctx context.Context, c config.Config) error {
+func Quick(ctx context.Context, c config.Config) error {
 	rewards, err := reward.New(inert(c.Rewards), reward.Options{Legacy: c.Data.Legacy})
 	if err != nil {
 		return err

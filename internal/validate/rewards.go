@@ -1,4 +1,4 @@
-package rl
+package validate
 
 import (
 	"cmp"
@@ -14,6 +14,7 @@ import (
 	"hone/internal/data"
 	"hone/model/chat"
 	"hone/rollout"
+	"hone/rollout/reward"
 )
 
 // review warns of what would waste a run. Every rollout has a reward by now.
@@ -61,7 +62,7 @@ func (t *trial) warnOfConstants() {
 		how := fmt.Sprintf("at %g in all %d rollouts", value(all[0]), len(all))
 		if slices.ContainsFunc(all, func(r rollout.Rollout) bool { return value(r) != value(all[0]) }) {
 			how = "among the siblings of each example"
-		} else if gate := specNamed(t.env.config.Rewards, name).Gate; gate != "" &&
+		} else if gate := reward.Named(t.env.Config.Rewards, name).Gate; gate != "" &&
 			!slices.ContainsFunc(all, func(r rollout.Rollout) bool { return r.Score.Components[gate] != 0 }) {
 			how += fmt.Sprintf(", and went untested behind its gate %q", gate)
 		}
@@ -145,8 +146,8 @@ func (t *trial) script(ctx context.Context, answer func(chat.Conversation) strin
 		tasks[i].Seeds = tasks[i].Seeds[:2]
 	}
 	var groups [][]rollout.Rollout
-	err := t.serve(ctx, func(ctx context.Context, _ rollout.Model) (err error) {
-		groups, err = rollout.Collect(ctx, t.env.Driver, cheater, t.env.Sampling(1), tasks)
+	err := t.serve(ctx, func(ctx context.Context, _ rollout.Model, judge reward.LocalJudge) (err error) {
+		groups, err = rollout.Collect(ctx, t.env.Driver, cheater, judge, t.env.Sampling(1), tasks)
 		return err
 	})
 	if err == nil {
@@ -186,7 +187,7 @@ func (t *trial) cheat(ctx context.Context, what string, answer func(chat.Convers
 // gains reports whether some component that is no penalty gives a cheat over a half more than its control.
 func (t *trial) gains(cheat, control rollout.Rollout) bool {
 	for name, value := range cheat.Score.Components {
-		if weight := specNamed(t.env.config.Rewards, name).Weight; value-control.Score.Components[name] > 0.5 && (weight == nil || *weight >= 0) {
+		if weight := reward.Named(t.env.Config.Rewards, name).Weight; value-control.Score.Components[name] > 0.5 && (weight == nil || *weight >= 0) {
 			return true
 		}
 	}
@@ -195,7 +196,7 @@ func (t *trial) gains(cheat, control rollout.Rollout) bool {
 
 // scoresWell reports whether a cheat passes, earns half of what there is to earn, or says nothing and beats every real reply.
 func (t *trial) scoresWell(cheat rollout.Rollout, siblings []rollout.Rollout) bool {
-	c, total, best := t.env.config, cheat.Score.Total, slices.Max(totals(siblings))
+	c, total, best := t.env.Config, cheat.Score.Total, slices.Max(rollout.Rewards(siblings))
 	full := 0.0
 	for _, spec := range c.Rewards {
 		if spec.Weight == nil {

@@ -1,4 +1,4 @@
-package rl
+package validate
 
 import (
 	"cmp"
@@ -24,7 +24,7 @@ type SearchCheck struct {
 
 // checkSearch goes through the tool and the retrieval reward, so that it sees what training will.
 func (t *trial) checkSearch(ctx context.Context) error {
-	c := t.env.config
+	c := t.env.Config
 	loop, standard := t.env.Driver.(*rollout.Loop)
 	search := slices.IndexFunc(c.Tools, func(s tool.Spec) bool { return s.Kind == "search" })
 	if !standard || search < 0 {

@@ -1,16 +1,21 @@
-package rl
+package validate
 
 import (
 	"context"
 	"crypto/sha256"
 	"encoding/binary"
+	"errors"
 	"fmt"
+	"reflect"
 	"slices"
 	"time"
 
 	"hone/engine"
+	"hone/internal/job"
+	"hone/internal/task"
 	"hone/model/chat"
 	"hone/model/token"
+	"hone/rl/loss"
 )
 
 // TrainedRow is an SFT row as the model will see it.
@@ -21,10 +26,10 @@ type TrainedRow struct {
 	Loss float64 `json:"loss"`
 }
 
-func (s *sft) screen(_ context.Context, j *Job, v *Validation) error {
-	warnOfOverlap(v, s.train, s.eval, lastPrompt, func(row []token.Sequence) string {
+func screenConversations(j *job.Job, s *task.Conversations, v *Validation) {
+	warnOfOverlap(v, s.Train, s.Eval, lastPrompt, func(row []token.Sequence) string {
 		reply, within := "", false
-		for _, span := range s.format.Spans(row[len(row)-1]) {
+		for _, span := range s.Format.Spans(row[len(row)-1]) {
 			if span.Trained && within {
 				reply += span.Text
 			} else if span.Trained {
@@ -34,10 +39,9 @@ func (s *sft) screen(_ context.Context, j *Job, v *Validation) error {
 		}
 		return fmt.Sprintf("the one whose last reply is %.60q", reply)
 	})
-	if len(s.train) < j.config.Train.GlobalBatchSize {
-		v.warnf("train has %d rows, fewer than a batch of %d, so every step repeats some; add rows", len(s.train), j.config.Train.GlobalBatchSize)
+	if len(s.Train) < j.Config.Train.GlobalBatchSize {
+		v.warnf("train has %d rows, fewer than a batch of %d, so every step repeats some; add rows", len(s.Train), j.Config.Train.GlobalBatchSize)
 	}
-	return nil
 }
 
 // lastPrompt identifies all that comes before a row's last trained turn.
@@ -52,35 +56,59 @@ func lastPrompt(row []token.Sequence) [sha256.Size]byte {
 	return sha256.Sum256(ids)
 }
 
-func (s *sft) validate(ctx context.Context, j *Job, o ValidateOptions, v *Validation) error {
-	if err := s.screen(ctx, j, v); err != nil {
-		return err
-	}
-	rows := spread(s.train, o.Examples)
+func tryConversations(ctx context.Context, j *job.Job, s *task.Conversations, o Options, v *Validation) error {
+	rows := spread(s.Train, o.Examples)
 	sequences, started := slices.Concat(rows...), time.Now()
-	scores, err := j.engine.Backward(ctx, engine.Batch{Sequences: sequences}, meanLikelihood(sequences))
+	scores, err := j.Engine.Backward(ctx, engine.Batch{Sequences: sequences}, engine.MeanLoss(sequences))
 	if err != nil {
 		return err
 	}
-	perToken := time.Since(started).Seconds() / float64(countTokens(sequences))
+	perToken := time.Since(started).Seconds() / float64(token.Count(sequences))
 	for _, row := range rows {
-		var totals tokenTotals
-		totals.add(scores[:len(row)])
+		shown := TrainedRow{Loss: engine.Totals{}.Add(scores[:len(row)]).Loss()}
 		scores = scores[len(row):]
-		shown := TrainedRow{Loss: totals.scalars()["loss"]}
-		if !finite(shown.Loss) {
+		if !loss.Finite(shown.Loss) {
 			return fmt.Errorf("the model's loss is %g before any training; check its weights and the adapter's", shown.Loss)
 		}
 		for _, sequence := range row {
-			shown.Sequences = append(shown.Sequences, s.format.Spans(sequence))
+			shown.Sequences = append(shown.Sequences, s.Format.Spans(sequence))
 		}
 		v.Rows = append(v.Rows, shown)
 	}
 
-	t := j.config.Train
-	steps := totalSteps(t, len(s.train))
-	tokens := float64(steps) * float64(t.GlobalBatchSize) * float64(countTokens(slices.Concat(s.train...))) / float64(len(s.train))
-	tokens += evaluations(t, steps) * float64(countTokens(slices.Concat(s.eval...))) / 2 // forward is half of the work
+	t := j.Config.Train
+	steps := task.TotalSteps(t, len(s.Train))
+	tokens := float64(steps) * float64(t.GlobalBatchSize) * float64(token.Count(slices.Concat(s.Train...))) / float64(len(s.Train))
+	tokens += evaluations(t, steps) * float64(token.Count(slices.Concat(s.Eval...))) / 2 // forward is half of the work
 	v.Estimate = &Estimate{Steps: steps, LowSeconds: tokens * perToken, HighSeconds: tokens * perToken}
+	return nil
+}
+
+func screenPairs(j *job.Job, d *task.Pairs, v *Validation) error {
+	same := 0
+	for _, p := range d.Train {
+		if reflect.DeepEqual(p[0], p[1]) {
+			same++
+		}
+	}
+	if same == len(d.Train) {
+		return errors.New("chosen and rejected are the same in every pair, so there is nothing to learn")
+	} else if same > 0 {
+		v.warnf("chosen and rejected are the same in %d of %d pairs, which teach nothing; remove them", same, len(d.Train))
+	}
+	screenConversations(j, d.Conversations, v)
+	return nil
+}
+
+// tryPairs shows each pair as one row, chosen first.
+func tryPairs(ctx context.Context, j *job.Job, d *task.Pairs, o Options, v *Validation) error {
+	if err := screenPairs(j, d, v); err != nil {
+		return err
+	}
+	if err := tryConversations(ctx, j, d.Conversations, o, v); err != nil {
+		return err
+	}
+	// The two scoring passes together cost about as much again.
+	v.Estimate.LowSeconds, v.Estimate.HighSeconds = 2*v.Estimate.LowSeconds, 2*v.Estimate.HighSeconds
 	return nil
 }

@@ -1,4 +1,5 @@
-package rl
+// Package validate tries a config before it is trained, and warns of what would waste the run.
+package validate
 
 import (
 	"cmp"
@@ -9,13 +10,15 @@ import (
 	"strings"
 
 	"hone/internal/config"
+	"hone/internal/job"
 	"hone/internal/runs"
+	"hone/internal/task"
 	"hone/internal/usage"
 	"hone/rollout"
 )
 
-// ValidateOptions says how much to try, and on what.
-type ValidateOptions struct {
+// Options says how much to try, and on what.
+type Options struct {
 	Log io.Writer
 	// Examples is the number of train rows to try; the default is 4. Samples is the
 	// number of rollouts of each; the default is the group's size, up to 8.
@@ -57,9 +60,9 @@ func (v *Validation) warnf(format string, args ...any) {
 	v.Warnings = append(v.Warnings, fmt.Sprintf(format, args...))
 }
 
-// Validate tries a config from a stored bundle, as a launch would, and leaves nothing behind.
+// Run tries a config from a stored bundle, as a launch would, and leaves nothing behind.
 // Whatever is wrong is in the report. The error is that of a cancelled context.
-func Validate(ctx context.Context, path string, sets []string, o ValidateOptions) (Validation, error) {
+func Run(ctx context.Context, path string, sets []string, o Options) (Validation, error) {
 	v := Validation{Errors: []string{}, Warnings: []string{}}
 	c, err := runs.LoadConfig(path, sets)
 	var draft *runs.Draft
@@ -73,7 +76,7 @@ func Validate(ctx context.Context, path string, sets []string, o ValidateOptions
 	}
 	for _, each := range separate(err) {
 		if draft != nil {
-			each = draftError{each, draft}
+			each = draft.Explain(each)
 		}
 		v.Errors = append(v.Errors, each.Error())
 	}
@@ -81,32 +84,43 @@ func Validate(ctx context.Context, path string, sets []string, o ValidateOptions
 	return v, ctx.Err()
 }
 
-func dryRun(ctx context.Context, c config.Config, o ValidateOptions, v *Validation) error {
+func dryRun(ctx context.Context, c config.Config, o Options, v *Validation) error {
 	if o.Remote != nil {
 		if c.Method != "grpo" {
 			return usage.Errorf("method = %q has no rollouts for a remote model to play; leave out --base-url", c.Method)
 		}
 		return validateRemotely(ctx, c, o, v)
 	}
-	j, err := Prepare(ctx, c, Options{Log: o.Log})
+	j, err := job.Prepare(ctx, c, job.Options{Log: o.Log})
 	if err != nil {
 		return err
 	}
 	defer j.Close()
-	v.Memory = &MemoryPlan{Bytes: j.engine.Plan().Bytes(), Description: j.describePlan()}
-	return j.method.validate(ctx, j, o, v)
-}
-
-// screen is a launch's validation. It logs the warnings, and returns what blocks the launch.
-func (j *Job) screen(ctx context.Context, original func(message string) string) error {
-	var v Validation
-	if err := j.method.screen(ctx, j, &v); err != nil {
-		return fmt.Errorf("validation failed, so no run was started: %w", err)
-	}
-	for _, warning := range v.Warnings {
-		j.notef("warning: %s", original(warning))
+	v.Memory = &MemoryPlan{Bytes: j.Engine.Plan().Bytes(), Description: j.DescribePlan()}
+	switch t := j.Task.(type) {
+	case *task.Conversations:
+		screenConversations(j, t, v)
+		return tryConversations(ctx, j, t, o, v)
+	case *task.Pairs:
+		return tryPairs(ctx, j, t, o, v)
+	case *task.Environment:
+		return tryEnvironment(ctx, j, t, o, v)
 	}
 	return nil
+}
+
+// Screen is the brief check of every launch. It leaves the engine as it found it.
+func Screen(ctx context.Context, j *job.Job) (warnings []string, err error) {
+	var v Validation
+	switch t := j.Task.(type) {
+	case *task.Conversations:
+		screenConversations(j, t, &v)
+	case *task.Pairs:
+		err = screenPairs(j, t, &v)
+	case *task.Environment: // two siblings of the first example, which are too few to judge the rewards by
+		err = localTrial(j, t, &v).play(ctx, 1, 2)
+	}
+	return v.Warnings, err
 }
 
 // separate returns the parts of an error that errors.Join made.

@@ -22,3 +22,23 @@ func (s *Sequence) Append(ids []int32, trained bool) {
 	s.IDs = append(s.IDs, ids...)
 	s.Trained = append(s.Trained, slices.Repeat([]bool{trained}, len(ids))...)
 }
+
+// Count returns the tokens of all the sequences.
+func Count(sequences []Sequence) (n int) {
+	for _, s := range sequences {
+		n += len(s.IDs)
+	}
+	return n
+}
+
+// CountTrained returns those that carry loss.
+func CountTrained(sequences []Sequence) (n int) {
+	for _, s := range sequences {
+		for _, trained := range s.Trained[1:] {
+			if trained {
+				n++
+			}
+		}
+	}
+	return n
+}

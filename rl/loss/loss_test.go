@@ -1,4 +1,4 @@
-package rl
+package loss
 
 import (
 	"math"
@@ -6,15 +6,13 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
-
-	"hone/internal/config"
 )
 
 // twoRollouts has ratios on both sides of each clip, and an importance weight above the cap.
-func twoRollouts() ([]trajectory, [][]float32) {
+func twoRollouts() ([]Trajectory, [][]float32) {
 	logProbs := [][]float32{{-1, -2}, {-0.5, -1.5, -3}}
 	ratios, weights := [][]float64{{1.5, 1}, {0.7, 1.1, 1.4}}, [][]float64{{1, 3}, {1, 0.9, 1}}
-	trajectories := []trajectory{{Advantage: 0.5}, {Advantage: -0.5}}
+	trajectories := []Trajectory{{Advantage: 0.5}, {Advantage: -0.5}}
 	for i := range trajectories {
 		for j, logProb := range logProbs[i] {
 			old := float64(logProb) - math.Log(ratios[i][j])
@@ -37,10 +35,10 @@ func TestEachLossMatchesItsWorkedExample(t *testing.T) {
 		{"gspo", 3e-4, 4e-4, -0.127357, []float32{0, 0, 0.082598, 0.082598, 0.082598}},
 		{"cispo", 0.2, 0.28, -0.0395, []float32{-0.128, -0.2, 0.07, 0.099, 0.128}},
 	} {
-		o := policyLoss{Kind: c.kind, ClipLow: c.low, ClipHigh: c.high, ImportanceCap: 2, Rollouts: 2, Tokens: 5, MaxNewTokens: 4}
+		o := Policy{Kind: c.kind, ClipLow: c.low, ClipHigh: c.high, ImportanceCap: 2, Rollouts: 2, Tokens: 5, MaxNewTokens: 4}
 		trajectories, logProbs := twoRollouts()
-		first, firstSlopes := o.evaluate(trajectories[0], logProbs[0])
-		second, secondSlopes := o.evaluate(trajectories[1], logProbs[1])
+		first, firstSlopes := o.Evaluate(trajectories[0], logProbs[0])
+		second, secondSlopes := o.Evaluate(trajectories[1], logProbs[1])
 		require.InDelta(t, c.loss, first+second, 1e-6, c.kind)
 		require.InDeltaSlice(t, c.slopes, slices.Concat(firstSlopes, secondSlopes), 1e-6, c.kind)
 	}
@@ -48,63 +46,50 @@ func TestEachLossMatchesItsWorkedExample(t *testing.T) {
 
 func TestSlopesWithKLMatchFiniteDifferences(t *testing.T) {
 	for _, kind := range []string{"dapo", "grpo", "dr_grpo", "gspo"} {
-		o := policyLoss{Kind: kind, ClipLow: 0.2, ClipHigh: 0.28, ImportanceCap: 2, KLCoef: 0.3, Rollouts: 2, Tokens: 5, MaxNewTokens: 4}
+		o := Policy{Kind: kind, ClipLow: 0.2, ClipHigh: 0.28, ImportanceCap: 2, KLCoef: 0.3, Rollouts: 2, Tokens: 5, MaxNewTokens: 4}
 		trajectories, logProbs := twoRollouts()
 		trajectory, at := trajectories[1], logProbs[1]
 		trajectory.Reference = []float32{-1, -1, -1}
-		_, slopes := o.evaluate(trajectory, at)
+		_, slopes := o.Evaluate(trajectory, at)
 		for i := range at {
 			const h = 1.0 / 256
 			up, down := slices.Clone(at), slices.Clone(at)
 			up[i], down[i] = at[i]+h, at[i]-h
-			above, _ := o.evaluate(trajectory, up)
-			below, _ := o.evaluate(trajectory, down)
+			above, _ := o.Evaluate(trajectory, up)
+			below, _ := o.Evaluate(trajectory, down)
 			require.InDelta(t, (above-below)/(2*h), slopes[i], 1e-5, kind)
 		}
 	}
-	value, slope := klTerm(-1, -1.5)
+	value, slope := KL(-1, -1.5)
 	require.InDeltaSlice(t, []float64{0.106531, 0.393469}, []float64{value, slope}, 1e-6)
 }
 
 func TestAdvantages(t *testing.T) {
 	rewards := []float64{1, 0, 0, 0.5}
-	require.InDeltaSlice(t, []float64{0.625, -0.375, -0.375, 0.125}, advantages(rewards, false), 1e-12)
-	require.InDeltaSlice(t, []float64{1.305310, -0.783186, -0.783186, 0.261062}, advantages(rewards, true), 1e-6)
+	require.InDeltaSlice(t, []float64{0.625, -0.375, -0.375, 0.125}, Advantages(rewards, false), 1e-12)
+	require.InDeltaSlice(t, []float64{1.305310, -0.783186, -0.783186, 0.261062}, Advantages(rewards, true), 1e-6)
 	for _, equal := range []float64{0.1, 0.2, 0.35} {
 		for n := range 9 {
-			require.Equal(t, make([]float64, n), advantages(slices.Repeat([]float64{equal}, n), true))
+			require.Equal(t, make([]float64, n), Advantages(slices.Repeat([]float64{equal}, n), true))
 		}
 	}
 }
 
-func TestLearningRateSchedules(t *testing.T) {
-	for style, want := range map[string][]float64{
-		"constant": {0.5, 1, 1, 1, 1, 1},
-		"linear":   {0.5, 1, 1, 0.8, 0.6, 0.4},
-		"cosine":   {0.5, 1, 1, 0.882843, 0.6, 0.317157},
-	} {
-		c := config.Train{LearningRate: 1, MinLR: 0.2, WarmupRatio: 0.3, LRDecayStyle: style}
-		for i, rate := range want {
-			require.InDelta(t, rate, learningRate(c, i+1, len(want)), 1e-6, style)
+func TestALoneWinnersAdvantageIsBounded(t *testing.T) {
+	for _, gain := range []float64{1e-12, 1e-3, 1, 1e12} {
+		rewards := append(slices.Repeat([]float64{0.2}, 7), 0.2+gain)
+		for _, a := range Advantages(rewards, true) {
+			require.InDelta(t, 0, a, 2.475) // 7/√8
 		}
 	}
 }
 
-func TestEachEpochDealsEachRowOnce(t *testing.T) {
-	c := config.Train{GlobalBatchSize: 4, NumEpochs: 3}
-	plain := dataOrder{config: c, rows: 3}
-	require.Equal(t, []int{0, 1, 2, 0, 1, 2, 0, 1}, slices.Concat(plain.batch(1), plain.batch(2)))
+func TestPreferenceByHand(t *testing.T) {
+	scalars, slopes := Preference(0.1, []Pair{{-10, -12}}, []Pair{{-11, -11.5}})
+	require.InDelta(t, 0.620957, scalars["loss"], 1e-6)
+	require.InDelta(t, -0.046257, slopes[0], 1e-6)
 
-	c.Shuffle = true
-	require.Equal(t, 8, totalSteps(c, 10))
-	order, dealt := dataOrder{config: c, rows: 10}, []int{}
-	for step := 1; step <= 5; step++ {
-		dealt = append(dealt, order.batch(step)...)
-	}
-	require.NotEqual(t, dealt[:10], dealt[10:])
-	for epoch := range slices.Chunk(dealt, 10) {
-		require.Equal(t, []int{0, 1, 2, 3, 4, 5, 6, 7, 8, 9}, slices.Sorted(slices.Values(epoch)))
-	}
-	resumed := dataOrder{config: c, rows: 10}
-	require.Equal(t, dealt[8:12], resumed.batch(3))
+	scalars, slopes = Preference(1, []Pair{{-2000, 0}}, []Pair{{0, 0}})
+	require.InDelta(t, 2000, scalars["loss"], 1e-9)
+	require.InDelta(t, -1, slopes[0], 1e-9)
 }

@@ -1,9 +1,67 @@
-package rl
+// Package loss is the arithmetic of the training methods. It turns rewards and log-probabilities
+// into a loss and its slopes, and knows nothing of models or devices.
+package loss
 
-import "math"
+import (
+	"math"
+	"slices"
+)
 
-// policyLoss is the objective of one GRPO step.
-type policyLoss struct {
+// Advantages compares each reward with its group's mean, and with scaled divides
+// by the group's spread. Equal rewards give exact zeros, not a rounding residue.
+func Advantages(rewards []float64, scaled bool) []float64 {
+	result := make([]float64, len(rewards))
+	if len(rewards) < 2 || slices.Min(rewards) == slices.Max(rewards) {
+		return result
+	}
+	centre, squares := Mean(rewards), 0.0
+	for i, r := range rewards {
+		result[i] = r - centre
+		squares += result[i] * result[i]
+	}
+	if scaled {
+		spread := math.Sqrt(squares/float64(len(rewards)-1)) + 1e-4
+		for i := range result {
+			result[i] /= spread
+		}
+	}
+	return result
+}
+
+// Mean sums in order, so that every processor gives the same bits.
+func Mean(values []float64) float64 {
+	total := 0.0
+	for _, v := range values {
+		total += v
+	}
+	return total / float64(len(values))
+}
+
+// Objective is a loss over a batch, with one entry for each sequence: either the slope
+// that all its tokens have, or its trajectory.
+type Objective struct {
+	Slopes       []float32
+	Trajectories []Trajectory
+	Policy       Policy
+}
+
+// Evaluate returns the loss's derivative in each log-probability of a sequence, and for a trajectory its part of the loss.
+func (o Objective) Evaluate(sequence int, logProbs []float32) (loss float64, slopes []float32) {
+	if o.Slopes != nil {
+		return 0, slices.Repeat(o.Slopes[sequence:sequence+1], len(logProbs))
+	}
+	t := o.Trajectories[sequence]
+	if t.Old == nil {
+		t.Old = logProbs
+	}
+	return o.Policy.Evaluate(t, logProbs)
+}
+
+// Finite is false of NaN and of the infinities.
+func Finite(x float64) bool { return !math.IsNaN(x) && !math.IsInf(x, 0) }
+
+// Policy is the objective of one GRPO step.
+type Policy struct {
 	Kind              string // dapo, grpo, dr_grpo, gspo or cispo
 	ClipLow, ClipHigh float64
 	ImportanceCap     float64
@@ -14,17 +72,17 @@ type policyLoss struct {
 	MaxNewTokens     int
 }
 
-// trajectory is a rollout as the objective sees it. Each slice holds the
+// Trajectory is a rollout as the objective sees it. Each slice holds the
 // log-probabilities of its sampled tokens.
-type trajectory struct {
+type Trajectory struct {
 	Advantage float64
 	Sampled   []float32 // from the sampler
 	Old       []float32 // from the trainer, under the weights that sampled; nil until it has seen them
 	Reference []float32 // from the policy at step 0; nil without KL
 }
 
-// evaluate returns a trajectory's part of the step's loss, and its derivative in each of logProbs.
-func (o policyLoss) evaluate(t trajectory, logProbs []float32) (loss float64, slopes []float32) {
+// Evaluate returns a trajectory's part of the step's loss, and its derivative in each of logProbs.
+func (o Policy) Evaluate(t Trajectory, logProbs []float32) (loss float64, slopes []float32) {
 	n := float64(len(logProbs))
 	share := 1 / float64(o.Tokens)
 	switch o.Kind {
@@ -40,7 +98,7 @@ func (o policyLoss) evaluate(t trajectory, logProbs []float32) (loss float64, sl
 		weights[i] = min(math.Exp(float64(t.Old[i])-float64(t.Sampled[i])), o.ImportanceCap)
 		logRatios[i] = float64(lp) - float64(t.Old[i])
 	}
-	meanWeight, meanLogRatio := mean(weights), mean(logRatios)
+	meanWeight, meanLogRatio := Mean(weights), Mean(logRatios)
 
 	slopes = make([]float32, len(logProbs))
 	for i, lp := range logProbs {
@@ -50,7 +108,7 @@ func (o policyLoss) evaluate(t trajectory, logProbs []float32) (loss float64, sl
 		}
 		value, slope := o.surrogate(weight*t.Advantage, ratio, float64(lp))
 		if t.Reference != nil {
-			kl, klSlope := klTerm(lp, t.Reference[i])
+			kl, klSlope := KL(lp, t.Reference[i])
 			value, slope = value+o.KLCoef*kl, slope+o.KLCoef*klSlope
 		}
 		loss += share * value
@@ -60,7 +118,7 @@ func (o policyLoss) evaluate(t trajectory, logProbs []float32) (loss float64, sl
 }
 
 // surrogate returns one token's loss and slope, given its weighted advantage.
-func (o policyLoss) surrogate(advantage, ratio, logProb float64) (value, slope float64) {
+func (o Policy) surrogate(advantage, ratio, logProb float64) (value, slope float64) {
 	low, high := 1-o.ClipLow, 1+o.ClipHigh
 	switch {
 	case o.Kind == "cispo":
@@ -74,8 +132,8 @@ func (o policyLoss) surrogate(advantage, ratio, logProb float64) (value, slope f
 	return -advantage * ratio, -advantage * ratio
 }
 
-// klTerm returns one token's estimate of the divergence from the reference, and its slope.
-func klTerm(logProb, reference float32) (value, slope float64) {
+// KL returns one token's estimate of the divergence from the reference, and its slope.
+func KL(logProb, reference float32) (value, slope float64) {
 	x := float64(reference) - float64(logProb)
 	return math.Expm1(x) - x, -math.Expm1(x)
 }

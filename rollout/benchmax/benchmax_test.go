@@ -81,7 +81,7 @@ func play(t *testing.T, d *Driver, e data.Example, siblings ...[]turn) ([]rollou
 		}
 		return siblings[s.Seed][taken](ctx)
 	})
-	groups, err := rollout.Collect(t.Context(), d, model, rollout.Sampling{MaxNewTokens: 99}, []rollout.Task{task})
+	groups, err := rollout.Collect(t.Context(), d, model, nil, rollout.Sampling{MaxNewTokens: 99}, []rollout.Task{task})
 	return groups[0], err
 }
 
@@ -195,7 +195,7 @@ func TestTheContract(t *testing.T) {
 	t.Run("a replay calls the environment only if it lost a rollout, and then under new ids", func(t *testing.T) {
 		task := rollout.Task{Example: script(`vars(envs).setdefault("ids", set()).add(request.rollout_id) or len(envs.ids)`), Seeds: []uint64{0}}
 		ids := func(task rollout.Task) ([]rollout.Rollout, float64) {
-			groups, err := rollout.Collect(t.Context(), d, rollout.Scripted(nil), rollout.Sampling{}, []rollout.Task{task})
+			groups, err := rollout.Collect(t.Context(), d, rollout.Scripted(nil), nil, rollout.Sampling{}, []rollout.Task{task})
 			require.NoError(t, err)
 			return groups[0], groups[0][0].Score.Total
 		}

@@ -13,6 +13,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/tidwall/gjson"
+
 	"hone/internal/data"
 	"hone/internal/sandbox"
 	"hone/internal/secret"
@@ -49,8 +51,8 @@ type Driver struct {
 	options  Options
 	splits   map[string][]*task
 	byHash   map[string]*task
-	runtime  *runtime // nil where no task needs one
-	tools    *tool.Set
+	runtime  *runtime  // nil where no task needs one
+	tools    *tool.Set // only for its definition: each attempt has its own
 	refusals []error
 }
 
@@ -68,7 +70,7 @@ func Open(ctx context.Context, dir string, o Options) (*Driver, error) {
 	}
 	d.split(tasks)
 	o.Rewards.Lead(lead)
-	d.tools, err = tool.Open(ctx, nil, tool.Options{Go: []tool.Func{shell}})
+	d.tools, err = openShell(ctx, nil)
 	return d, err
 }
 
@@ -200,20 +202,17 @@ func (d *Driver) Run(ctx context.Context, g rollout.Group) ([]rollout.Outcome, e
 	})
 }
 
-// commandRunner is the key under which an attempt's context tells the shell tool where to run.
-type commandRunner struct{}
-
-var shell = tool.Func{
-	Name:        "shell",
-	Description: "Run a bash command and return its output. Files last between calls.",
-	Parameters:  json.RawMessage(`{"type":"object","properties":{"command":{"type":"string"}},"required":["command"]}`),
-	Call: func(ctx context.Context, _ data.Example, arguments json.RawMessage) (string, error) {
-		var fields map[string]any
-		_ = json.Unmarshal(arguments, &fields) // They fit the schema.
-		command, _ := fields["command"].(string)
-		result, err := ctx.Value(commandRunner{}).(func(string) (sandbox.Result, error))(command)
-		return secret.HideInData(result.Text()), broken(err)
-	},
+// openShell returns the one tool of a task, whose commands go to run.
+func openShell(ctx context.Context, run func(command string) (sandbox.Result, error)) (*tool.Set, error) {
+	return tool.Open(ctx, nil, tool.Options{Go: []tool.Func{{
+		Name:        "shell",
+		Description: "Run a bash command and return its output. Files last between calls.",
+		Parameters:  json.RawMessage(`{"type":"object","properties":{"command":{"type":"string"}},"required":["command"]}`),
+		Call: func(_ context.Context, _ data.Example, arguments json.RawMessage) (string, error) {
+			result, err := run(gjson.GetBytes(arguments, "command").String()) // They fit the schema.
+			return secret.HideInData(result.Text()), broken(err)
+		},
+	}}})
 }
 
 // attempt lets the model work in a fresh environment, and verifies what it leaves there, even if it stopped at a limit.
@@ -224,8 +223,12 @@ func (d *Driver) attempt(ctx context.Context, t *task, e data.Example, s *rollou
 	}
 	defer func() { _ = trial.box.close() }()
 	timeout := min(d.options.Timeout, seconds(t.Agent.TimeoutSec, d.options.Timeout))
-	run := func(command string) (sandbox.Result, error) { return trial.run(ctx, command, t.Agent.User, timeout) }
-	episode, err := rollout.Converse(context.WithValue(ctx, commandRunner{}, run), s, d.opening(e), d.options.Limits, d.tools.Start(e).Call)
+	shell, err := openShell(ctx, func(command string) (sandbox.Result, error) { return trial.run(ctx, command, t.Agent.User, timeout) })
+	if err != nil {
+		return rollout.Episode{}, err
+	}
+	defer func() { _ = shell.Close() }() // it has no process of its own
+	episode, err := rollout.Converse(ctx, s, d.opening(e), d.options.Limits, shell.Start(e).Call)
 	if err != nil {
 		return episode, err
 	}

@@ -74,7 +74,7 @@ func attempt(t *testing.T, dir string, commands ...string) []rollout.Rollout {
 	for i := range commands {
 		group.Seeds = append(group.Seeds, uint64(i))
 	}
-	groups, err := rollout.Collect(t.Context(), d, agent(commands...), rollout.Sampling{MaxNewTokens: 100}, []rollout.Task{group})
+	groups, err := rollout.Collect(t.Context(), d, agent(commands...), nil, rollout.Sampling{MaxNewTokens: 100}, []rollout.Task{group})
 	require.NoError(t, err)
 	return groups[0]
 }

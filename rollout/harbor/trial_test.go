@@ -141,7 +141,7 @@ func TestAStoredRunGoesOnWithTasksThatAreNowRefused(t *testing.T) {
 	examples, err := d.Examples(t.Context(), "train")
 	require.NoError(t, err)
 	tasks := []rollout.Task{{Example: examples[0], Seeds: []uint64{0}}, {Example: examples[1], Seeds: []uint64{0}}}
-	groups, err := rollout.Collect(t.Context(), d, agent("echo 42 >answer"), rollout.Sampling{MaxNewTokens: 100}, tasks)
+	groups, err := rollout.Collect(t.Context(), d, agent("echo 42 >answer"), nil, rollout.Sampling{MaxNewTokens: 100}, tasks)
 	require.NoError(t, err)
 	require.Equal(t, []float64{1}, totals(t, groups[0]))
 	require.Equal(t, []float64{1}, totals(t, groups[1]))

@@ -31,6 +31,7 @@ type component struct {
 	tester           *tester
 	service          *service
 	judge            *judge
+	local            LocalJudge // see Set.WithJudge
 }
 
 // verdict is a component's value before its gate, and any reason given for it.
@@ -112,7 +113,7 @@ func (c component) score(ctx context.Context, e Episode) (v verdict, err error) 
 	case "http":
 		v, err = c.service.score(ctx, e)
 	case "judge":
-		v, err = c.judge.grade(ctx, e)
+		v, err = c.judge.grade(ctx, c.local, e)
 	default:
 		v.value, err = c.compare(e)
 	}
@@ -125,7 +126,7 @@ func (c component) scoreAll(ctx context.Context, episodes []Episode) (verdicts [
 	case "diversity":
 		return c.diversity(episodes), nil
 	case "ranking":
-		return c.judge.rank(ctx, episodes)
+		return c.judge.rank(ctx, c.local, episodes)
 	}
 	verdicts = make([]verdict, len(episodes))
 	var all errgroup.Group

@@ -27,7 +27,7 @@ const (
 )
 
 // LocalTokens returns the length of the longest verdict that specs ask of the
-// base model, and 0 where none of them uses Options.Local.
+// base model, and 0 where none of them needs a LocalJudge.
 func LocalTokens(specs []Spec) (tokens int) {
 	for _, s := range specs {
 		if s.judges() && s.BaseURL == "" {
@@ -41,7 +41,6 @@ func LocalTokens(specs []Spec) (tokens int) {
 type judge struct {
 	Spec
 	remote  openai.Client
-	local   func(context.Context, []chat.Message, int) (string, bool, error)
 	running *semaphore.Weighted
 	journal *journal
 	shared  bool // with other ranks
@@ -54,7 +53,7 @@ func newJudge(s Spec, o Options) (*judge, error) {
 	if err != nil {
 		return nil, err
 	}
-	j := &judge{Spec: s, local: o.Local, running: s.slots(8), shared: o.Ranks > 1}
+	j := &judge{Spec: s, running: s.slots(8), shared: o.Ranks > 1}
 	j.remote = openai.Client{BaseURL: s.BaseURL, Model: s.Model, Web: client, Dialect: &openai.Dialect{AnyTemperature: true}}
 	j.journal, err = openJournal(o, s.name(), s.MaxCalls)
 	return j, err
@@ -98,7 +97,7 @@ func quote(material any) (string, error) {
 }
 
 // decide returns the ruling on a question. Equal questions are paid for once, even when asked together.
-func (j *judge) decide(ctx context.Context, q question) (ruling, error) {
+func (j *judge) decide(ctx context.Context, local LocalJudge, q question) (ruling, error) {
 	messages, err := j.messages(q)
 	if err != nil {
 		return ruling{}, fmt.Errorf("%w: cannot encode the episode: %w", ErrMalformed, err)
@@ -118,7 +117,7 @@ func (j *judge) decide(ctx context.Context, q question) (ruling, error) {
 		return ruling{}, err
 	}
 	defer j.running.Release(1)
-	r, err := j.hear(ctx, q, messages)
+	r, err := j.hear(ctx, local, q, messages)
 	if ctx.Err() == nil {
 		j.down.Store(err != nil)
 	}
@@ -131,9 +130,9 @@ func (j *judge) decide(ctx context.Context, q question) (ruling, error) {
 }
 
 // hear asks until a verdict can be read. The caller records the call that gave it.
-func (j *judge) hear(ctx context.Context, q question, messages []chat.Message) (ruling, error) {
+func (j *judge) hear(ctx context.Context, local LocalJudge, q question, messages []chat.Message) (ruling, error) {
 	for asking := 1; ; asking++ {
-		answer, cut, err := j.ask(ctx, messages)
+		answer, cut, err := j.ask(ctx, local, messages)
 		if err != nil {
 			return ruling{}, err
 		}
@@ -164,8 +163,8 @@ func (j *judge) answered() string {
 }
 
 // ask makes one call within max_calls. A call that gets no answer is not counted.
-func (j *judge) ask(ctx context.Context, messages []chat.Message) (answer string, cut bool, err error) {
-	if j.BaseURL == "" && j.local == nil {
+func (j *judge) ask(ctx context.Context, local LocalJudge, messages []chat.Message) (answer string, cut bool, err error) {
+	if j.BaseURL == "" && local == nil {
 		return "", false, fmt.Errorf("%w: the base model is not loaded here, so it cannot judge; set base_url and model", ErrMalformed)
 	}
 	if !j.journal.reserve() { // no waiting mends this, so it stops the run as a refused key does
@@ -176,7 +175,7 @@ func (j *judge) ask(ctx context.Context, messages []chat.Message) (answer string
 		return "", false, failure.Rejected(judgeError, fmt.Errorf("%s; allow more with --set reward.%s.max_calls=N", spent, j.name()))
 	}
 	if j.BaseURL == "" {
-		answer, cut, err = j.local(ctx, messages, LocalTokens([]Spec{j.Spec}))
+		answer, cut, err = local(ctx, messages, LocalTokens([]Spec{j.Spec}))
 	} else {
 		answer, cut, err = j.askRemote(ctx, messages)
 	}

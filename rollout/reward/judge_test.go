@@ -261,11 +261,11 @@ func TestJudgeKeepsToItsConcurrencyAndAsksEachQuestionOnce(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var calls atomic.Int64
 		release := make(chan struct{})
-		s := newSet(t, Options{Local: func(context.Context, []chat.Message, int) (string, bool, error) {
+		s := newSet(t, Options{}, Spec{Kind: "judge", Rubric: "Be right.", Concurrency: 3}).WithJudge(func(context.Context, []chat.Message, int) (string, bool, error) {
 			calls.Add(1)
 			<-release
 			return "1", false, nil
-		}}, Spec{Kind: "judge", Rubric: "Be right.", Concurrency: 3})
+		})
 		var all sync.WaitGroup
 		for i := range 20 {
 			all.Go(func() {

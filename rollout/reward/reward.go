@@ -35,8 +35,6 @@ type Options struct {
 	Timeout time.Duration
 	// Log receives what Python prints. Nil discards it.
 	Log io.Writer
-	// Local asks the base model, for a judge with no base_url. cut says that the answer ran out of tokens.
-	Local func(ctx context.Context, messages []chat.Message, maxTokens int) (answer string, cut bool, err error)
 	// CacheDir keeps the judges' verdicts and their count of calls. Without it they last as long as the Set.
 	CacheDir string
 	// Rank is this process's place among the Ranks that share CacheDir and each judge's calls. Both may be 0.
@@ -46,6 +44,9 @@ type Options struct {
 	// Funcs are rewards written in Go, by name. One that no spec of the kind "go" names has weight 1.
 	Funcs map[string]Func
 }
+
+// LocalJudge asks the base model, for a judge with no base_url. cut says that the answer ran out of tokens.
+type LocalJudge func(ctx context.Context, messages []chat.Message, maxTokens int) (answer string, cut bool, err error)
 
 // Func is a reward written in Go. It gets the messages with their thinking Apart.
 // An error that is not an operational failure fails the run.
@@ -139,6 +140,19 @@ func (s *Set) schedule(c component) bool {
 
 func indexOf(components []component, name string) int {
 	return slices.IndexFunc(components, func(c component) bool { return c.name() == name })
+}
+
+// WithJudge returns the same rewards, with local to answer the judges that have no base_url.
+func (s *Set) WithJudge(local LocalJudge) *Set {
+	if local == nil {
+		return s
+	}
+	with := *s
+	with.order = slices.Clone(s.order)
+	for i := range with.order {
+		with.order[i].local = local
+	}
+	return &with
 }
 
 // Lead names the one of an environment's components that sums up the rest. Where it is given, the

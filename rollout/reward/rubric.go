@@ -73,9 +73,9 @@ func (x exhibit) texts() (texts []string) {
 }
 
 // grade scores one reply by the rubric.
-func (j *judge) grade(ctx context.Context, e Episode) (verdict, error) {
+func (j *judge) grade(ctx context.Context, local LocalJudge, e Episode) (verdict, error) {
 	x := j.exhibitOf(e)
-	r, err := j.decide(ctx, question{
+	r, err := j.decide(ctx, local, question{
 		task: "Grade the reply to the prompt by the rubric. Use the reference answer, if there is one.",
 		form: `Answer with only this JSON object: {"reasoning": "one or two sentences", "score": a number from 0 (worst) to 1 (best)}`,
 		material: struct {
@@ -91,7 +91,7 @@ func (j *judge) grade(ctx context.Context, e Episode) (verdict, error) {
 }
 
 // rank shows the judge a group's distinct replies together, and gives each the share of its siblings that it beats. A tie is half.
-func (j *judge) rank(ctx context.Context, episodes []Episode) ([]verdict, error) {
+func (j *judge) rank(ctx context.Context, local LocalJudge, episodes []Episode) ([]verdict, error) {
 	// Replies are shown in the order of their hashes, so that a judge's taste for a position favours no sample.
 	keys, exhibits := make([]string, len(episodes)), map[string]exhibit{}
 	for i, e := range episodes {
@@ -116,7 +116,7 @@ func (j *judge) rank(ctx context.Context, episodes []Episode) ([]verdict, error)
 	for i, key := range order {
 		replies, texts = append(replies, numbered{i + 1, exhibits[key]}), append(texts, exhibits[key].texts()...)
 	}
-	r, err := j.decide(ctx, question{
+	r, err := j.decide(ctx, local, question{
 		task: "Compare the replies to the prompt by the rubric. Use the reference answer, if there is one. A better reply must get a higher score.",
 		form: fmt.Sprintf(`Answer with only this JSON object: {"reasoning": "a few sentences", "scores": a list of %d numbers `+
 			`from 0 (worst) to 1 (best), one for each reply, in order}`, len(order)),

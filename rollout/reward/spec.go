@@ -308,3 +308,11 @@ func gateProblems(specs []Spec, names []string, i int) []string {
 }
 
 func finite(x float64) bool { return !math.IsNaN(x) && !math.IsInf(x, 0) }
+
+// Named returns the spec that has a name, or else the zero Spec.
+func Named(specs []Spec, name string) Spec {
+	if i := slices.IndexFunc(specs, func(s Spec) bool { return s.Name == name }); i >= 0 {
+		return specs[i]
+	}
+	return Spec{}
+}

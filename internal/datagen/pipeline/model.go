@@ -13,12 +13,12 @@ import (
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sync/singleflight"
 
+	"hone/internal/infer"
 	"hone/internal/openai"
 	"hone/internal/runs"
 	"hone/internal/usage"
 	"hone/internal/web"
 	"hone/model/chat"
-	"hone/rl"
 )
 
 // ModelOptions name the model that writes or judges.
@@ -67,7 +67,7 @@ type Model struct {
 	identity []any
 	journal  *Journal
 	flights  singleflight.Group
-	complete rl.Complete
+	complete infer.Complete
 }
 
 // WithModel runs work with the model open.
@@ -76,12 +76,12 @@ func (j *Job) WithModel(ctx context.Context, o ModelOptions, work func(context.C
 	if err != nil {
 		return err
 	}
-	run := func(ctx context.Context, complete rl.Complete) error {
+	run := func(ctx context.Context, complete infer.Complete) error {
 		return work(ctx, &Model{job: j, options: o, identity: o.identity(), journal: journal, complete: complete})
 	}
 	if o.BaseURL == "" {
-		local := rl.ModelOptions{Model: o.Model, Device: o.Device, Precision: "bf16", Log: o.Log}
-		return rl.WithCompletions(ctx, local, o.Concurrency, run)
+		local := infer.Options{Model: o.Model, Device: o.Device, Precision: "bf16", Log: o.Log}
+		return infer.WithCompletions(ctx, local, o.Concurrency, run)
 	}
 	key, err := web.Key(o.APIKeyEnv)
 	if err != nil {
@@ -90,12 +90,12 @@ func (j *Job) WithModel(ctx context.Context, o ModelOptions, work func(context.C
 	// A reply that is given up on is still paid for, and a reasoning model can take minutes.
 	client := openai.Client{BaseURL: o.BaseURL, Model: o.Model, APIKey: key, Web: web.Client{Attempts: 6, Timeout: 10 * time.Minute}}
 	// No sampling setting is sent: reasoning models refuse them, or spend a small budget on thought.
-	return run(ctx, func(ctx context.Context, c rl.Completion) (string, error) {
+	return run(ctx, func(ctx context.Context, c infer.Completion) (string, error) {
 		response, err := client.Chat(ctx, openai.Request{Messages: c.Messages})
 		// A prompt that will always be refused must not stop the job, which could then never end.
 		switch {
 		case openai.IsTooLong(err), web.Status(err) == http.StatusRequestEntityTooLarge:
-			return "", rl.ErrTooLong
+			return "", infer.ErrTooLong
 		case web.Status(err) == http.StatusBadRequest && moderated.MatchString(err.Error()):
 			return "", nil
 		case err != nil:
@@ -112,7 +112,7 @@ var moderated = regexp.MustCompile(`content_filter|content_policy|content manage
 // Ask returns the reply to messages, without any thinking. Draw 0 asks for the likeliest
 // reply, and each other draw for a sample of its own. maxTokens bounds a local model.
 func (m *Model) Ask(ctx context.Context, messages []chat.Message, maxTokens int, draw uint64) (string, error) {
-	c := rl.Completion{Messages: messages, MaxTokens: maxTokens, Seed: draw}
+	c := infer.Completion{Messages: messages, MaxTokens: maxTokens, Seed: draw}
 	if draw != 0 {
 		c.Temperature = 0.7
 	}

@@ -14,10 +14,10 @@ import (
 
 	"hone/internal/datagen"
 	"hone/internal/datagen/pipeline"
+	"hone/internal/infer"
 	"hone/internal/random"
 	"hone/internal/usage"
 	"hone/model/chat"
-	"hone/rl"
 )
 
 // ClassifyOptions say how to label questions.
@@ -156,7 +156,7 @@ func label(ctx context.Context, model *pipeline.Model, question string) (string,
 	messages = append(messages, chat.Message{Role: "user", Content: "Label this: " + question})
 	for draw := range uint64(2) {
 		reply, err := model.Ask(ctx, messages, 8, draw)
-		if errors.Is(err, rl.ErrTooLong) {
+		if errors.Is(err, infer.ErrTooLong) {
 			break
 		} else if depth := parseLabel(reply); err != nil || depth != "" {
 			return depth, err

@@ -14,9 +14,9 @@ import (
 	"hone/internal/corpus"
 	"hone/internal/datagen"
 	"hone/internal/datagen/pipeline"
+	"hone/internal/infer"
 	"hone/internal/random"
 	"hone/internal/usage"
-	"hone/rl"
 )
 
 // The reasoning depths. The last is only ever a label.
@@ -161,7 +161,7 @@ func (r *run) round(ctx context.Context, drafts []*draft) error {
 				return nil
 			}
 			err := step(ctx, drafts[i])
-			if errors.Is(err, rl.ErrTooLong) {
+			if errors.Is(err, infer.ErrTooLong) {
 				drafts[i].fault, drafts[i].example = r.tooLong, drafts[i].chunks[0].ID
 				return nil
 			}

@@ -8,8 +8,8 @@ import (
 	"strconv"
 
 	"hone/internal/datagen/pipeline"
+	"hone/internal/infer"
 	"hone/model/chat"
-	"hone/rl"
 )
 
 const pivotRubric = "How much does the outcome of the conversation depend on this turn? Give 1 if acting " +
@@ -68,7 +68,7 @@ func (r *run) judgeTurns(ctx context.Context) error {
 			scores[i] = noScore
 			for draw := range uint64(2) {
 				reply, err := model.Ask(ctx, prompt, 64, draw)
-				if errors.Is(err, rl.ErrTooLong) {
+				if errors.Is(err, infer.ErrTooLong) {
 					return nil
 				} else if err != nil {
 					return fmt.Errorf("the judge: %w", err)

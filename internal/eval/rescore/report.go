@@ -1,12 +1,14 @@
-package rl
+package rescore
 
 import (
 	"cmp"
 	"slices"
+
+	"hone/rl/loss"
 )
 
-// Rescored sets a run's stored rewards against new ones. Its statistics cover the rollouts that have both.
-type Rescored struct {
+// Report sets a run's stored rewards against new ones. Its statistics cover the rollouts that have both.
+type Report struct {
 	Run  string `json:"run"`
 	Mode string `json:"mode"`
 	// Skipped counts the rollouts that had no reward in the run, and Failed those that got no new one.
@@ -16,9 +18,9 @@ type Rescored struct {
 	Reward     Change            `json:"reward"`
 	Components map[string]Change `json:"components"`
 	// Reused names the components that were not computed again.
-	Reused   []string          `json:"reused,omitempty"`
-	Ranking  RankingChange     `json:"ranking"`
-	Rollouts []RescoredRollout `json:"rollouts"`
+	Reused   []string      `json:"reused,omitempty"`
+	Ranking  RankingChange `json:"ranking"`
+	Rollouts []Rollout     `json:"rollouts"`
 }
 
 // Change is a value under the run's rewards and under the new ones. Either is nil where there is none.
@@ -42,8 +44,8 @@ type RankingChange struct {
 	Split    int `json:"split"`
 }
 
-// RescoredRollout is one rollout under both sets of rewards.
-type RescoredRollout struct {
+// Rollout is one rollout under both sets of rewards.
+type Rollout struct {
 	ID         string             `json:"id"`
 	Step       int                `json:"step"`
 	ExampleID  string             `json:"example_id"`
@@ -60,21 +62,21 @@ type series struct{ before, after []float64 }
 
 func (s series) means() (c Change) {
 	if s.before != nil {
-		c.Old = new(mean(s.before))
+		c.Old = new(loss.Mean(s.before))
 	}
 	if s.after != nil {
-		c.New = new(mean(s.after))
+		c.New = new(loss.Mean(s.after))
 	}
 	return c
 }
 
-func compareScores(groups [][]RescoredRollout, standardise bool) *Rescored {
-	report := &Rescored{Components: map[string]Change{}}
+func compareScores(groups [][]Rollout, standardise bool) *Report {
+	report := &Report{Components: map[string]Change{}}
 	var all series
 	components := map[string]series{}
 	for _, group := range groups {
 		var own series
-		var compared []*RescoredRollout
+		var compared []*Rollout
 		for i, o := range group {
 			if o.Reward.New == nil {
 				report.Failed++
@@ -88,7 +90,7 @@ func compareScores(groups [][]RescoredRollout, standardise bool) *Rescored {
 				components[name] = series{components[name].before, append(components[name].after, value)}
 			}
 		}
-		before, after := advantages(own.before, standardise), advantages(own.after, standardise)
+		before, after := loss.Advantages(own.before, standardise), loss.Advantages(own.after, standardise)
 		for i, o := range compared {
 			o.Advantage = Change{&before[i], &after[i]}
 		}
@@ -123,7 +125,13 @@ func (r *RankingChange) add(group series) {
 		}
 	}
 	r.Groups++
-	r.Reordered += int(indicator(r.Reversed+r.Tied+r.Split > changes))
-	r.FlatOld += int(indicator(slices.Min(group.before) == slices.Max(group.before)))
-	r.FlatNew += int(indicator(slices.Min(group.after) == slices.Max(group.after)))
+	if r.Reversed+r.Tied+r.Split > changes {
+		r.Reordered++
+	}
+	if slices.Min(group.before) == slices.Max(group.before) {
+		r.FlatOld++
+	}
+	if slices.Min(group.after) == slices.Max(group.after) {
+		r.FlatNew++
+	}
 }

@@ -1,4 +1,5 @@
-package rl
+// Package rescore scores a run's stored rollouts by other rewards, and says what would change.
+package rescore
 
 import (
 	"cmp"
@@ -16,16 +17,18 @@ import (
 	"hone/internal/config"
 	"hone/internal/data"
 	"hone/internal/failure"
+	"hone/internal/infer"
 	"hone/internal/runs"
+	"hone/internal/task"
 	"hone/internal/usage"
 	"hone/model/chat"
 	"hone/rollout"
 	"hone/rollout/reward"
 )
 
-// Rescore scores a run's stored rollouts by the rewards of c, which comes from run.WithRewards. It only
+// Run scores a run's stored rollouts by the rewards of c, which comes from run.WithRewards. It only
 // reads the run. The filter's mode and step pick the rollouts; those that had no reward are skipped.
-func Rescore(ctx context.Context, run *runs.Run, c config.Config, filter runs.RolloutFilter, log io.Writer) (*Rescored, error) {
+func Run(ctx context.Context, run *runs.Run, c config.Config, filter runs.RolloutFilter, log io.Writer) (*Report, error) {
 	mode := cmp.Or(filter.Mode, "train")
 	listed, err := run.Rollouts(runs.RolloutFilter{Mode: mode, Step: filter.Step})
 	if err != nil {
@@ -44,19 +47,19 @@ func Rescore(ctx context.Context, run *runs.Run, c config.Config, filter runs.Ro
 		return nil, err
 	}
 	c.Tools = nil // nothing is played
-	options := EnvironmentOptions{Log: log, CacheDir: filepath.Join(home, "rescored", run.ID()), rewardDir: c.Dir}
+	options := task.Options{Log: log, CacheDir: filepath.Join(home, "rescored", run.ID()), RewardDir: c.Dir}
 	c.Dir = r.old.Dir // a benchmax class and its data stay the run's
-	env, err := OpenEnvironment(ctx, c, options)
+	env, err := task.OpenEnvironment(ctx, c, options)
 	if err != nil {
 		return nil, err
 	}
 	defer func() { _ = env.Close() }() // the scores stand
-	r.rewards = env.Rewards
 	for _, e := range slices.Concat(env.Train, env.Eval) {
 		r.examples[e.ID] = e
 	}
-	results := make([][]RescoredRollout, len(groups))
-	err = withLocalJudge(ctx, run, c, log, func(ctx context.Context) error {
+	results := make([][]Rollout, len(groups))
+	err = withLocalJudge(ctx, run, c, log, func(ctx context.Context, judge reward.LocalJudge) error {
+		r.rewards = env.Rewards.WithJudge(judge)
 		all, ctx := errgroup.WithContext(ctx)
 		all.SetLimit(64)
 		for i, group := range groups {
@@ -89,31 +92,31 @@ func storedGroups(listed []runs.Rollout) (groups [][]runs.Rollout) {
 }
 
 // withLocalJudge loads the base model for as long as work takes, if a judge needs it.
-func withLocalJudge(ctx context.Context, run *runs.Run, c config.Config, log io.Writer, work func(context.Context) error) error {
+func withLocalJudge(ctx context.Context, run *runs.Run, c config.Config, log io.Writer, work func(context.Context, reward.LocalJudge) error) error {
 	tokens := reward.LocalTokens(c.Rewards)
 	if tokens == 0 {
-		return work(ctx)
+		return work(ctx, nil)
 	}
 	model, err := run.BaseModel()
 	if err != nil {
 		return err
 	}
-	b, err := openBase(ctx, ModelOptions{Model: model, Device: c.Device, Precision: c.Precision, Log: log})
+	b, err := infer.Open(ctx, infer.Options{Model: model, Device: c.Device, Precision: c.Precision, Log: log})
 	if err != nil {
 		return err
 	}
-	defer b.close()
-	format, err := chat.Load(b.dir)
+	defer b.Close()
+	format, err := chat.Load(b.Dir)
 	if err != nil {
 		return err
 	}
-	c.Train.MaxContextTokens = cmp.Or(c.Train.MaxContextTokens, defaultContext)
-	limit := min(b.checkpoint.Config.Positions, judgeContext(c, format, c.Train.MaxContextTokens))
-	if err := b.start(ctx, engine.Options{Context: limit, NewTokens: tokens, Lanes: 8, MemoryLimit: int(c.Train.MemoryLimit)}); err != nil {
+	c.Train.MaxContextTokens = cmp.Or(c.Train.MaxContextTokens, task.DefaultContext)
+	limit := min(b.Positions(), task.JudgeContext(c, format, c.Train.MaxContextTokens))
+	if err := b.Start(ctx, engine.Options{Context: limit, NewTokens: tokens, Lanes: 8, MemoryLimit: int(c.Train.MemoryLimit)}); err != nil {
 		return err
 	}
-	return b.engine.Serve(ctx, func(ctx context.Context, s *engine.Sampler) error {
-		return work(rollout.WithJudge(ctx, &rollout.Local{Sampler: s, Format: format}, limit))
+	return b.Engine.Serve(ctx, func(ctx context.Context, s *engine.Sampler) error {
+		return work(ctx, rollout.JudgeBy(&rollout.Local{Sampler: s, Format: format}, limit))
 	})
 }
 
@@ -148,7 +151,7 @@ func (r *rescorer) plan(c config.Config) ([]reward.Spec, error) {
 // unchanged reports whether a component and its gates compute what they did in the run.
 func (r *rescorer) unchanged(c config.Config, name string) bool {
 	for name != "" {
-		before, after := specNamed(r.old.Rewards, name), specNamed(c.Rewards, name)
+		before, after := reward.Named(r.old.Rewards, name), reward.Named(c.Rewards, name)
 		before.Weight, after.Weight = nil, nil
 		switch {
 		case !reflect.DeepEqual(before, after):
@@ -163,13 +166,6 @@ func (r *rescorer) unchanged(c config.Config, name string) bool {
 	return true
 }
 
-func specNamed(specs []reward.Spec, name string) reward.Spec {
-	if i := slices.IndexFunc(specs, func(s reward.Spec) bool { return s.Name == name }); i >= 0 {
-		return specs[i]
-	}
-	return reward.Spec{}
-}
-
 // episode rebuilds what the rewards saw. Its given components are the environment's, and those that are reused.
 func (r *rescorer) episode(id string) (reward.Episode, map[string]string, error) {
 	o, err := r.run.Rollout(id)
@@ -181,7 +177,7 @@ func (r *rescorer) episode(id string) (reward.Episode, map[string]string, error)
 		return reward.Episode{}, nil, fmt.Errorf("the example of rollout %s is no longer among the run's data", id)
 	}
 	maps.DeleteFunc(o.Rewards, func(name string, _ float64) bool {
-		kind := specNamed(r.old.Rewards, name).Kind
+		kind := reward.Named(r.old.Rewards, name).Kind
 		supplied := kind == "given" || kind == "" && rollout.Extended().Rewards[name] == nil
 		return !supplied && !slices.Contains(r.reused, name)
 	})
@@ -193,8 +189,8 @@ func (r *rescorer) episode(id string) (reward.Episode, map[string]string, error)
 }
 
 // group rescores siblings. As in training, an operational failure costs a rollout its new reward.
-func (r *rescorer) group(ctx context.Context, stored []runs.Rollout) ([]RescoredRollout, error) {
-	results := make([]RescoredRollout, len(stored))
+func (r *rescorer) group(ctx context.Context, stored []runs.Rollout) ([]Rollout, error) {
+	results := make([]Rollout, len(stored))
 	fail := func(i int, err error) error {
 		if ctx.Err() != nil || failure.Reason(err) == "" || failure.IsRejected(err) {
 			return fmt.Errorf("rollout %s: %w", stored[i].ID, err)
@@ -210,7 +206,7 @@ func (r *rescorer) group(ctx context.Context, stored []runs.Rollout) ([]Rescored
 		if err != nil {
 			return nil, err
 		}
-		results[i] = RescoredRollout{ID: o.ID, Step: o.Step, ExampleID: o.ExampleID, Reward: Change{Old: o.Reward}, OldRewards: o.Rewards, Notes: map[string]string{}}
+		results[i] = Rollout{ID: o.ID, Step: o.Step, ExampleID: o.ExampleID, Reward: Change{Old: o.Reward}, OldRewards: o.Rewards, Notes: map[string]string{}}
 		maps.Copy(results[i].Notes, notes)
 		if score, err := r.rewards.Score(ctx, e); err == nil {
 			places, episodes, scores = append(places, i), append(episodes, e), append(scores, score)

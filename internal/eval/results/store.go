@@ -1,6 +1,6 @@
-// Package evals is what an evaluation is on disk, and the statistics and reports made from it.
-// rl.Evaluate fills one. Everything else is a plain function of what is stored.
-package evals
+// Package results is what an evaluation is on disk, and the statistics and reports made from it.
+// eval.Evaluate fills one. Everything else is a plain function of what is stored.
+package results
 
 import (
 	"bytes"
