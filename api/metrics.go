@@ -9,6 +9,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
+	"hone/internal/queue"
 	"hone/internal/runs"
 	"hone/kernels"
 )
@@ -78,13 +79,13 @@ func (runCollector) Collect(out chan<- prometheus.Metric) {
 	for status, n := range counts {
 		set(runsGauge, string(status), n)
 	}
-	queues, err := runs.Queues()
+	queues, err := queue.Demands()
 	if err != nil {
 		out <- prometheus.NewInvalidMetric(queueGauge, err)
 	}
 	for _, device := range knownDevices() {
 		if _, asked := queues[device]; !asked && err == nil {
-			queues[device] = runs.Queue{}
+			queues[device] = queue.Demand{}
 		}
 	}
 	for device, queue := range queues {

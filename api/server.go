@@ -20,6 +20,7 @@ import (
 	"github.com/danielgtaylor/huma/v2/adapters/humago"
 
 	"hone/api/dashboard"
+	"hone/internal/home"
 	"hone/internal/runs"
 	"hone/internal/secret"
 	"hone/internal/usage"
@@ -71,7 +72,7 @@ func New(ctx context.Context, o Options) (http.Handler, error) {
 	o.MaxUpload, o.Log = cmp.Or(o.MaxUpload, 4<<30), cmp.Or(o.Log, io.Discard)
 	s := &server{options: o, mux: http.NewServeMux(), closing: ctx.Done(), readers: make(chan struct{}, 2*runtime.GOMAXPROCS(0))}
 	var err error
-	if s.home, err = runs.Home(); err != nil {
+	if s.home, err = home.Dir(); err != nil {
 		return nil, err
 	}
 	if err := s.findRoots(); err != nil {

@@ -105,7 +105,7 @@ func (a *app) chat(cmd *cobra.Command, f chatFlags, name string) error {
 		}
 		c.parameters["model"] = cmp.Or(name, f.model.Adapter, f.model.Model)
 		c.post = func(ctx context.Context, body []byte) (*http.Response, error) {
-			return server.send(ctx, http.MethodPost, "/v1/chat/completions", bytes.NewReader(body), "Content-Type", "application/json")
+			return server.Send(ctx, http.MethodPost, "/v1/chat/completions", bytes.NewReader(body), "Content-Type", "application/json")
 		}
 		return a.converse(cmd.Context(), c)
 	}

@@ -14,9 +14,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"hone/internal/disk"
+	"hone/internal/home"
 	"hone/internal/hub"
 	"hone/internal/python"
-	"hone/internal/runs"
 	"hone/internal/sandbox"
 	"hone/kernels"
 )
@@ -83,7 +83,7 @@ func (a *app) doctor(ctx context.Context, f doctorFlags) error {
 		found, fits := examineDevice(name, candidates, limit)
 		d.Checks, d.Models = append(d.Checks, found), append(d.Models, fits...)
 	}
-	d.Checks = append(d.Checks, examineDisk("home", runs.Home, findingFailed), examineDisk("cache", hub.CacheDir, findingWarning),
+	d.Checks = append(d.Checks, examineDisk("home", home.Dir, findingFailed), examineDisk("cache", hub.CacheDir, findingWarning),
 		examineSandbox(), examinePython(ctx, f.python))
 	d.OK = !slices.ContainsFunc(d.Checks, func(f finding) bool { return f.Status == findingFailed })
 

@@ -11,17 +11,42 @@ import (
 	"os"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
+	"hone/api/client"
 	"hone/internal/archive"
 	"hone/internal/atomicfile"
 	"hone/internal/eval/results"
 	"hone/internal/runs"
 	"hone/internal/usage"
 	"hone/internal/validate"
+	"hone/internal/web"
 )
+
+// remotely gives a command the flag --server.
+func (a *app) remotely(cmd *cobra.Command) *cobra.Command {
+	cmd.Flags().StringVar(&a.server, "server", os.Getenv(serverVariable), "work on the server at `URL`, with the token in $HONE_TOKEN")
+	cmd.Flags().Lookup("server").DefValue = "$" + serverVariable
+	return cmd
+}
+
+// client returns nil if the command is to work on this machine.
+func (a *app) client() (*client.Client, error) {
+	if a.server == "" {
+		return nil, nil
+	}
+	if err := web.CheckURL(a.server); err != nil {
+		return nil, usage.Errorf("--server or $%s must be an address such as http://127.0.0.1:8700, without a user or a password", serverVariable)
+	}
+	token := strings.TrimSpace(os.Getenv(tokenVariable))
+	if token == "" {
+		return nil, usage.Errorf("$%s is not set; set it to the token of the server at %s", tokenVariable, a.server)
+	}
+	return &client.Client{URL: strings.TrimRight(a.server, "/"), Token: token, Notef: a.console.notef}, nil
+}
 
 // posted is a config and the upload that holds its files.
 type posted struct {
@@ -30,7 +55,7 @@ type posted struct {
 }
 
 // withUpload uploads the inputs of a config for as long as use takes.
-func (c *client) withUpload(ctx context.Context, path string, sets []string, forEval bool, use func(posted) error) error {
+func (a *app) withUpload(ctx context.Context, c *client.Client, path string, sets []string, forEval bool, use func(posted) error) error {
 	dir, err := os.MkdirTemp("", "hone-upload")
 	if err != nil {
 		return err
@@ -46,28 +71,28 @@ func (c *client) withUpload(ctx context.Context, path string, sets []string, for
 		zipped, _ := gzip.NewWriterLevel(pipe, gzip.BestSpeed) // the level is valid
 		pipe.CloseWithError(errors.Join(archive.Pack(zipped, dir), zipped.Close()))
 	}()
-	c.console.notef("uploading the config's files to %s", c.url)
-	response, err := c.send(ctx, http.MethodPost, "/v1/uploads", body, "Expect", "100-continue")
+	a.console.notef("uploading the config's files to %s", c.URL)
+	response, err := c.Send(ctx, http.MethodPost, "/v1/uploads", body, "Expect", "100-continue")
 	if err != nil {
 		return err
 	}
 	var upload struct{ ID string }
-	if err := c.decode(response, &upload); err != nil {
+	if err := c.Decode(response, &upload); err != nil {
 		return err
 	}
 	defer func() {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
 		defer cancel()
-		_ = c.call(ctx, http.MethodDelete, "/v1/uploads/"+upload.ID, nil, nil) // it only takes up space
+		_ = c.Call(ctx, http.MethodDelete, "/v1/uploads/"+upload.ID, nil, nil) // it only takes up space
 	}()
 	return use(posted{config, upload.ID})
 }
 
-func (a *app) trainRemotely(ctx context.Context, c *client, path string, flags launchFlags) error {
+func (a *app) trainRemotely(ctx context.Context, c *client.Client, path string, flags launchFlags) error {
 	var result outcome
 	key := rand.Text()
-	err := c.withUpload(ctx, path, flags.sets, false, func(p posted) error {
-		return c.persist(ctx, func() error { return c.call(ctx, http.MethodPost, "/v1/runs", p, &result, "Idempotency-Key", key) })
+	err := a.withUpload(ctx, c, path, flags.sets, false, func(p posted) error {
+		return c.Persist(ctx, func() error { return c.Call(ctx, http.MethodPost, "/v1/runs", p, &result, "Idempotency-Key", key) })
 	})
 	if err != nil {
 		return err
@@ -75,17 +100,17 @@ func (a *app) trainRemotely(ctx context.Context, c *client, path string, flags l
 	return a.attend(ctx, c, result, flags)
 }
 
-func (a *app) resumeRemotely(ctx context.Context, c *client, ref string, flags launchFlags) error {
+func (a *app) resumeRemotely(ctx context.Context, c *client.Client, ref string, flags launchFlags) error {
 	var result outcome
-	if err := c.call(ctx, http.MethodPost, runPath(ref)+"/resume", map[string][]string{"set": flags.sets}, &result); err != nil {
+	if err := c.Call(ctx, http.MethodPost, runPath(ref)+"/resume", map[string][]string{"set": flags.sets}, &result); err != nil {
 		return err
 	}
 	return a.attend(ctx, c, result, flags)
 }
 
 // attend follows a run that the server has queued. Unlike here, an interrupt leaves it running: a laptop's lid must not stop it.
-func (a *app) attend(ctx context.Context, c *client, result outcome, flags launchFlags) (err error) {
-	a.console.notef("run %s is at %s/#/runs/%[1]s", result.ID, c.url)
+func (a *app) attend(ctx context.Context, c *client.Client, result outcome, flags launchFlags) (err error) {
+	a.console.notef("run %s is at %s/#/runs/%[1]s", result.ID, c.URL)
 	if flags.detach || result.Status == runs.Completed {
 		return a.report(&result, nil)
 	}
@@ -110,8 +135,8 @@ func (a *app) validate(ctx context.Context, path string, sets []string, o valida
 	case o.Remote != nil:
 		return report, usage.Errorf(`--base-url plays from this machine; add --server ""`)
 	}
-	err = c.withUpload(ctx, path, sets, false, func(p posted) error {
-		return c.call(ctx, http.MethodPost, "/v1/validate", struct {
+	err = a.withUpload(ctx, c, path, sets, false, func(p posted) error {
+		return c.Call(ctx, http.MethodPost, "/v1/validate", struct {
 			posted
 			Examples int `json:"examples"`
 			Samples  int `json:"samples,omitempty"`
@@ -124,7 +149,7 @@ func (a *app) validate(ctx context.Context, path string, sets []string, o valida
 }
 
 // evalRemotely evaluates on the server, and then reads the stored report as the flags want it.
-func (a *app) evalRemotely(cmd *cobra.Command, c *client, args []string, f evalFlags) error {
+func (a *app) evalRemotely(cmd *cobra.Command, c *client.Client, args []string, f evalFlags) error {
 	if slices.ContainsFunc([]string{"adapter", "only", "train-rows", "fresh", "reuse", "csv"}, cmd.Flags().Changed) {
 		return usage.Errorf(`on a server, eval takes only --set, --by, --transcripts, --html and --fail-under; --server "" works on this machine`)
 	}
@@ -135,7 +160,7 @@ func (a *app) evalRemotely(cmd *cobra.Command, c *client, args []string, f evalF
 	}
 	read := func(transcripts bool) (report results.Report, err error) {
 		query := url.Values{"by": f.report.By, "transcripts": {strconv.FormatBool(transcripts)}}
-		err = c.call(ctx, http.MethodGet, "/v1/evals/"+url.PathEscape(id)+"?"+query.Encode(), nil, &report)
+		err = c.Call(ctx, http.MethodGet, "/v1/evals/"+url.PathEscape(id)+"?"+query.Encode(), nil, &report)
 		for _, result := range report.Models { // in JSON the results take the place of the eval's own list
 			report.Eval.Models = append(report.Eval.Models, result.Model)
 		}
@@ -159,9 +184,9 @@ func (a *app) evalRemotely(cmd *cobra.Command, c *client, args []string, f evalF
 }
 
 // playRemotely returns the id of the eval that args name, which it plays unless it is a stored one.
-func (a *app) playRemotely(ctx context.Context, c *client, args, sets []string) (id string, err error) {
+func (a *app) playRemotely(ctx context.Context, c *client.Client, args, sets []string) (id string, err error) {
 	var stored []results.Eval
-	if err := c.call(ctx, http.MethodGet, "/v1/evals", nil, &stored); err != nil {
+	if err := c.Call(ctx, http.MethodGet, "/v1/evals", nil, &stored); err != nil {
 		return "", err
 	}
 	if slices.ContainsFunc(stored, func(e results.Eval) bool { return e.ID == args[0] }) {
@@ -172,8 +197,8 @@ func (a *app) playRemotely(ctx context.Context, c *client, args, sets []string) 
 	}
 	var played struct{ ID string }
 	play := func(p posted, run string, sets []string) error {
-		a.console.notef("evaluating on %s", c.url)
-		return c.call(ctx, http.MethodPost, "/v1/evals", struct {
+		a.console.notef("evaluating on %s", c.URL)
+		return c.Call(ctx, http.MethodPost, "/v1/evals", struct {
 			posted
 			Run string   `json:"run,omitempty"`
 			Set []string `json:"set,omitempty"`
@@ -181,9 +206,9 @@ func (a *app) playRemotely(ctx context.Context, c *client, args, sets []string) 
 	}
 	switch {
 	case len(args) > 1:
-		err = c.withUpload(ctx, args[1], sets, true, func(p posted) error { return play(p, args[0], nil) })
+		err = a.withUpload(ctx, c, args[1], sets, true, func(p posted) error { return play(p, args[0], nil) })
 	case namesConfig(args[0]):
-		err = c.withUpload(ctx, args[0], sets, true, func(p posted) error { return play(p, "", nil) })
+		err = a.withUpload(ctx, c, args[0], sets, true, func(p posted) error { return play(p, "", nil) })
 	default:
 		err = play(posted{}, args[0], sets)
 	}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"hone/api/client"
 	"hone/internal/atomicfile"
 	"hone/internal/runs"
 	"hone/internal/usage"
@@ -124,7 +125,7 @@ func (a *app) listRuns(ctx context.Context) ([]runs.Summary, error) {
 	if c, err := a.client(); err != nil {
 		return nil, err
 	} else if c != nil {
-		return allPages[runs.Summary](ctx, c, "/v1/runs")
+		return client.AllPages[runs.Summary](ctx, c, "/v1/runs")
 	}
 	all, err := runs.List()
 	if err != nil && len(all) == 0 {

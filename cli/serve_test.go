@@ -21,6 +21,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"hone/api/client"
 	"hone/internal/runs"
 	"hone/internal/testkit/fixture"
 	"hone/internal/testkit/honetest"
@@ -184,12 +185,12 @@ func TestAHundredReadersOfALiveRun(t *testing.T) {
 	h.Await(id, "running", 1)
 	var readers, streams sync.WaitGroup
 	for range 100 {
-		c := &client{h.URL, honetest.ReadToken, newConsole(os.Stderr)}
+		c := &client.Client{URL: h.URL, Token: honetest.ReadToken, Notef: t.Logf}
 		readers.Add(1)
 		streams.Go(func() {
 			connected, step := sync.OnceFunc(readers.Done), 0
 			defer connected()
-			assert.NoError(t, c.events(t.Context(), runPath(id)+"/events", func(kind string, data []byte) (bool, error) {
+			assert.NoError(t, c.Events(t.Context(), runPath(id)+"/events", func(kind string, data []byte) (bool, error) {
 				connected()
 				var e struct {
 					Mode, Status string
@@ -207,7 +208,7 @@ func TestAHundredReadersOfALiveRun(t *testing.T) {
 		})
 		readers.Go(func() {
 			for _, path := range []string{"", "/scalars?points=10", "/rollouts?sort=-reward&limit=10", "/rollouts/train-1-0", "/logs"} {
-				assert.NoError(t, c.call(t.Context(), "GET", runPath(id)+path, nil, new(any)))
+				assert.NoError(t, c.Call(t.Context(), "GET", runPath(id)+path, nil, new(any)))
 			}
 		})
 	}

@@ -3,12 +3,17 @@ package cli
 import (
 	"context"
 	"errors"
+	"os"
 	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/sys/unix"
 
+	"hone/api/client"
 	"hone/internal/runs"
+	"hone/internal/slurm"
+	"hone/internal/slurm/worker"
 	"hone/internal/usage"
 )
 
@@ -26,7 +31,7 @@ func (f *slurmFlags) register(cmd *cobra.Command) {
 }
 
 // serverFor is client, for flags that allow what it returns.
-func (a *app) serverFor(flags launchFlags) (*client, error) {
+func (a *app) serverFor(flags launchFlags) (*client.Client, error) {
 	server, err := a.client()
 	switch f := flags.slurm; {
 	case f.dryRun && !f.submit:
@@ -101,4 +106,24 @@ func (a *app) storeAndSubmit(ctx context.Context, l launchRequest) (*runs.Run, e
 		return nil, errors.Join(err, run.Delete())
 	}
 	return run, nil
+}
+
+// work is one task of a run's Slurm job.
+func (a *app) work(ctx context.Context, run *runs.Run) error {
+	task, err := slurm.ThisTask()
+	if err != nil {
+		return usage.Wrap(err)
+	}
+	// Slurm writes the task's output to a log. The console hides secrets by itself, so its last words never wait in the filter.
+	if fd, err := unix.FcntlInt(os.Stderr.Fd(), unix.F_DUPFD_CLOEXEC, 0); err == nil {
+		log := os.NewFile(uintptr(fd), "slurm.log")
+		a.console.redirect(log)
+		a.divertStderr(log)
+		_ = unix.Dup2(unix.Stderr, unix.Stdout) // both are open
+	}
+	err = worker.Run(ctx, task, run, a.console, (&meter{console: a.console}).update)
+	if errors.Is(err, worker.ErrRecorded) {
+		return exitCode(exitFailed)
+	}
+	return err
 }

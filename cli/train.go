@@ -15,6 +15,9 @@ import (
 	"hone/rl"
 )
 
+// queueFlag makes a worker leave its parent as soon as it has its place, even if the device is free. The server uses it.
+const queueFlag = "queue"
+
 // launchFlags are those that train and resume share.
 type launchFlags struct {
 	sets   []string
@@ -45,18 +48,6 @@ type launchRequest struct {
 	launchFlags
 	config config.Config
 	run    *runs.Run // nil unless it is a resume
-}
-
-// start makes or amends the run, if its checks pass.
-func (l launchRequest) start(ctx context.Context, o job.Options) (*job.Job, *runs.Run, error) {
-	if l.run == nil {
-		return launch.New(ctx, l.config, o)
-	}
-	j, err := launch.Resume(ctx, l.run, l.sets, o)
-	if err != nil {
-		return nil, nil, err
-	}
-	return j, l.run, nil
 }
 
 // An outcome is the JSON of train and resume.
@@ -185,18 +176,6 @@ func hasDamagedAdapter(run *runs.Run) bool {
 func (a *app) train(ctx context.Context, l launchRequest) (*outcome, error) {
 	ctx, release := a.interruptible(ctx)
 	defer release()
-	ctx, stop := context.WithCancel(ctx)
-	defer stop()
-	ticket, err := enqueue(l.config)
-	if err != nil {
-		return nil, err
-	}
-	defer ticket.Leave()
-
-	var (
-		j   *job.Job
-		run *runs.Run
-	)
 	meter, attached := meter{console: a.console}, l.worker
 	leave := func(run *runs.Run) {
 		if attached && run != nil {
@@ -204,23 +183,18 @@ func (a *app) train(ctx context.Context, l launchRequest) (*outcome, error) {
 			a.leaveParent(run, l.run != nil)
 		}
 	}
-	o := job.Options{Log: a.console}
-	var trainErr error
-	if obstacle, err := ticket.Obstacle(); obstacle == "" && err == nil && !l.queue {
-		j, run, trainErr = l.start(ctx, onDevicesOf(ticket, l.config, o))
-	} else {
-		j, run, trainErr = a.takeTurn(ctx, stop, l, ticket, o, leave)
-	}
+	request := launch.Request{Config: l.config, Run: l.run, Sets: l.sets, Pending: l.queue, Placed: leave}
+	started, trainErr := launch.Start(ctx, request, job.Options{Log: a.console})
+	defer started.Close()
+	run := started.Run
 	if run == nil {
 		return nil, trainErr
 	}
 	var from *int
-	if j != nil {
-		defer j.Close()
-		ticket.Announce(run.ID(), j.PlannedBytes())
+	if started.Job != nil {
 		a.console.notef("run %s", run.ID())
 		from = new(0)
-		*from, trainErr = rl.Run(ctx, j, run, func(p rl.Progress) {
+		*from, trainErr = rl.Run(ctx, started.Job, run, func(p rl.Progress) {
 			leave(run)
 			meter.update(p)
 		})

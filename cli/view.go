@@ -9,6 +9,7 @@ import (
 	"net/url"
 	"time"
 
+	"hone/api/client"
 	"hone/internal/archive"
 	"hone/internal/runs"
 	"hone/internal/usage"
@@ -91,14 +92,14 @@ func (r localRun) follow(ctx context.Context, past bool, w watcher) (err error) 
 // A remoteRun lives for one command, whose context it holds.
 type remoteRun struct {
 	ctx    context.Context
-	client *client
+	client *client.Client
 	path   string
 }
 
 func runPath(ref string) string { return "/v1/runs/" + url.PathEscape(ref) }
 
 func (r remoteRun) get(path string, out any) error {
-	return r.client.call(r.ctx, http.MethodGet, r.path+path, nil, out)
+	return r.client.Call(r.ctx, http.MethodGet, r.path+path, nil, out)
 }
 
 func (r remoteRun) Summary() (s runs.Summary, err error) {
@@ -131,7 +132,7 @@ func (r remoteRun) Rollouts(f runs.RolloutFilter) ([]runs.Rollout, error) {
 	setIfGiven(query, "min_reward", f.MinReward)
 	setIfGiven(query, "max_reward", f.MaxReward)
 	if f.Limit == 0 || f.Limit > 10000 {
-		found, err := allPages[runs.Rollout](r.ctx, r.client, r.path+"/rollouts?"+query.Encode())
+		found, err := client.AllPages[runs.Rollout](r.ctx, r.client, r.path+"/rollouts?"+query.Encode())
 		if f.Limit > 0 {
 			found = found[:min(len(found), f.Limit)]
 		}
@@ -155,17 +156,17 @@ func (r remoteRun) Rollout(id string) (o runs.Rollout, err error) {
 }
 
 func (r remoteRun) Logs() ([]runs.LogLine, error) {
-	return allPages[runs.LogLine](r.ctx, r.client, r.path+"/logs")
+	return client.AllPages[runs.LogLine](r.ctx, r.client, r.path+"/logs")
 }
 
 func (r remoteRun) Stop(ctx context.Context) error {
-	return r.client.call(ctx, http.MethodPost, r.path+"/stop", nil, nil)
+	return r.client.Call(ctx, http.MethodPost, r.path+"/stop", nil, nil)
 }
 
-func (r remoteRun) Delete() error { return r.client.call(r.ctx, http.MethodDelete, r.path, nil, nil) }
+func (r remoteRun) Delete() error { return r.client.Call(r.ctx, http.MethodDelete, r.path, nil, nil) }
 
 func (r remoteRun) download(dir string) error {
-	response, err := r.client.send(r.ctx, http.MethodGet, r.path+"/adapter", nil)
+	response, err := r.client.Send(r.ctx, http.MethodGet, r.path+"/adapter", nil)
 	if err != nil {
 		return err
 	}
@@ -182,7 +183,7 @@ func (r remoteRun) follow(ctx context.Context, past bool, w watcher) error {
 	if !past {
 		path += "?after=-1"
 	}
-	return r.client.events(ctx, path, func(kind string, data []byte) (last bool, err error) {
+	return r.client.Events(ctx, path, func(kind string, data []byte) (last bool, err error) {
 		if kind == "status" {
 			var s runs.Summary
 			if err := json.Unmarshal(data, &s); err != nil {

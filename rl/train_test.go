@@ -24,6 +24,7 @@ import (
 	"hone/internal/usage"
 	"hone/lora"
 	"hone/model/weights"
+	"hone/rl/loss"
 )
 
 const (
@@ -131,12 +132,12 @@ func TestAnOverfittedModelAnswersAndStops(t *testing.T) {
 }
 
 func TestGRPORaisesItsRewardWithEveryLoss(t *testing.T) {
-	for _, loss := range []string{"dapo", "grpo", "dr_grpo", "gspo", "cispo"} {
-		r := train(t, configtest.GRPO(t, byLetters, "", "train.loss="+loss, "train.max_steps=12", "train.group_size=16",
+	for _, kind := range []string{"dapo", "grpo", "dr_grpo", "gspo", "cispo"} {
+		r := train(t, configtest.GRPO(t, byLetters, "", "train.loss="+kind, "train.max_steps=12", "train.group_size=16",
 			"train.max_new_tokens=2", "train.updates_per_batch=2", "train.learning_rate=1e-3"))
 		require.NoError(t, r.err)
 		rewards := r.scalars["train/reward"]
-		require.Greater(t, loss.Mean(rewards[9:]), loss.Mean(rewards[:2])+0.3, "%s: %v", loss, rewards)
+		require.Greater(t, loss.Mean(rewards[9:]), loss.Mean(rewards[:2])+0.3, "%s: %v", kind, rewards)
 	}
 }
 

@@ -1,4 +1,5 @@
-package cli
+// Package client calls `hone serve`.
+package client
 
 import (
 	"bufio"
@@ -10,11 +11,8 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"os"
 	"strings"
 	"time"
-
-	"github.com/spf13/cobra"
 
 	"hone/internal/usage"
 	"hone/internal/web"
@@ -26,48 +24,27 @@ const reconnectPatience = 10 * time.Minute
 // errUnreachable marks a request that may succeed once the server is back.
 var errUnreachable = errors.New("cannot reach the server")
 
-// A client calls `hone serve`.
-type client struct {
-	url, token string
-	console    *console
+// Client is one server's.
+type Client struct {
+	URL, Token string
+	// Notef hears that the server has been lost, and is being waited for.
+	Notef func(format string, args ...any)
 }
 
-// remotely gives a command the flag --server.
-func (a *app) remotely(cmd *cobra.Command) *cobra.Command {
-	cmd.Flags().StringVar(&a.server, "server", os.Getenv(serverVariable), "work on the server at `URL`, with the token in $HONE_TOKEN")
-	cmd.Flags().Lookup("server").DefValue = "$" + serverVariable
-	return cmd
-}
-
-// client returns nil if the command is to work on this machine.
-func (a *app) client() (*client, error) {
-	if a.server == "" {
-		return nil, nil
-	}
-	if err := web.CheckURL(a.server); err != nil {
-		return nil, usage.Errorf("--server or $%s must be an address such as http://127.0.0.1:8700, without a user or a password", serverVariable)
-	}
-	token := strings.TrimSpace(os.Getenv(tokenVariable))
-	if token == "" {
-		return nil, usage.Errorf("$%s is not set; set it to the token of the server at %s", tokenVariable, a.server)
-	}
-	return &client{strings.TrimRight(a.server, "/"), token, a.console}, nil
-}
-
-// send returns a response that is a success, or else the server's problem as an error. header is names and values in turn.
-func (c *client) send(ctx context.Context, method, path string, body io.Reader, header ...string) (*http.Response, error) {
-	request, err := http.NewRequestWithContext(ctx, method, c.url+path, body)
+// Send returns a response that is a success, or else the server's problem as an error. header is names and values in turn.
+func (c *Client) Send(ctx context.Context, method, path string, body io.Reader, header ...string) (*http.Response, error) {
+	request, err := http.NewRequestWithContext(ctx, method, c.URL+path, body)
 	if err != nil {
 		return nil, err
 	}
-	request.Header.Set("Authorization", "Bearer "+c.token)
+	request.Header.Set("Authorization", "Bearer "+c.Token)
 	for i := 0; i < len(header); i += 2 {
 		request.Header.Set(header[i], header[i+1])
 	}
 	// A redirect would turn a POST into a GET.
 	response, err := (&http.Client{Transport: web.Transport, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}).Do(request)
 	if err != nil {
-		return nil, cmp.Or(ctx.Err(), fmt.Errorf("%w at %s: %w", errUnreachable, c.url, errors.Unwrap(err)))
+		return nil, cmp.Or(ctx.Err(), fmt.Errorf("%w at %s: %w", errUnreachable, c.URL, errors.Unwrap(err)))
 	}
 	if response.StatusCode/100 == 2 {
 		return response, nil
@@ -78,13 +55,13 @@ func (c *client) send(ctx context.Context, method, path string, body io.Reader, 
 		Errors []struct{ Location, Message string }
 	}
 	_ = json.NewDecoder(io.LimitReader(response.Body, 1<<20)).Decode(&problem) // a proxy's answer leaves it empty
-	message := cmp.Or(problem.Detail, c.url+" answered "+response.Status)
+	message := cmp.Or(problem.Detail, c.URL+" answered "+response.Status)
 	for _, e := range problem.Errors {
 		message += "\n" + e.Location + ": " + e.Message
 	}
 	switch status := response.StatusCode; {
 	case status == http.StatusUnauthorized:
-		return nil, usage.Errorf("the server at %s refuses $%s; set it to the server's token", c.url, tokenVariable)
+		return nil, usage.Errorf("the server at %s refuses $HONE_TOKEN; set it to the server's token", c.URL)
 	case status/100 == 4:
 		return nil, usage.Errorf("%s", message)
 	case status >= http.StatusBadGateway:
@@ -93,8 +70,8 @@ func (c *client) send(ctx context.Context, method, path string, body io.Reader, 
 	return nil, errors.New(message)
 }
 
-// call sends in as JSON and decodes the answer into out. Either may be nil.
-func (c *client) call(ctx context.Context, method, path string, in, out any, header ...string) error {
+// Call sends in as JSON and decodes the answer into out. Either may be nil.
+func (c *Client) Call(ctx context.Context, method, path string, in, out any, header ...string) error {
 	var body []byte
 	if in != nil {
 		var err error
@@ -102,35 +79,36 @@ func (c *client) call(ctx context.Context, method, path string, in, out any, hea
 			return usage.Wrap(err)
 		}
 	}
-	response, err := c.send(ctx, method, path, bytes.NewReader(body), append(header, "Content-Type", "application/json")...)
+	response, err := c.Send(ctx, method, path, bytes.NewReader(body), append(header, "Content-Type", "application/json")...)
 	if err != nil {
 		return err
 	}
-	return c.decode(response, out)
+	return c.Decode(response, out)
 }
 
-func (c *client) decode(response *http.Response, out any) error {
+// Decode reads a response into out, which may be nil.
+func (c *Client) Decode(response *http.Response, out any) error {
 	defer func() { _ = response.Body.Close() }()
 	text, err := io.ReadAll(response.Body)
 	if err != nil {
-		return fmt.Errorf("%w at %s: %w", errUnreachable, c.url, err)
+		return fmt.Errorf("%w at %s: %w", errUnreachable, c.URL, err)
 	}
 	if out != nil && json.Unmarshal(text, out) != nil {
-		return fmt.Errorf("%s does not answer as a hone server does; check --server", c.url)
+		return fmt.Errorf("%s does not answer as a hone server does; check --server", c.URL)
 	}
 	return nil
 }
 
-// allPages reads a list to its end.
-func allPages[T any](ctx context.Context, c *client, path string) ([]T, error) {
+// AllPages reads a list to its end.
+func AllPages[T any](ctx context.Context, c *Client, path string) ([]T, error) {
 	all := []T{}
 	for path != "" {
-		response, err := c.send(ctx, http.MethodGet, path, nil)
+		response, err := c.Send(ctx, http.MethodGet, path, nil)
 		if err != nil {
 			return nil, err
 		}
 		var page []T
-		if err := c.decode(response, &page); err != nil {
+		if err := c.Decode(response, &page); err != nil {
 			return nil, err
 		}
 		all = append(all, page...)
@@ -139,8 +117,8 @@ func allPages[T any](ctx context.Context, c *client, path string) ([]T, error) {
 	return all, nil
 }
 
-// persist repeats try while the server is unreachable.
-func (c *client) persist(ctx context.Context, try func() error) error {
+// Persist repeats try while the server is unreachable.
+func (c *Client) Persist(ctx context.Context, try func() error) error {
 	var lost time.Time
 	for {
 		started := time.Now()
@@ -150,7 +128,7 @@ func (c *client) persist(ctx context.Context, try func() error) error {
 		}
 		if lost.IsZero() || time.Since(started) > time.Minute { // it was back in between
 			lost = time.Now()
-			c.console.notef("%v; trying again", err)
+			c.Notef("%v; trying again", err)
 		} else if time.Since(lost) > reconnectPatience {
 			return err
 		}
@@ -162,11 +140,11 @@ func (c *client) persist(ctx context.Context, try func() error) error {
 	}
 }
 
-// events calls handle with each server-sent event until that reports the last, and reconnects where it left off.
-func (c *client) events(ctx context.Context, path string, handle func(kind string, data []byte) (last bool, err error)) error {
+// Events calls handle with each server-sent event until that reports the last, and reconnects where it left off.
+func (c *Client) Events(ctx context.Context, path string, handle func(kind string, data []byte) (last bool, err error)) error {
 	var resume []string
-	return c.persist(ctx, func() error {
-		response, err := c.send(ctx, http.MethodGet, path, nil, resume...)
+	return c.Persist(ctx, func() error {
+		response, err := c.Send(ctx, http.MethodGet, path, nil, resume...)
 		if err != nil {
 			return err
 		}
@@ -174,7 +152,7 @@ func (c *client) events(ctx context.Context, path string, handle func(kind strin
 		for stream, event := bufio.NewReader(response.Body), map[string]string{}; ; {
 			line, err := stream.ReadString('\n')
 			if err != nil {
-				return cmp.Or(ctx.Err(), fmt.Errorf("%w at %s: the stream broke off", errUnreachable, c.url))
+				return cmp.Or(ctx.Err(), fmt.Errorf("%w at %s: the stream broke off", errUnreachable, c.URL))
 			}
 			if line != "\n" {
 				field, value, _ := strings.Cut(strings.TrimSuffix(line, "\n"), ": ")

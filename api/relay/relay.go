@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"hone/internal/openai"
+	"hone/internal/queue"
 	"hone/internal/runs"
 	"hone/kernels"
 )
@@ -84,7 +85,7 @@ func (r *Relay) try(ctx context.Context, t Target, body []byte) (*http.Response,
 			return nil, errLoading
 		}
 	}
-	if runs.Wanted(kernels.Identify(r.options.Device)) {
+	if queue.Wanted(kernels.Identify(r.options.Device)) {
 		return nil, errLoading
 	}
 	w, err := r.borrow(ctx, t)
@@ -138,7 +139,7 @@ func stalled(run *runs.Run) bool {
 }
 
 func holdsDevice(id string) bool {
-	queues, _ := runs.Queues()
+	queues, _ := queue.Demands()
 	for _, queue := range queues {
 		if queue.Holder.Run == id {
 			return true
@@ -149,7 +150,7 @@ func holdsDevice(id string) bool {
 
 // holders returns the runs that have t's model on a device. One that cannot be read is passed over.
 func holders(t Target) (found []*runs.Run) {
-	queues, _ := runs.Queues()
+	queues, _ := queue.Demands()
 	for device, queue := range queues {
 		if holder := queue.Holder; holder.Bytes == 0 || holder.Devices[0] != device { // a run on several devices counts once
 			continue

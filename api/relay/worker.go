@@ -22,8 +22,9 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
+	"hone/internal/bundle"
 	"hone/internal/infer"
-	"hone/internal/runs"
+	"hone/internal/queue"
 	"hone/internal/usage"
 	"hone/kernels"
 )
@@ -147,7 +148,7 @@ func (r *Relay) start(t Target) (*worker, error) {
 		users: semaphore.NewWeighted(everyone), ready: make(chan struct{}), ended: make(chan struct{}), idle: func() {},
 	}
 	cmd := exec.Command(r.options.Program, "chat", "--worker="+strconv.Itoa(w.rank), //nolint:noctx // it outlasts the request
-		"--model="+runs.ModelHash{Revision: t.revision}.Pin(t.Model), "--device="+r.options.Device, "--precision="+w.base.Precision)
+		"--model="+bundle.ModelHash{Revision: t.revision}.Pin(t.Model), "--device="+r.options.Device, "--precision="+w.base.Precision)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true} // out of reach of Ctrl-C
 	input, inErr := cmd.StdinPipe()
 	output, outErr := cmd.StdoutPipe()
@@ -210,7 +211,7 @@ func Work(ctx context.Context, o infer.Options, rank int, input io.Reader, outpu
 		defer cancel()
 		_, _ = io.Copy(io.Discard, input)
 	}()
-	err := runs.AsGuest(ctx, kernels.Identify(o.Device), func(ctx context.Context) error {
+	err := queue.Borrow(ctx, kernels.Identify(o.Device), func(ctx context.Context) error {
 		return infer.ServeChat(ctx, o, rank, func(ctx context.Context, dir string, handler http.Handler) error {
 			return listen(ctx, handler, func(socket string) error { return json.NewEncoder(output).Encode(greeting{socket, dir}) })
 		})

@@ -1,4 +1,8 @@
-package runs
+// Package bundle copies what a config reads, so that later edits change no run, and identifies what it does not copy.
+//
+// A bundle mirrors the config's folder, and stands in for it as the working folder of the
+// environment's code. A folder from elsewhere becomes outside-0, outside-1 and so on.
+package bundle
 
 import (
 	"crypto/sha256"
@@ -17,12 +21,47 @@ import (
 
 	"hone/internal/config"
 	"hone/internal/corpus"
+	"hone/internal/home"
+	"hone/internal/paths"
 	"hone/internal/secret"
 	"hone/internal/usage"
 )
 
-// A bundle mirrors the config's folder, and stands in for it as the working folder of the
-// environment's code. A folder from elsewhere becomes outside-0, outside-1 and so on.
+// Bundle is a finished copy.
+type Bundle struct {
+	// Config has paths relative to the copy.
+	Config config.Config
+	// Files holds the SHA-256 of each file, by its path in the copy.
+	Files map[string]string
+	// Originals rewrites the copies' paths to the user's.
+	Originals *strings.Replacer
+}
+
+// Copy copies the inputs of c to a folder.
+func Copy(c config.Config, to string) (Bundle, error) {
+	root, _ := home.Dir() // its runs are only kept out of the copy
+	b := &bundler{
+		project: c.Dir, to: to, runs: filepath.Join(root, "runs"), allowed: c.CheckAllowed,
+		secrets: c.NamedSecrets(), files: map[string]string{}, scanned: map[string]bool{},
+	}
+	c, err := b.bundle(c)
+	return Bundle{c, b.files, b.originals()}, err
+}
+
+// HashEnvironment identifies the data, tools and rewards of c, with the content of every file that a bundle would hold.
+func HashEnvironment(c config.Config) (string, error) {
+	dir, err := os.MkdirTemp("", "hone-eval-")
+	if err != nil {
+		return "", err
+	}
+	defer func() { _ = os.RemoveAll(dir) }()
+	b, err := Copy(config.Config{Method: c.Method, Data: c.Data, Env: c.Env, Rewards: c.Rewards, Tools: c.Tools, Corpus: c.Corpus, Embedded: c.Embedded, Dir: c.Dir}, dir)
+	if err != nil {
+		return "", err
+	}
+	text, err := json.Marshal([]any{b.Config, b.Files})
+	return fmt.Sprintf("%x", sha256.Sum256(text)), err
+}
 
 type bundler struct {
 	project, to string
@@ -32,10 +71,6 @@ type bundler struct {
 	secrets     map[string]string // by variable
 	files       map[string]string // the hashes of the copies
 	scanned     map[string]bool
-}
-
-func newBundler(c config.Config, to, runs string) *bundler {
-	return &bundler{project: c.Dir, allowed: c.CheckAllowed, to: to, runs: runs, secrets: c.NamedSecrets(), files: map[string]string{}, scanned: map[string]bool{}}
 }
 
 // bundle copies the inputs of c and returns c with paths relative to the bundle.
@@ -71,12 +106,12 @@ func (b *bundler) bundle(c config.Config) (config.Config, error) {
 		default:
 			errs = append(errs, b.copyTreeBut(*key, outsideCorpus))
 		}
-		if name := b.place(*key); isDir(*key) { // which may be empty
+		if name := b.place(*key); paths.IsDir(*key) { // which may be empty
 			errs = append(errs, os.MkdirAll(filepath.Join(b.to, name), 0o755))
 		}
 		*key = b.place(*key)
 	}
-	learnBundle(b.to, c)
+	LearnSecrets(b.to, c)
 	errs = append(errs, json.NewEncoder(&secretGuard{path: "the config", secrets: b.secrets}).Encode(c))
 	return c, errors.Join(errs...)
 }
@@ -90,11 +125,11 @@ func (b *bundler) absolute(path string) string {
 
 // place returns where in the bundle a path belongs.
 func (b *bundler) place(path string) string {
-	if name, ok := within(b.project, path); ok {
+	if name, ok := paths.Within(b.project, path); ok {
 		return name
 	}
 	for i, folder := range b.outside {
-		if name, ok := within(folder, path); ok {
+		if name, ok := paths.Within(folder, path); ok {
 			return filepath.Join(outsideName(i), name)
 		}
 	}
@@ -104,11 +139,6 @@ func (b *bundler) place(path string) string {
 
 func outsideName(i int) string { return "outside-" + strconv.Itoa(i) }
 
-func within(folder, path string) (name string, ok bool) {
-	name, err := filepath.Rel(folder, path)
-	return name, err == nil && filepath.IsLocal(name)
-}
-
 func (b *bundler) originals() *strings.Replacer {
 	var pairs []string
 	for i, folder := range b.outside {
@@ -117,24 +147,12 @@ func (b *bundler) originals() *strings.Replacer {
 	return strings.NewReplacer(append(pairs, b.to, b.project)...)
 }
 
-// glob returns the names in dir that match a pattern. A hidden one matches only if it is spelled out.
-func glob(dir string, patterns ...string) (names []string) {
-	for _, pattern := range patterns {
-		pattern = filepath.Clean(pattern)
-		matches, _ := fs.Glob(os.DirFS(dir), pattern) // a bad pattern matches nothing
-		names = append(names, slices.DeleteFunc(matches, func(name string) bool { return name != pattern && hidden(name) })...)
-	}
-	return names
-}
-
 // match is glob in the project, where a private name too must be spelled out.
 func (b *bundler) match(patterns ...string) []string {
-	return slices.DeleteFunc(glob(b.project, patterns...), func(name string) bool {
+	return slices.DeleteFunc(paths.Glob(b.project, patterns...), func(name string) bool {
 		return private(name, b.absolute(name)) && !slices.ContainsFunc(patterns, func(pattern string) bool { return filepath.Clean(pattern) == name })
 	})
 }
-
-func hidden(name string) bool { return strings.Contains("/"+filepath.ToSlash(name), "/.") }
 
 // keyPlace matches a file or a folder that is named for keys, whatever its type, and all within it.
 var keyPlace = regexp.MustCompile(`(?i)(?:^|/)(?:(?:credentials|secrets)(?:\.\w+)?|[^/]*\.env)(?:$|/)`)
@@ -142,14 +160,14 @@ var keyPlace = regexp.MustCompile(`(?i)(?:^|/)(?:(?:credentials|secrets)(?:\.\w+
 // private reports whether the file or folder at path, which the project calls name, is hidden or holds keys.
 // Such a file is copied only where the config itself names it.
 func private(name, path string) bool {
-	return hidden(name) || keyPlace.MatchString(name) || secret.IsCredentialFile(path)
+	return paths.Hidden(name) || keyPlace.MatchString(name) || secret.IsCredentialFile(path)
 }
 
 func privateEntry(entry fs.DirEntry, path string) bool { return private(entry.Name(), path) }
 
 // outsideCorpus follows the corpus's own reader, which takes a document that is only about secrets, and no linked folder.
 func outsideCorpus(entry fs.DirEntry, path string) bool {
-	return hidden(entry.Name()) || !corpus.IsDocument(path) && privateEntry(entry, path) || entry.Type() == fs.ModeSymlink && isDir(path)
+	return paths.Hidden(entry.Name()) || !corpus.IsDocument(path) && privateEntry(entry, path) || entry.Type() == fs.ModeSymlink && paths.IsDir(path)
 }
 
 // copyTree copies a file, or a folder without its private files. It follows links.
@@ -158,7 +176,7 @@ func (b *bundler) copyTree(root string) error { return b.copyTreeBut(root, priva
 // copyTreeBut keeps a folder in one piece, even if it holds the project or a folder that has a place of its own.
 func (b *bundler) copyTreeBut(root string, skip func(fs.DirEntry, string) bool) error {
 	return b.walk(root, skip, nil, func(file string) error {
-		name, _ := within(root, file)
+		name, _ := paths.Within(root, file)
 		return b.copyAs(file, filepath.Join(b.place(root), name))
 	})
 }
@@ -211,24 +229,4 @@ func (b *bundler) copyAs(path, name string) error {
 	_, err = io.Copy(io.MultiWriter(&secretGuard{path: path, secrets: b.secrets}, sum, target), source)
 	b.files[name] = hex.EncodeToString(sum.Sum(nil))
 	return errors.Join(err, target.Sync(), target.Close())
-}
-
-// HashEnvironment identifies the data, tools and rewards of c, with the content of every file that a bundle would hold.
-func HashEnvironment(c config.Config) (string, error) {
-	root, err := runsDir()
-	if err != nil {
-		return "", err
-	}
-	dir, err := os.MkdirTemp("", "hone-eval-")
-	if err != nil {
-		return "", err
-	}
-	defer func() { _ = os.RemoveAll(dir) }()
-	c = config.Config{Method: c.Method, Data: c.Data, Env: c.Env, Rewards: c.Rewards, Tools: c.Tools, Corpus: c.Corpus, Embedded: c.Embedded, Dir: c.Dir}
-	b := newBundler(c, dir, root)
-	if c, err = b.bundle(c); err != nil {
-		return "", err
-	}
-	text, err := json.Marshal([]any{c, b.files})
-	return fmt.Sprintf("%x", sha256.Sum256(text)), err
 }

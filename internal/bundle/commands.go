@@ -1,4 +1,4 @@
-package runs
+package bundle
 
 import (
 	"errors"
@@ -7,6 +7,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"hone/internal/paths"
 )
 
 // copyCommand copies the scripts and files of the project that a command names, and returns the command that runs the copies.
@@ -26,7 +28,7 @@ func (b *bundler) copyCommand(command []string) ([]string, error) {
 			errs = append(errs, b.copyModule(b.project, module, b.project, b.project))
 		case err != nil || path == b.project || i == 0 && !strings.Contains(name, "/"):
 		case !b.mayTake(path, b.project) || b.installed(path):
-			if strings.Contains(name, "/") || !isDir(path) { // a bare word may be a subcommand
+			if strings.Contains(name, "/") || !paths.IsDir(path) { // a bare word may be a subcommand
 				words[i] = flag + path
 			}
 		default:
@@ -42,7 +44,7 @@ func (b *bundler) copyCommand(command []string) ([]string, error) {
 // installed reports whether a path in the project belongs to a package manager, and works only where it is.
 func (b *bundler) installed(path string) bool {
 	for dir := path; len(dir) > len(b.project); dir = filepath.Dir(dir) {
-		if len(glob(dir, "pyvenv.cfg", "bin/python", "bin/python3", "conda-meta")) > 0 || filepath.Base(dir) == "node_modules" {
+		if len(paths.Glob(dir, "pyvenv.cfg", "bin/python", "bin/python3", "conda-meta")) > 0 || filepath.Base(dir) == "node_modules" {
 			return true
 		}
 	}

@@ -1,4 +1,4 @@
-package runs
+package bundle
 
 import (
 	"errors"
@@ -7,6 +7,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"hone/internal/paths"
 )
 
 // Code is searched, not parsed: a word that names no file costs nothing, and env.include covers what is missed.
@@ -20,7 +22,7 @@ var (
 // that it names in quotes, whether they lie beside it or in the config's folder.
 func (b *bundler) copyScript(path string) error {
 	root := b.project
-	if _, inside := within(root, path); !inside {
+	if _, inside := paths.Within(root, path); !inside {
 		root = filepath.Dir(path)
 	}
 	return b.copyCode(path, root, filepath.Dir(path))
@@ -43,7 +45,7 @@ func (b *bundler) copyCode(path, root, script string) error {
 	var errs []error
 	for _, folder := range []string{filepath.Dir(path), script, b.project} {
 		for _, name := range quotedPaths(code) {
-			if file := filepath.Join(folder, name); b.mayTake(file, root) && !isDir(file) {
+			if file := filepath.Join(folder, name); b.mayTake(file, root) && !paths.IsDir(file) {
 				errs = append(errs, b.copyFile(file), b.follow(file, root, script))
 			}
 		}
@@ -56,7 +58,7 @@ func (b *bundler) copyCode(path, root, script string) error {
 
 // follow is copyCode for a file of code, and does nothing with any other.
 func (b *bundler) follow(path, root, script string) error {
-	if !slices.Contains([]string{".py", ".sh", ".js", ".mjs", ".cjs", ".ts"}, filepath.Ext(path)) || isDir(path) {
+	if !slices.Contains([]string{".py", ".sh", ".js", ".mjs", ".cjs", ".ts"}, filepath.Ext(path)) || paths.IsDir(path) {
 		return nil
 	}
 	return b.copyCode(path, root, script)
@@ -81,9 +83,9 @@ func quotedPaths(code string) (names []string) {
 }
 
 func (b *bundler) mayTake(path, root string) bool {
-	name, ok := within(b.project, path)
+	name, ok := paths.Within(b.project, path)
 	if !ok {
-		name, ok = within(root, path)
+		name, ok = paths.Within(root, path)
 	}
 	info, err := os.Stat(path)
 	return ok && !private(name, path) && err == nil && (info.IsDir() || info.Mode().IsRegular())

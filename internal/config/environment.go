@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"hone/internal/corpus"
+	"hone/internal/paths"
 	"hone/rollout"
 	"hone/rollout/reward"
 	"hone/rollout/tool"
@@ -21,7 +22,7 @@ func (c *Config) ownsExamples() bool {
 func (d *document) checkEnvironment(c *Config) {
 	if c.Corpus.Path != "" {
 		c.Corpus.Path = d.absolute("corpus.path", c.Corpus.Path, c.Dir)
-		if !isDir(c.Corpus.Path) {
+		if !paths.IsDir(c.Corpus.Path) {
 			d.file("corpus.path", c.Corpus.Path, c.Dir)
 		}
 	}
@@ -77,7 +78,7 @@ func (d *document) checkDriver(c *Config) {
 		d.fail("data", "[data] does not go with env.benchmax or env.harbor, which bring their own examples; remove it")
 	}
 	if env.Harbor != "" {
-		if env.Harbor = d.absolute("env.harbor", env.Harbor, c.Dir); !isDir(env.Harbor) {
+		if env.Harbor = d.absolute("env.harbor", env.Harbor, c.Dir); !paths.IsDir(env.Harbor) {
 			d.fail("env.harbor", "env.harbor: there is no folder %s; name a task's folder, or a folder of them", env.Harbor)
 		}
 		for _, key := range []string{"tool", "env.template"} {

@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 
+	"hone/internal/paths"
 	"hone/internal/usage"
 	"hone/internal/web"
 	"hone/rollout"
@@ -59,7 +60,7 @@ func (d *document) checkEvalModels(c *Config) {
 			t, set := m.Temperature()
 			refuse(len(m.Params) > 1 || len(m.Params) == 1 && !set, "params", "without a base_url, params takes only a number for temperature")
 			refuse(t != 0 && (t < 1e-3 || t > 1e3), "params", "the temperature must be 0, or from 0.001 to 1000")
-			if folder := d.absolute(join(table, "adapter"), m.Adapter, c.Dir); m.Adapter != "" && (isDir(folder) || looksLikePath(m.Adapter)) {
+			if folder := d.absolute(join(table, "adapter"), m.Adapter, c.Dir); m.Adapter != "" && (paths.IsDir(folder) || looksLikePath(m.Adapter)) {
 				m.Adapter = folder
 			}
 			continue

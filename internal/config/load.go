@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 
+	"hone/internal/paths"
 	"hone/internal/secret"
 	"hone/internal/suggest"
 	"hone/internal/tomlfile"
@@ -121,14 +122,14 @@ func (d *document) resolvePaths(c *Config, known Runs) {
 	if strings.ContainsAny(c.Env.Python, `/\`) {
 		c.Env.Python = d.file("env.python", c.Env.Python, c.Dir)
 	}
-	if folder := d.absolute("model", c.Model, c.Dir); c.Model != "" && isDir(folder) {
+	if folder := d.absolute("model", c.Model, c.Dir); c.Model != "" && paths.IsDir(folder) {
 		c.Model = folder
 	} else if c.Model == "" || looksLikePath(c.Model) {
 		d.fail("model", `model: there is no folder %s; give a model's folder, or a hub name such as "Qwen/Qwen3.5-4B"`, folder)
 	}
 	if c.Adapter != "" {
 		var err error
-		if folder := d.absolute("adapter", c.Adapter, c.Dir); isDir(folder) {
+		if folder := d.absolute("adapter", c.Adapter, c.Dir); paths.IsDir(folder) {
 			c.Adapter = folder
 		} else if looksLikePath(c.Adapter) {
 			d.fail("adapter", "adapter: there is no folder %s; name a PEFT adapter's folder or a run", folder)

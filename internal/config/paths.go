@@ -1,11 +1,11 @@
 package config
 
 import (
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 
+	"hone/internal/paths"
 	"hone/internal/usage"
 )
 
@@ -35,17 +35,12 @@ func (c Config) RunsPython() bool {
 }
 
 // NamesFolder reports whether ref is a folder, or can only be meant for one, and so is no run or hub name.
-func NamesFolder(ref string) bool { return isDir(ref) || looksLikePath(ref) }
+func NamesFolder(ref string) bool { return paths.IsDir(ref) || looksLikePath(ref) }
 
 // looksLikePath reports whether ref cannot be a hub name or a run.
 func looksLikePath(ref string) bool {
 	return filepath.IsAbs(ref) || strings.HasSuffix(ref, "/") ||
 		slices.ContainsFunc([]string{"./", "../", "~/"}, func(p string) bool { return strings.HasPrefix(ref, p) })
-}
-
-func isDir(path string) bool {
-	info, err := os.Stat(path)
-	return err == nil && info.IsDir()
 }
 
 // SplitFunction splits "rewards.py:score".

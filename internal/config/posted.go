@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"hone/internal/paths"
 )
 
 // A config that comes over the network is the tables of its TOML, and may name only files under certain roots.
@@ -82,10 +84,10 @@ func LoadOutgoing(path string, sets []string, forEval bool) (o Outgoing, err err
 			}
 		}
 	}
-	if model, ok := o.values["model"].(string); ok && model != "" && isDir(d.absolute("model", model, dir)) {
+	if model, ok := o.values["model"].(string); ok && model != "" && paths.IsDir(d.absolute("model", model, dir)) {
 		o.values["model"] = d.absolute("model", model, dir)
 	}
-	if adapter, ok := o.values["adapter"].(string); ok && adapter != "" && isDir(d.absolute("adapter", adapter, dir)) {
+	if adapter, ok := o.values["adapter"].(string); ok && adapter != "" && paths.IsDir(d.absolute("adapter", adapter, dir)) {
 		o.Adapter = d.absolute("adapter", adapter, dir)
 	}
 	delete(d.values, "model")

@@ -6,6 +6,8 @@ import (
 	"path/filepath"
 	"reflect"
 	"slices"
+
+	"hone/internal/paths"
 )
 
 // Questions is the [questions] table. Training ignores it.
@@ -74,7 +76,7 @@ func LoadQuestions(path string, sets []string) (Config, error) {
 	case q.Model == "":
 		key = "model"
 	}
-	if q.Model = cmp.Or(q.Model, c.Model); q.BaseURL == "" && isDir(d.absolute(key, q.Model, c.Dir)) {
+	if q.Model = cmp.Or(q.Model, c.Model); q.BaseURL == "" && paths.IsDir(d.absolute(key, q.Model, c.Dir)) {
 		q.Model = d.absolute(key, q.Model, c.Dir)
 	}
 	return c, d.err()

@@ -3,6 +3,8 @@ package config
 import (
 	"slices"
 	"strconv"
+
+	"hone/internal/paths"
 )
 
 // followAdapter gives a config that does not set thinking the mode of its starting adapter. Its paths are relative to dir.
@@ -25,7 +27,7 @@ func (d *document) followEvaluated(dir string, others []string, known Runs) {
 
 func (d *document) adapterRef(key string, value any, dir string) string {
 	ref, _ := value.(string)
-	if folder := d.locate(key, ref, dir); ref != "" && (isDir(folder) || looksLikePath(ref)) {
+	if folder := d.locate(key, ref, dir); ref != "" && (paths.IsDir(folder) || looksLikePath(ref)) {
 		return folder
 	}
 	return ref

@@ -3,6 +3,7 @@ package disk
 
 import (
 	"errors"
+	"fmt"
 	"os"
 	"syscall"
 )
@@ -41,4 +42,9 @@ func Reserve(dir string, bytes int64) (*os.File, error) {
 		return nil, err
 	}
 	return file, nil
+}
+
+// Full explains that the disk of a folder is full.
+func Full(dir string) error {
+	return fmt.Errorf("the disk that holds %s is full, or its quota is spent; free some room, as with `hone runs delete`, and try again", dir)
 }

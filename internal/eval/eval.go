@@ -15,6 +15,7 @@ import (
 	"sync"
 
 	"hone/engine"
+	"hone/internal/bundle"
 	"hone/internal/config"
 	"hone/internal/data"
 	"hone/internal/eval/results"
@@ -176,7 +177,7 @@ func (v *evaluator) openModel(ctx context.Context) (err error) {
 	if reward.LocalTokens(c.Rewards) == 0 && !slices.ContainsFunc(v.entries, (*entrant).local) {
 		return nil
 	}
-	var stored runs.Inventory
+	var stored bundle.Inventory
 	if v.Run != nil {
 		if stored, err = v.Run.Inventory(); err != nil {
 			return err
@@ -189,11 +190,11 @@ func (v *evaluator) openModel(ctx context.Context) (err error) {
 		return err
 	}
 	c.Train.MaxContextTokens = min(cmp.Or(c.Train.MaxContextTokens, task.DefaultContext), v.base.Positions())
-	hash, err := runs.HashModel(ctx, v.base.Dir)
+	hash, err := bundle.HashModel(ctx, v.base.Dir)
 	if err != nil {
 		return err
 	}
-	if files := runs.Changed(stored.Model.Files, hash.Files); stored.Model.SHA256 != "" && len(files) > 0 {
+	if files := bundle.Changed(stored.Model.Files, hash.Files); stored.Model.SHA256 != "" && len(files) > 0 {
 		v.notef("warning: the model %s has changed since the run began (%s)", c.Model, strings.Join(files, ", "))
 	}
 	v.baseHash = hash.SHA256
@@ -210,7 +211,7 @@ func (v *evaluator) openModel(ctx context.Context) (err error) {
 
 func (v *evaluator) begin() error {
 	c := v.config
-	environment, err := runs.HashEnvironment(c)
+	environment, err := bundle.HashEnvironment(c)
 	if err != nil {
 		return err
 	}

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"hone/internal/bundle"
 	"hone/internal/config"
 	"hone/internal/eval/results"
 	"hone/internal/runs"
@@ -110,7 +111,7 @@ func (m *entrant) identify(ctx context.Context, v *evaluator) error {
 	if err != nil {
 		return err
 	}
-	files, err := runs.HashModel(ctx, m.Adapter)
+	files, err := bundle.HashModel(ctx, m.Adapter)
 	m.hash = hashOf(m.hash, files.SHA256, adapter.Scale())
 	return err
 }

@@ -12,6 +12,7 @@ import (
 	"strings"
 	"text/template"
 
+	"hone/internal/bundle"
 	"hone/internal/eval/results"
 	"hone/internal/runs"
 	"hone/internal/secret"
@@ -25,15 +26,15 @@ var card = template.Must(template.New("card").Funcs(template.FuncMap{"code": cod
 
 // manifest is export.json: what the card says, for programs.
 type manifest struct {
-	Version  int            `json:"version"`
-	Name     string         `json:"name"`
-	Run      string         `json:"run"`
-	Step     int            `json:"step"`
-	Merged   bool           `json:"merged"`
-	Base     string         `json:"base_model"`
-	BaseHash runs.ModelHash `json:"base_model_hash"`
-	Rank     int            `json:"rank"`
-	Alpha    float64        `json:"alpha"`
+	Version  int              `json:"version"`
+	Name     string           `json:"name"`
+	Run      string           `json:"run"`
+	Step     int              `json:"step"`
+	Merged   bool             `json:"merged"`
+	Base     string           `json:"base_model"`
+	BaseHash bundle.ModelHash `json:"base_model_hash"`
+	Rank     int              `json:"rank"`
+	Alpha    float64          `json:"alpha"`
 	// Inputs holds the SHA-256 of each data file and program of the run.
 	Inputs   map[string]string `json:"inputs"`
 	Config   json.RawMessage   `json:"config"`

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"hone/internal/atomicfile"
+	"hone/internal/bundle"
 	"hone/internal/config"
 	"hone/internal/hub"
 	"hone/internal/runs"
@@ -51,7 +52,7 @@ type Result struct {
 type Source struct {
 	run       *runs.Run
 	config    config.Config
-	inventory runs.Inventory
+	inventory bundle.Inventory
 	step      int
 	device    string
 
@@ -94,7 +95,7 @@ func (s *Source) openModel(ctx context.Context, adapter string, log io.Writer) (
 	if s.modelDir, err = hub.Resolve(ctx, trained.Pin(s.config.Model), log); err != nil {
 		return err
 	}
-	if now, err := runs.HashModel(ctx, s.modelDir); err != nil {
+	if now, err := bundle.HashModel(ctx, s.modelDir); err != nil {
 		return err
 	} else if trained.SHA256 != "" && now.SHA256 != trained.SHA256 {
 		return usage.Errorf("the model in %s has changed since run %s trained on it; put the original back", s.modelDir, s.run.ID())

@@ -1,4 +1,5 @@
-package runs
+// Package home finds the folder that holds hone's state.
+package home
 
 import (
 	"fmt"
@@ -9,20 +10,20 @@ import (
 	"slices"
 )
 
-// homeFolders are those that hone makes in its home, each for its owner alone.
-var homeFolders = []string{"runs", "evals", "rescored", "uploads", "launches", "queues"}
+// Folders are those that hone makes in its home, each for its owner alone.
+var Folders = []string{"runs", "evals", "rescored", "uploads", "launches", "queues"}
 
-// Home returns the folder that holds hone's state: $HONE_HOME, or else "hone" in the user's data directory.
+// Dir returns the folder that holds hone's state: $HONE_HOME, or else "hone" in the user's data directory.
 // If others can enter it, and it holds nothing but hone's, it is closed to them.
-func Home() (string, error) {
-	home, err := locateHome()
+func Dir() (string, error) {
+	home, err := locate()
 	if err == nil {
 		closeHome(home)
 	}
 	return home, err
 }
 
-func locateHome() (string, error) {
+func locate() (string, error) {
 	if dir := os.Getenv("HONE_HOME"); dir != "" {
 		return filepath.Abs(dir)
 	}
@@ -51,16 +52,11 @@ func closeHome(home string) {
 		}
 	}
 	entries, err := os.ReadDir(home)
-	foreign := slices.ContainsFunc(entries, func(e fs.DirEntry) bool { return !slices.Contains(homeFolders, e.Name()) })
+	foreign := slices.ContainsFunc(entries, func(e fs.DirEntry) bool { return !slices.Contains(Folders, e.Name()) })
 	if err == nil && !foreign {
 		shut(home)
 	}
-	for _, folder := range homeFolders {
+	for _, folder := range Folders {
 		shut(filepath.Join(home, folder))
 	}
-}
-
-func runsDir() (string, error) {
-	home, err := Home()
-	return filepath.Join(home, "runs"), err
 }

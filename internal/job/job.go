@@ -13,6 +13,7 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"hone/engine"
+	"hone/internal/bundle"
 	"hone/internal/config"
 	"hone/internal/hub"
 	"hone/internal/random"
@@ -158,7 +159,7 @@ func (j *Job) readModel(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	j.Model, j.stamps = j.Team.Models()[0], runs.StampModel(dir)
+	j.Model, j.stamps = j.Team.Models()[0], bundle.StampModel(dir)
 	if err := j.Team.Read(dir); err != nil || j.Config.Adapter == "" {
 		return err
 	}

@@ -3,15 +3,15 @@ package job
 import (
 	"strings"
 
-	"hone/internal/runs"
+	"hone/internal/bundle"
 	"hone/internal/usage"
 )
 
 // ReplacedFiles names the model's files that have been written, replaced or removed since it was opened, or since the last call.
 func (j *Job) ReplacedFiles() string {
 	before := j.stamps
-	j.stamps = runs.StampModel(j.Model.Dir)
-	return strings.Join(runs.Changed(before, j.stamps), ", ")
+	j.stamps = bundle.StampModel(j.Model.Dir)
+	return strings.Join(bundle.Changed(before, j.stamps), ", ")
 }
 
 // CheckSettled refuses a model whose hash may not be that of the weights that were loaded.

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	"hone/internal/bundle"
 	"hone/internal/config"
 	"hone/internal/job"
 	"hone/internal/python"
@@ -62,7 +63,7 @@ func Resume(ctx context.Context, run *runs.Run, sets []string, o job.Options) (*
 	o.RunDir = run.Dir()
 	j, err := job.Prepare(ctx, c, o)
 	if err != nil && stored.Model.SHA256 != "" { // a model that no longer loads is one that has changed
-		if now, hashErr := runs.HashModel(ctx, c.Model); hashErr == nil && len(now.Files) > 0 {
+		if now, hashErr := bundle.HashModel(ctx, c.Model); hashErr == nil && len(now.Files) > 0 {
 			err = cmp.Or(refuseChanged(run, stored.Model, now), err)
 		}
 	}
@@ -112,7 +113,7 @@ func screen(ctx context.Context, j *job.Job, original func(message string) strin
 	return nil
 }
 
-func resumedConfig(run *runs.Run, sets []string) (c config.Config, stored runs.Inventory, err error) {
+func resumedConfig(run *runs.Run, sets []string) (c config.Config, stored bundle.Inventory, err error) {
 	if c, err = run.Amended(sets); err == nil {
 		stored, err = run.Inventory()
 	}
@@ -135,8 +136,8 @@ func admit(ctx context.Context, j *job.Job, run *runs.Run) error {
 	return run.Identify(uses)
 }
 
-func dependencies(ctx context.Context, j *job.Job) (uses runs.Dependencies, err error) {
-	if uses.Model, err = runs.HashModel(ctx, j.Model.Dir); err != nil {
+func dependencies(ctx context.Context, j *job.Job) (uses bundle.Dependencies, err error) {
+	if uses.Model, err = bundle.HashModel(ctx, j.Model.Dir); err != nil {
 		return uses, err
 	}
 	if err := j.CheckSettled(); err != nil {
@@ -152,7 +153,7 @@ func dependencies(ctx context.Context, j *job.Job) (uses runs.Dependencies, err 
 }
 
 // compare refuses a model that is not the stored one, and warns of any other change.
-func compare(ctx context.Context, j *job.Job, run *runs.Run, stored runs.Inventory) error {
+func compare(ctx context.Context, j *job.Job, run *runs.Run, stored bundle.Inventory) error {
 	now, err := dependencies(ctx, j)
 	if err != nil {
 		return err
@@ -161,7 +162,7 @@ func compare(ctx context.Context, j *job.Job, run *runs.Run, stored runs.Invento
 		return err
 	}
 	var packages []string
-	for _, name := range runs.Changed(stored.Packages, now.Packages) {
+	for _, name := range bundle.Changed(stored.Packages, now.Packages) {
 		packages = append(packages, fmt.Sprintf("%s from %s to %s", name, cmp.Or(stored.Packages[name], "none"), cmp.Or(now.Packages[name], "none")))
 	}
 	if stored.Packages != nil && packages != nil {
@@ -170,8 +171,8 @@ func compare(ctx context.Context, j *job.Job, run *runs.Run, stored runs.Invento
 	return ctx.Err()
 }
 
-func refuseChanged(run *runs.Run, stored, now runs.ModelHash) error {
-	if files := runs.Changed(stored.Files, now.Files); len(files) > 0 {
+func refuseChanged(run *runs.Run, stored, now bundle.ModelHash) error {
+	if files := bundle.Changed(stored.Files, now.Files); len(files) > 0 {
 		return usage.Errorf("the model %s has changed since the run began (%s); put the original files back, "+
 			"or start a new run with --set adapter=%s", run.Config().Model, strings.Join(files, ", "), run.ID())
 	}

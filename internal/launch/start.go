@@ -1,25 +1,85 @@
-package cli
+package launch
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
+	"io"
 	"slices"
 
 	"hone/internal/config"
 	"hone/internal/job"
-	"hone/internal/launch"
+	"hone/internal/queue"
 	"hone/internal/runs"
 	"hone/kernels"
 )
 
-// queueFlag makes a worker leave its parent as soon as it has its place, even if the device is free. The server uses it.
-const queueFlag = "queue"
+// Checking is what a pending run waits for once it has its devices.
+const Checking = "for the model to load and the config to be checked"
 
-const checking = "for the model to load and the config to be checked"
+// Request asks for a new run of a config, or for a stored one to go on.
+type Request struct {
+	Config config.Config
+	// Run is nil unless it is a resume, which Sets then amend.
+	Run  *runs.Run
+	Sets []string
+	// Pending makes the run before its checks, as when it has to wait, even if its devices are free.
+	Pending bool
+	// Placed, unless nil, is called once a pending run has its place in the queue.
+	Placed func(*runs.Run)
+}
+
+// Launch is a run that has had its turn.
+type Launch struct {
+	// Run is nil if the launch was refused before there was one. Job is nil unless it is ready to train.
+	Run *runs.Run
+	Job *job.Job
+
+	ticket *queue.Ticket
+	stop   context.CancelFunc
+}
+
+// Start waits for the devices, and makes or amends the run if its checks pass. A pending run that does not
+// get that far is marked stopped or failed. Even after an error, Close must follow.
+func Start(ctx context.Context, r Request, o job.Options) (l *Launch, err error) {
+	l = new(Launch)
+	ctx, l.stop = context.WithCancel(ctx)
+	if l.ticket, err = enqueue(r.Config); err != nil {
+		return l, err
+	}
+	obstacle, err := l.ticket.Obstacle()
+	switch {
+	case err != nil:
+	case obstacle != "" || r.Pending:
+		err = l.await(ctx, r, cmp.Or(obstacle, Checking), o)
+	case r.Run == nil:
+		l.Job, l.Run, err = New(ctx, r.Config, l.onOwnDevices(r.Config, o))
+	default:
+		if l.Job, err = Resume(ctx, r.Run, r.Sets, l.onOwnDevices(r.Config, o)); err == nil {
+			l.Run = r.Run
+		}
+	}
+	if l.Job != nil {
+		l.ticket.Announce(l.Run.ID(), l.Job.PlannedBytes())
+	}
+	return l, err
+}
+
+// Close ends the job, and gives up the devices.
+func (l *Launch) Close() {
+	if l.Job != nil {
+		l.Job.Close()
+	}
+	if l.ticket != nil {
+		l.ticket.Leave()
+	}
+	l.stop()
+}
 
 // enqueue asks for all the devices that a config lists, or for any one GPU if it leaves the choice open.
 // What cannot be opened is asked for by its name, so that the launch's own check explains it.
-func enqueue(c config.Config) (*runs.Ticket, error) {
+func enqueue(c config.Config) (*queue.Ticket, error) {
 	names := c.DeviceNames()
 	anyOne := slices.Equal(names, []string{"auto"}) || slices.Equal(names, []string{"cuda"})
 	if anyOne || names[0] == "all" {
@@ -27,66 +87,62 @@ func enqueue(c config.Config) (*runs.Ticket, error) {
 			names = visible
 		}
 	}
-	var devices []runs.Device
+	var devices []queue.Device
 	for _, name := range names {
-		devices = append(devices, runs.Device{Name: name, ID: kernels.Identify(name)})
+		devices = append(devices, queue.Device{Name: name, ID: kernels.Identify(name)})
 	}
-	return runs.Enqueue(devices, anyOne)
+	return queue.Enqueue(devices, anyOne)
 }
 
-// onDevicesOf puts a job on the GPU that the queue has chosen for it. The run's config keeps the choice open for a resume.
-func onDevicesOf(ticket *runs.Ticket, c config.Config, o job.Options) job.Options {
-	if name := ticket.Devices()[0].Name; len(c.Devices) == 0 && name != "cpu" {
+// onOwnDevices puts a job on the GPU that the queue has chosen for it. The run's config keeps the choice open for a resume.
+func (l *Launch) onOwnDevices(c config.Config, o job.Options) job.Options {
+	if name := l.ticket.Devices()[0].Name; len(c.Devices) == 0 && name != "cpu" {
 		o.Devices = []string{name}
 	}
 	return o
 }
 
-// takeTurn starts a job as a pending run: it waits for the device, calling placed first, and only then makes
-// the launch's checks. If it returns a run beside an error, that run has been marked stopped or failed.
-func (a *app) takeTurn(ctx context.Context, stop func(), l launchRequest, ticket *runs.Ticket, o job.Options, placed func(*runs.Run)) (*job.Job, *runs.Run, error) {
-	obstacle, err := ticket.Obstacle()
-	run := l.run
-	if err == nil && run == nil {
-		run, err = runs.Create(l.config)
-	}
-	if err != nil {
-		return nil, nil, err
-	}
-	if obstacle == "" {
-		obstacle = checking
+// await holds the run as a pending one until it has its devices, and only then makes the launch's checks.
+func (l *Launch) await(ctx context.Context, r Request, obstacle string, o job.Options) (err error) {
+	run := r.Run
+	if run == nil {
+		if run, err = runs.Create(r.Config); err != nil {
+			return err
+		}
 	}
 	writer, err := run.Hold(obstacle)
 	if err != nil {
-		return nil, nil, err
+		return err
 	}
-	ticket.Announce(run.ID(), 0)
+	l.Run = run
+	l.ticket.Announce(run.ID(), 0)
 	go func() {
 		select {
 		case <-writer.StopRequested():
-			stop()
+			l.stop()
 		case <-ctx.Done():
 		}
 	}()
-	placed(run)
-	err = ticket.Wait(ctx, func(obstacle string) {
+	if r.Placed != nil {
+		r.Placed(run)
+	}
+	err = l.ticket.Wait(ctx, func(obstacle string) {
 		writer.SetWaiting(obstacle)
 		writer.Logf("waiting %s", obstacle)
-		a.console.notef("run %s is waiting %s", run.ID(), obstacle)
+		_, _ = fmt.Fprintf(cmp.Or(o.Log, io.Discard), "run %s is waiting %s\n", run.ID(), obstacle)
 	})
-	var j *job.Job
 	if err == nil {
-		writer.SetWaiting(checking)
-		j, err = launch.Resume(ctx, run, l.sets, onDevicesOf(ticket, l.config, o))
+		writer.SetWaiting(Checking)
+		l.Job, err = Resume(ctx, run, r.Sets, l.onOwnDevices(r.Config, o))
 	}
 	if err != nil {
-		return nil, run, abandon(ctx, writer, err)
+		return Abandon(ctx, writer, err)
 	}
-	return j, run, nil
+	return nil
 }
 
-// abandon ends a run that was held, and has not begun to train.
-func abandon(ctx context.Context, writer *runs.Writer, cause error) error {
+// Abandon ends a run that was held, and has not begun to train.
+func Abandon(ctx context.Context, writer *runs.Writer, cause error) error {
 	if ctx.Err() != nil {
 		return writer.Finish(runs.Stopped, nil)
 	}

@@ -1,4 +1,4 @@
-package runs
+package queue
 
 import (
 	"context"
@@ -10,29 +10,30 @@ import (
 	"github.com/gofrs/flock"
 )
 
-// A guest uses a device's spare memory without a place in its queue. It shares a lock while it does, and leaves
+// A borrower uses a device's spare memory without a place in its queue. It shares a lock while it does, and leaves
 // when a run is about to plan. That run waits for the lock, so it finds all the memory that it would have found alone.
 
-// guestPatience is how long a run waits for a guest that does not leave.
-const guestPatience = time.Minute
+// borrowerPatience is how long a run waits for a borrower that does not leave.
+const borrowerPatience = time.Minute
 
 // Wanted reports whether the device's holder has yet to plan its memory.
 func Wanted(device string) bool {
-	queues, _ := Queues() // no run could join a queue that cannot be read
-	return queues[device].Holder.Granted && queues[device].Holder.Bytes == 0
+	demands, _ := Demands() // no run could join a queue that cannot be read
+	return demands[device].Holder.Granted && demands[device].Holder.Bytes == 0
 }
 
-func guestsLock(device string) (*flock.Flock, error) {
+func borrowersLock(device string) (*flock.Flock, error) {
 	dir, err := queueDir()
 	if err == nil {
 		err = os.MkdirAll(dir, 0o700)
 	}
+	// Workers of an earlier release may still be running, and wait on this name.
 	return flock.New(filepath.Join(dir, url.PathEscape(device)+".guests")), err
 }
 
-// AsGuest calls visit with a context that ends once the device is Wanted. By its return it must have freed all its memory.
-func AsGuest(ctx context.Context, device string, visit func(context.Context) error) error {
-	lock, err := guestsLock(device)
+// Borrow calls use with a context that ends once the device is Wanted. By its return it must have freed all its memory.
+func Borrow(ctx context.Context, device string, use func(context.Context) error) error {
+	lock, err := borrowersLock(device)
 	if err != nil {
 		return err
 	}
@@ -48,18 +49,18 @@ func AsGuest(ctx context.Context, device string, visit func(context.Context) err
 	go func() {
 		defer cancel()
 		for ctx.Err() == nil && !Wanted(device) {
-			time.Sleep(queuePoll)
+			time.Sleep(pollInterval)
 		}
 	}()
-	return visit(ctx)
+	return use(ctx)
 }
 
-// awaitGuests is for the holder of the device. If it fails, the run plans in the memory that is left.
-func awaitGuests(device string) {
-	ctx, cancel := context.WithTimeout(context.Background(), guestPatience)
+// awaitBorrowers is for the holder of the device. If it fails, the run plans in the memory that is left.
+func awaitBorrowers(device string) {
+	ctx, cancel := context.WithTimeout(context.Background(), borrowerPatience)
 	defer cancel()
-	if lock, err := guestsLock(device); err == nil {
+	if lock, err := borrowersLock(device); err == nil {
 		defer release(lock)
-		_, _ = lock.TryLockContext(ctx, pollInterval)
+		_, _ = lock.TryLockContext(ctx, pollInterval/10)
 	}
 }

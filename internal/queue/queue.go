@@ -1,4 +1,9 @@
-package runs
+// Package queue hands a machine's devices to one run at a time.
+//
+// A machine's queue is a folder of numbered tickets, each locked by its process. No process runs the queue, so the
+// end of none can harm it. A ticket gives way to all that earlier ones hold or may yet take, and to nothing else.
+// So none is overtaken, none waits in a circle, and each can decide for itself without a lock.
+package queue
 
 import (
 	"bytes"
@@ -18,15 +23,12 @@ import (
 	"github.com/gofrs/flock"
 
 	"hone/internal/disk"
+	"hone/internal/home"
 )
-
-// A machine's queue is a folder of numbered tickets, each locked by its process. No process runs the queue, so the
-// end of none can harm it. A ticket gives way to all that earlier ones hold or may yet take, and to nothing else.
-// So none is overtaken, none waits in a circle, and each can decide for itself without a lock.
 
 const (
 	ticketVersion = 1
-	queuePoll     = 200 * time.Millisecond
+	pollInterval  = 200 * time.Millisecond
 )
 
 // Device is one as this process names it. ID is the same in all processes.
@@ -58,9 +60,9 @@ type Ticket struct {
 
 // queueDir is named by the running kernel, which containers share and the hosts of a network file system do not.
 func queueDir() (string, error) {
-	home, err := Home()
+	root, err := home.Dir()
 	boot, _ := os.ReadFile("/proc/sys/kernel/random/boot_id") // only Linux has it
-	return filepath.Join(home, "queues", cmp.Or(strings.TrimSpace(string(boot)), "local")), err
+	return filepath.Join(root, "queues", cmp.Or(strings.TrimSpace(string(boot)), "local")), err
 }
 
 // Enqueue takes the last place in the queue: for all of the devices, or with anyOne for the first that is free.
@@ -72,7 +74,7 @@ func Enqueue(devices []Device, anyOne bool) (*Ticket, error) {
 	t := &Ticket{dir: dir, devices: slices.Compact(slices.Clone(devices)), anyOne: anyOne}
 	t.claim = Claim{Version: ticketVersion, Devices: idsOf(t.devices)}
 	if err := t.take(); disk.IsFull(err) {
-		return nil, diskFull(dir)
+		return nil, disk.Full(dir)
 	} else if err != nil {
 		return nil, fmt.Errorf("cannot queue for %s: %w; set HONE_HOME to a folder that you can write to, and that has file locks", t.wish(), err)
 	}
@@ -106,7 +108,7 @@ func (t *Ticket) take() error {
 		return err
 	}
 	defer release(counter)
-	numbers, err := stepsIn(t.dir)
+	numbers, err := ticketsIn(t.dir)
 	if err != nil {
 		return err
 	}
@@ -125,6 +127,24 @@ func (t *Ticket) take() error {
 	}
 	return err
 }
+
+// ticketsIn returns the numbers of the tickets in dir, in order.
+func ticketsIn(dir string) (numbers []int, err error) {
+	entries, err := os.ReadDir(dir)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	for _, entry := range entries {
+		if number, err := strconv.Atoi(entry.Name()); err == nil {
+			numbers = append(numbers, number)
+		}
+	}
+	slices.Sort(numbers)
+	return numbers, err
+}
+
+// release drops the error of closing a file that holds no data.
+func release(lock *flock.Flock) { _ = lock.Close() }
 
 func ticketPath(dir string, number int) string { return filepath.Join(dir, strconv.Itoa(number)) }
 
@@ -155,7 +175,7 @@ func readTicket(dir string, number int) (c Claim, live bool) {
 
 // claims returns the live tickets in dir, in order, up to the one numbered end, or all if that is -1.
 func claims(dir string, end int) (live []Claim, err error) {
-	numbers, err := stepsIn(dir)
+	numbers, err := ticketsIn(dir)
 	for _, number := range numbers {
 		if number == end {
 			break
@@ -167,44 +187,44 @@ func claims(dir string, end int) (live []Claim, err error) {
 	return live, err
 }
 
-// Queue is the demand for one device.
-type Queue struct {
+// Demand is who has or wants one device.
+type Demand struct {
 	// Holder is empty if the device is idle.
 	Holder Claim
 	// Waiting counts the runs that may yet take it.
 	Waiting int
 }
 
-// Queues returns the queue of each device that a run holds or waits for, by ID.
-func Queues() (map[string]Queue, error) {
+// Demands returns that for each device that a run holds or waits for, by ID.
+func Demands() (map[string]Demand, error) {
 	dir, err := queueDir()
 	if err != nil {
 		return nil, err
 	}
 	live, err := claims(dir, -1)
-	queues := map[string]Queue{}
+	demands := map[string]Demand{}
 	for _, c := range live {
 		for _, id := range c.Devices {
-			q := queues[id]
+			q := demands[id]
 			if c.Granted {
 				q.Holder = c
 			} else {
 				q.Waiting++
 			}
-			queues[id] = q
+			demands[id] = q
 		}
 	}
-	return queues, err
+	return demands, err
 }
 
-// isQueued reports whether a process holds or awaits a device for the run.
-func (r *Run) isQueued() bool {
+// Holds reports whether a process holds or awaits a device for the run.
+func Holds(run string) bool {
 	dir, err := queueDir()
 	if err != nil {
 		return false
 	}
 	live, _ := claims(dir, -1) // a queue that cannot be read holds nothing up
-	return slices.ContainsFunc(live, func(c Claim) bool { return c.Run == r.ID() })
+	return slices.ContainsFunc(live, func(c Claim) bool { return c.Run == run })
 }
 
 // Announce tells others who holds the ticket. It drops a failure, which costs them only that.
@@ -256,7 +276,7 @@ func (t *Ticket) grant(devices []Device) error {
 		return fmt.Errorf("cannot take %s: %w", t.wish(), err)
 	}
 	for _, d := range devices {
-		awaitGuests(d.ID)
+		awaitBorrowers(d.ID)
 	}
 	return nil
 }
@@ -275,7 +295,7 @@ func (t *Ticket) Wait(ctx context.Context, tell func(obstacle string)) error {
 		select {
 		case <-ctx.Done():
 			return ctx.Err()
-		case <-time.After(queuePoll):
+		case <-time.After(pollInterval):
 		}
 	}
 }

@@ -1,4 +1,4 @@
-package runs
+package queue
 
 import (
 	"math/rand/v2"
@@ -36,7 +36,7 @@ func turn(t *testing.T, ticket *Ticket) (text string) {
 }
 
 func TestSmallRunsShareAMachineAndALargeOneIsNotOvertaken(t *testing.T) {
-	newHome(t)
+	t.Setenv("HONE_HOME", t.TempDir())
 	first, second := enqueue(t, "first", "ab", true), enqueue(t, "second", "ab", true)
 	assert.Equal(t, "for gpu-a or gpu-b, which is kept for run first; number 2 in the queue", turn(t, second))
 	assert.Equal(t, []string{"a", "b"}, []string{turn(t, first), turn(t, second)})
@@ -46,10 +46,10 @@ func TestSmallRunsShareAMachineAndALargeOneIsNotOvertaken(t *testing.T) {
 	assert.Equal(t, "c", turn(t, elsewhere))
 	first.Leave()
 	assert.Equal(t, "for gpu-a or gpu-b, which run second holds; number 2 in the queue", turn(t, late))
-	queues, err := Queues()
+	demands, err := Demands()
 	require.NoError(t, err)
-	assert.Equal(t, Queue{Waiting: 2}, queues["a"])
-	assert.Equal(t, []any{"second", 2, "elsewhere", 0}, []any{queues["b"].Holder.Run, queues["b"].Waiting, queues["c"].Holder.Run, queues["c"].Waiting})
+	assert.Equal(t, Demand{Waiting: 2}, demands["a"])
+	assert.Equal(t, []any{"second", 2, "elsewhere", 0}, []any{demands["b"].Holder.Run, demands["b"].Waiting, demands["c"].Holder.Run, demands["c"].Waiting})
 
 	release(second.lock) // as the system does for a killed worker
 	assert.Equal(t, "ab", turn(t, large))
@@ -59,26 +59,8 @@ func TestSmallRunsShareAMachineAndALargeOneIsNotOvertaken(t *testing.T) {
 	elsewhere.Leave()
 }
 
-func TestStopWaitsUntilTheDevicesAreFree(t *testing.T) {
-	newHome(t)
-	r := newRun(t)
-	w, ticket := open(t, r), enqueue(t, r.ID(), "a", true)
-	var worker sync.WaitGroup
-	defer worker.Wait()
-	worker.Go(func() {
-		<-w.StopRequested()
-		assert.NoError(t, w.Finish(Stopped, nil))
-		time.Sleep(10 * pollInterval) // as a worker frees its memory
-		ticket.Leave()
-	})
-	require.NoError(t, r.Stop(t.Context()))
-	next := enqueue(t, "next", "a", true)
-	defer next.Leave()
-	assert.Equal(t, "a", turn(t, next))
-}
-
 func TestEveryTicketIsServedAndNoDeviceHasTwoHolders(t *testing.T) {
-	newHome(t)
+	t.Setenv("HONE_HOME", t.TempDir())
 	var holders [4]atomic.Int32
 	var workers sync.WaitGroup
 	for worker := range 8 {

@@ -13,6 +13,7 @@ import (
 	"strings"
 
 	"hone/internal/config"
+	"hone/internal/paths"
 	"hone/internal/usage"
 )
 
@@ -21,7 +22,7 @@ import (
 func ResolveAdapter(ref string) (dir string, err error) {
 	if !config.NamesFolder(ref) {
 		return runAdapter(ref)
-	} else if !isDir(ref) {
+	} else if !paths.IsDir(ref) {
 		return "", usage.Errorf("there is no folder %s; name a PEFT adapter's folder or a run", ref)
 	}
 	return filepath.Abs(ref)
@@ -45,7 +46,7 @@ func (r *Run) Adapter() (dir string, step int, err error) {
 	} else if step, err = r.savedStep("last"); err != nil {
 		return "", 0, err
 	}
-	if step == 0 && !isDir(r.stepDir(adaptersDir, 0)) { // only a run that was stopped there has saved it
+	if step == 0 && !paths.IsDir(r.stepDir(adaptersDir, 0)) { // only a run that was stopped there has saved it
 		dir, err = r.startAdapter()
 	} else {
 		dir, err = r.soundAdapter(step)

@@ -13,6 +13,8 @@ import (
 	"strings"
 
 	"hone/internal/atomicfile"
+	"hone/internal/home"
+	"hone/internal/paths"
 	"hone/internal/secret"
 	"hone/internal/usage"
 )
@@ -29,11 +31,11 @@ type Copy struct {
 // Backup copies the home, without its secrets, to dir, a new folder that is itself a home.
 // Workers go on meanwhile, and each of their runs becomes a stopped one.
 func Backup(ctx context.Context, dir string) (Copy, error) {
-	home, err := Home()
+	root, err := home.Dir()
 	if err != nil {
 		return Copy{}, err
 	}
-	if err := checkBackupTarget(home, dir); err != nil {
+	if err := checkBackupTarget(root, dir); err != nil {
 		return Copy{}, err
 	}
 	_, _ = List() // to learn the secrets of every run, since one may turn up in another's files
@@ -42,9 +44,9 @@ func Backup(ctx context.Context, dir string) (Copy, error) {
 		if err := os.Chmod(tmp, 0o700); err != nil {
 			return err
 		}
-		for _, folder := range homeFolders {
+		for _, folder := range home.Folders {
 			var err error
-			switch from, to := filepath.Join(home, folder), filepath.Join(tmp, folder); folder {
+			switch from, to := filepath.Join(root, folder), filepath.Join(tmp, folder); folder {
 			case "queues": // they are of live processes
 			case "runs":
 				err = b.copyRuns(from, to)
@@ -54,7 +56,7 @@ func Backup(ctx context.Context, dir string) (Copy, error) {
 				err = b.copyTree(from, to, ownFile)
 			}
 			if err != nil {
-				return fmt.Errorf("cannot back up %s: %w", home, err)
+				return fmt.Errorf("cannot back up %s: %w", root, err)
 			}
 		}
 		return nil
@@ -69,7 +71,7 @@ func checkBackupTarget(home, dir string) error {
 	}
 	if _, err := os.Lstat(dir); err == nil {
 		return usage.Errorf("%s exists; name a new folder", dir)
-	} else if !isDir(home) {
+	} else if !paths.IsDir(home) {
 		return usage.Errorf("there is nothing to back up: %s does not exist; HONE_HOME names the home", home)
 	}
 	homeInfo, _ := os.Stat(home)
@@ -94,7 +96,7 @@ func (b *backup) copyRuns(from, to string) error {
 		r, copied := &Run{dir: filepath.Join(from, entry.Name())}, filepath.Join(to, entry.Name())
 		isRun := func() bool {
 			_, err := os.Stat(r.path(manifestFile))
-			return isDir(r.dir) && !errors.Is(err, fs.ErrNotExist)
+			return paths.IsDir(r.dir) && !errors.Is(err, fs.ErrNotExist)
 		}
 		if !isRun() {
 			continue
@@ -125,14 +127,14 @@ func (b *backup) copyRun(r *Run, to string) error {
 	pinned, err := b.pinCheckpoints(r)
 	defer closeFiles(pinned)
 	for _, file := range pinned {
-		name, _ := within(r.dir, file.Name())
+		name, _ := paths.Within(r.dir, file.Name())
 		err = cmp.Or(err, b.copyFile(file, filepath.Join(to, name), nil))
 	}
 	for _, step := range saved {
-		name, _ := within(r.dir, r.stepDir(adaptersDir, step))
-		if err == nil && !isDir(filepath.Join(to, name)) {
+		name, _ := paths.Within(r.dir, r.stepDir(adaptersDir, step))
+		if err == nil && !paths.IsDir(filepath.Join(to, name)) {
 			err = b.copyTree(r.path(name), filepath.Join(to, name), verbatim)
-			if !isDir(r.path(name)) { // it was pruned meanwhile
+			if !paths.IsDir(r.path(name)) { // it was pruned meanwhile
 				err = os.RemoveAll(filepath.Join(to, name))
 			}
 		}
@@ -172,7 +174,7 @@ func (b *backup) pinCheckpoints(r *Run) ([]*os.File, error) {
 			}
 		}
 		for _, dir := range dirs {
-			for _, name := range glob(dir, "*") {
+			for _, name := range paths.Glob(dir, "*") {
 				file, err := os.Open(filepath.Join(dir, name))
 				if err == nil {
 					files = append(files, file)
@@ -216,7 +218,7 @@ func (b *backup) copyStore(r *Run, to string) (err error) {
 	}
 	if err == nil || b.ctx.Err() != nil {
 		return cmp.Or(b.ctx.Err(), os.Chmod(to, 0o600))
-	} else if lacksRoom(err, filepath.Dir(to)) {
+	} else if lacksSpace(err, filepath.Dir(to)) {
 		return fmt.Errorf("there is no room for the copy: %w", err)
 	}
 	b.Warnings = append(b.Warnings, fmt.Sprintf("%s cannot be read, and was copied as it is, but for the secrets that are not compressed: %v", from, err))

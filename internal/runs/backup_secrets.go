@@ -13,7 +13,9 @@ import (
 	"slices"
 
 	"hone/internal/bigfile"
+	"hone/internal/bundle"
 	"hone/internal/config"
+	"hone/internal/paths"
 	"hone/internal/secret"
 )
 
@@ -70,7 +72,7 @@ func (b *backup) copyInputs(r *Run, to string) error {
 	needs := Needs{Variables: r.manifest.Config.Variables()}
 	b.cleaned = nil
 	err = b.copyTree(r.path(bundleDir), copied.path(bundleDir), func(path string) (func(string) string, bool) {
-		if name, _ := within(r.path(bundleDir), path); isData(r.manifest.Config, name) {
+		if name, _ := paths.Within(r.path(bundleDir), path); bundle.IsData(r.manifest.Config, name) {
 			return secret.HideInData, true
 		}
 		needs.Variables = append(needs.Variables, secret.VariablesIn(path)...)
@@ -78,7 +80,7 @@ func (b *backup) copyInputs(r *Run, to string) error {
 	})
 	stored, _ := r.Inventory() // a resume reports its damage
 	for _, path := range b.cleaned {
-		if name, _ := within(r.path(bundleDir), path); stored.Files[name] == "" {
+		if name, _ := paths.Within(r.path(bundleDir), path); stored.Files[name] == "" {
 			b.Warnings = append(b.Warnings, path+" holds a secret, which the copy lacks")
 		} else if hash, hashErr := bigfile.SHA256(b.ctx, copied.path(bundleDir, name)); err == nil {
 			w.Files[name], err = hash, ignoreAbsence(hashErr)

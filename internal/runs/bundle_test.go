@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"hone/internal/bundle"
 	"hone/internal/testkit/fixture"
 	"hone/internal/usage"
 )
@@ -86,18 +87,6 @@ func TestAFileOfKeysIsBundledOnlyWhereTheConfigSpellsItOut(t *testing.T) {
 	assert.ElementsMatch(t, append(wanted, "token.txt"), bundled(t, path, "env.include=['./token.txt']"))
 }
 
-func TestSecretIsFoundAcrossWrites(t *testing.T) {
-	const text = "KEY = 'a-long-made-up-secret'"
-	for cut := range len(text) {
-		guard := &secretGuard{path: "rewards.py", secrets: map[string]string{"JUDGE_KEY": "a-long-made-up-secret"}}
-		_, err := guard.Write([]byte(text[:cut]))
-		if err == nil {
-			_, err = guard.Write([]byte(text[cut:]))
-		}
-		require.ErrorContains(t, err, "rewards.py holds the value of $JUDGE_KEY")
-	}
-}
-
 func TestDraftIsNoRunAndIsSweptOnlyOnceAbandoned(t *testing.T) {
 	newHome(t)
 	c := mustLoad(t, project(t, sftConfig))
@@ -129,7 +118,7 @@ func TestModelHashIsThatOfSha256sum(t *testing.T) {
 	oracle.Dir = fixture.Path("qwen3_5", "model")
 	want, err := oracle.Output()
 	require.NoError(t, err)
-	got, err := HashModel(t.Context(), oracle.Dir)
+	got, err := bundle.HashModel(t.Context(), oracle.Dir)
 	require.NoError(t, err)
 	assert.Equal(t, strings.Fields(string(want))[0], got.SHA256)
 }

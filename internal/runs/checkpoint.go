@@ -49,9 +49,9 @@ type checkpointManifest struct {
 // Save writes a checkpoint, and only then deletes what the config no
 // longer keeps. baseModel and prefix are as for lora.Adapter.Save.
 func (w *Writer) Save(c Checkpoint, baseModel, prefix string) error {
-	err := w.withRoom(w.run.working.Load().publish) // a checkpoint must not outlive the scalars of its steps
+	err := w.withReserve(w.run.working.Load().publish) // a checkpoint must not outlive the scalars of its steps
 	if err == nil {
-		err = w.withRoom(func() error { return w.run.save(c, baseModel, prefix) })
+		err = w.withReserve(func() error { return w.run.save(c, baseModel, prefix) })
 	}
 	if err != nil {
 		return fmt.Errorf("cannot save step %d: %w", c.Step, err)

@@ -12,6 +12,7 @@ import (
 
 	"github.com/gofrs/flock"
 
+	"hone/internal/bundle"
 	"hone/internal/config"
 	"hone/internal/disk"
 )
@@ -23,7 +24,7 @@ const draftMark = "draft.lock"
 type Draft struct {
 	run       *Run
 	lock      *flock.Flock
-	inventory Inventory
+	inventory bundle.Inventory
 	originals *strings.Replacer // from the copies' paths to the user's
 }
 
@@ -39,7 +40,7 @@ func Create(c config.Config) (*Run, error) {
 			return nil, err
 		}
 	}
-	return d.Commit(Dependencies{})
+	return d.Commit(bundle.Dependencies{})
 }
 
 // Stage copies the inputs of c to a new folder that only its owner can read, so
@@ -58,15 +59,15 @@ func Stage(c config.Config) (*Draft, error) {
 		return nil, fmt.Errorf("cannot create the run: %w; set HONE_HOME to a folder that you can write to", err)
 	}
 	d := &Draft{run: r, lock: flock.New(r.path(draftMark))}
-	b := newBundler(c, r.path(bundleDir), root)
+	var b bundle.Bundle
 	if err = d.lock.Lock(); err == nil || disk.LacksLocks(err) {
-		r.manifest.Config, err = b.bundle(c)
+		b, err = bundle.Copy(c, r.path(bundleDir))
 	}
 	if err != nil {
 		d.Discard()
 		return nil, fmt.Errorf("cannot store the run's inputs: %w", err)
 	}
-	d.inventory.Files, d.originals = b.files, b.originals()
+	r.manifest.Config, d.inventory.Files, d.originals = b.Config, b.Files, b.Originals
 	return d, nil
 }
 
@@ -92,7 +93,7 @@ func (d *Draft) Config() config.Config { return d.run.Config() }
 func (d *Draft) Original(message string) string { return d.originals.Replace(message) }
 
 // Commit makes the draft a pending run. It writes the manifest last: a folder without one is not a run.
-func (d *Draft) Commit(uses Dependencies) (*Run, error) {
+func (d *Draft) Commit(uses bundle.Dependencies) (*Run, error) {
 	r := d.run
 	d.inventory.Version, d.inventory.Dependencies = inventoryVersion, uses
 	err := errors.Join(writeJSON(r.path(inventoryFile), d.inventory), createStore(r.path(storeFile)))

@@ -7,6 +7,7 @@ import (
 
 	"github.com/gofrs/flock"
 
+	"hone/internal/bundle"
 	"hone/internal/usage"
 )
 
@@ -39,7 +40,7 @@ func (r *Run) Hold(waiting string) (w *Writer, err error) {
 }
 
 // Identify records what a run that was created without checks depends on.
-func (r *Run) Identify(uses Dependencies) error {
+func (r *Run) Identify(uses bundle.Dependencies) error {
 	inventory, err := r.Inventory()
 	if err != nil {
 		return err

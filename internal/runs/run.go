@@ -21,6 +21,8 @@ import (
 
 	"hone/internal/atomicfile"
 	"hone/internal/config"
+	"hone/internal/home"
+	"hone/internal/paths"
 	"hone/internal/suggest"
 	"hone/internal/usage"
 )
@@ -141,7 +143,7 @@ func List() ([]*Run, error) {
 	var errs []error
 	for _, entry := range entries {
 		dir := filepath.Join(root, entry.Name())
-		if !isDir(dir) {
+		if !paths.IsDir(dir) {
 			continue
 		}
 		if r, err := load(dir); err == nil {
@@ -183,7 +185,7 @@ func find(ref string) (*Run, error) {
 	if ref == "" {
 		return nil, usage.Errorf("the run's id is empty; `hone runs list` shows the runs")
 	}
-	if dir := filepath.Join(root, ref); filepath.Base(dir) == ref && isDir(dir) {
+	if dir := filepath.Join(root, ref); filepath.Base(dir) == ref && paths.IsDir(dir) {
 		if r, err := load(dir); !errors.Is(err, fs.ErrNotExist) {
 			return r, err
 		}
@@ -246,7 +248,7 @@ func (r *Run) locate(c config.Config) config.Config {
 	return c
 }
 
-func isDir(path string) bool {
-	info, err := os.Stat(path)
-	return err == nil && info.IsDir()
+func runsDir() (string, error) {
+	dir, err := home.Dir()
+	return filepath.Join(dir, "runs"), err
 }

@@ -6,6 +6,7 @@ import (
 
 	"hone/internal/config"
 	"hone/internal/jsonfile"
+	"hone/internal/paths"
 	"hone/internal/usage"
 )
 
@@ -25,7 +26,7 @@ func LoadConfig(path string, sets []string) (config.Config, error) {
 
 // Thinks reports whether an adapter or, without one, a merged model is known to have been trained with thinking on.
 func Thinks(model, adapter string) bool {
-	if adapter == "" && isDir(model) {
+	if adapter == "" && paths.IsDir(model) {
 		adapter = model
 	}
 	thinking, _ := thinkingOf(adapter)

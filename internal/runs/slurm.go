@@ -5,11 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"time"
 
 	"github.com/gofrs/flock"
 
 	"hone/internal/atomicfile"
+	"hone/internal/config"
 	"hone/internal/slurm"
 	"hone/internal/usage"
 )
@@ -19,7 +21,6 @@ import (
 
 const (
 	scriptFile = "slurm.sh"
-	jobLogFile = "slurm.log"
 
 	awaitingJob = "for its Slurm job to start"
 
@@ -34,7 +35,9 @@ func (r *Run) submitted() bool {
 	return err == nil
 }
 
-func (r *Run) job(ctx context.Context) (*slurm.Job, error) { return slurm.Find(ctx, jobName(r.ID())) }
+func (r *Run) job(ctx context.Context) (*slurm.Job, error) {
+	return slurm.Find(ctx, slurm.JobName(r.ID()))
+}
 
 // Submit amends the run by each KEY=VALUE of sets, and has Slurm train it. If Slurm refuses, nothing has changed.
 func (r *Run) Submit(ctx context.Context, sets []string) error {
@@ -42,7 +45,7 @@ func (r *Run) Submit(ctx context.Context, sets []string) error {
 	if err != nil {
 		return err
 	}
-	script, err := batchScript(c, r.dir)
+	script, err := slurm.Batch(c, r.dir)
 	if err != nil {
 		return err
 	}
@@ -82,7 +85,7 @@ func (r *Run) holdFor(ctx context.Context, id int, waiting string) (*Writer, err
 	case err != nil:
 		return nil, err
 	case owner == nil || owner.Ended():
-		return nil, fmt.Errorf("squeue does not show job %d under the name %s, by which hone finds it", id, jobName(r.ID()))
+		return nil, fmt.Errorf("squeue does not show job %d under the name %s, by which hone finds it", id, slurm.JobName(r.ID()))
 	case owner.ID != id:
 		return nil, r.takenBy(owner)
 	}
@@ -173,4 +176,14 @@ func (r *Run) stopJob(ctx context.Context, grace time.Duration) error {
 		case <-time.After(jobPoll):
 		}
 	}
+}
+
+// BatchScript returns the script that Submit would give Slurm for the run with this config and id.
+func BatchScript(c config.Config, id string) (string, error) {
+	root, err := runsDir()
+	if err != nil {
+		return "", err
+	}
+	script, err := slurm.Batch(c, filepath.Join(root, id))
+	return script.String(), err
 }

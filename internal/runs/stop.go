@@ -10,6 +10,8 @@ import (
 	"path/filepath"
 	"syscall"
 	"time"
+
+	"hone/internal/queue"
 )
 
 // A worker notices a stop between two passes, so it gets as long as its slowest step took, within these bounds.
@@ -77,7 +79,7 @@ func (r *Run) askToStop(ctx context.Context) (bool, error) {
 func (r *Run) awaitEnd(ctx context.Context, patience time.Duration) (bool, error) {
 	for since, saved := time.Now(), r.savedBytes(); ; {
 		// A worker frees its devices last, and the next command may count on them.
-		if busy, err := r.busy(); err != nil || !busy && !r.isQueued() {
+		if busy, err := r.busy(); err != nil || !busy && !queue.Holds(r.ID()) {
 			return err == nil, err
 		}
 		if time.Since(since) > patience {

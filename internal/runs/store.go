@@ -101,7 +101,7 @@ func (r *Run) openStore() (*sql.DB, error) {
 		return nil, err
 	}
 	db, err := r.openStoreAs("rw", false)
-	if lacksRoom(err, r.dir) { // for the file that readers share; one that is alone needs none
+	if lacksSpace(err, r.dir) { // for the file that readers share; one that is alone needs none
 		return r.openStoreAs("rw&_pragma=locking_mode(EXCLUSIVE)", false)
 	}
 	return db, err

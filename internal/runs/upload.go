@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 
 	"hone/internal/atomicfile"
+	"hone/internal/bundle"
 	"hone/internal/config"
 	"hone/internal/usage"
 	"hone/lora"
@@ -26,12 +27,11 @@ func Pack(path string, sets []string, to string, forEval bool) (map[string]any, 
 			return nil, usage.Errorf("adapter: %w", err)
 		}
 	}
-	home, _ := runsDir() // it is only kept out of the copy
-	sent, err := newBundler(o.Local, to, home).bundle(o.Local)
+	sent, err := bundle.Copy(o.Local, to)
 	if err != nil {
 		return nil, fmt.Errorf("cannot gather the config's inputs: %w", err)
 	}
-	return o.Tables(sent, packedAdapter), nil
+	return o.Tables(sent.Config, packedAdapter), nil
 }
 
 func copyAdapter(from, to string) error {

@@ -25,7 +25,7 @@ type Writer struct {
 	control  *http.Server // nil where the file system has no sockets
 	stop     chan struct{}
 	withdraw func() // see announce
-	room     room
+	reserve  reserve
 	ending   func(Status, error) (Status, error) // see HoldInJob
 }
 
@@ -120,7 +120,7 @@ func exec(text string, args ...any) statement { return statement{text, args} }
 
 // commit runs the statements as one transaction, and notes the worker's activity.
 func (w *Writer) commit(statements ...statement) error {
-	if err := w.withRoom(func() error { return w.transact(statements) }); err != nil {
+	if err := w.withReserve(func() error { return w.transact(statements) }); err != nil {
 		return fmt.Errorf("cannot write to %s: %w", w.run.path(storeFile), explainStore(err, w.run.path(storeFile)))
 	}
 	return nil
@@ -224,7 +224,7 @@ func (w *Writer) insertRollout(s Step, position int) statement {
 
 // Finish records how the run ended, as Completed, Stopped or Failed, and frees it for another worker.
 func (w *Writer) Finish(status Status, cause error) error {
-	w.room.release()
+	w.reserve.release()
 	if w.ending != nil {
 		status, cause = w.ending(status, cause)
 	}
@@ -249,7 +249,7 @@ func (w *Writer) close() error {
 	defer release(w.lock)
 	defer w.withdraw()
 	w.run.held = nil
-	w.room.release()
+	w.reserve.release()
 	if w.control != nil {
 		// The next worker clears a socket that is left behind.
 		_, _ = w.control.Close(), os.Remove(w.run.path(socketFile))

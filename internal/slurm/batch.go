@@ -1,4 +1,4 @@
-package runs
+package slurm
 
 import (
 	"fmt"
@@ -11,23 +11,17 @@ import (
 	"unicode"
 
 	"hone/internal/config"
-	"hone/internal/slurm"
 	"hone/internal/usage"
 )
 
-func jobName(id string) string { return "hone-" + id }
+// LogFile is where a job's output goes, in its run's folder.
+const LogFile = "slurm.log"
 
-// BatchScript returns the script that Submit would give Slurm for the run with this config and id.
-func BatchScript(c config.Config, id string) (string, error) {
-	root, err := runsDir()
-	if err != nil {
-		return "", err
-	}
-	script, err := batchScript(c, filepath.Join(root, id))
-	return script.String(), err
-}
+// JobName returns the name by which a run's job is found.
+func JobName(id string) string { return "hone-" + id }
 
-func batchScript(c config.Config, dir string) (script slurm.Script, err error) {
+// Batch returns the script that trains the run in dir, which has that config.
+func Batch(c config.Config, dir string) (script Script, err error) {
 	program, err := os.Executable()
 	if err != nil {
 		return script, err
@@ -43,7 +37,7 @@ func batchScript(c config.Config, dir string) (script slurm.Script, err error) {
 	if err != nil {
 		return script, err
 	}
-	script.Options = []string{"--job-name=" + jobName(id), "--nodes=" + strconv.Itoa(max(s.Nodes, 1)), "--ntasks-per-node=" + strconv.Itoa(tasks)}
+	script.Options = []string{"--job-name=" + JobName(id), "--nodes=" + strconv.Itoa(max(s.Nodes, 1)), "--ntasks-per-node=" + strconv.Itoa(tasks)}
 	if s.GPUsPerNode > 0 {
 		script.Options = append(script.Options, "--gres=gpu:"+strconv.Itoa(s.GPUsPerNode))
 	}
@@ -52,8 +46,8 @@ func batchScript(c config.Config, dir string) (script slurm.Script, err error) {
 			script.Options = append(script.Options, option)
 		}
 	}
-	script.Options = slices.Concat(script.Options, []string{"--requeue", fmt.Sprintf("--signal=%d@%d", slurm.Warning, s.Warning()),
-		slurm.Output(filepath.Join(dir, jobLogFile)), "--open-mode=append"}, s.Options)
+	script.Options = slices.Concat(script.Options, []string{"--requeue", fmt.Sprintf("--signal=%d@%d", Warning, s.Warning()),
+		Output(filepath.Join(dir, LogFile)), "--open-mode=append"}, s.Options)
 	script.Lines = slices.Clone(s.Setup)
 	if tasks > 1 {
 		// Each task must see all the job's GPUs on its node: SLURM_LOCALID counts among them, and NCCL cannot reach one that
@@ -61,10 +55,10 @@ func batchScript(c config.Config, dir string) (script slurm.Script, err error) {
 		script.Lines = append(script.Lines, "unset SLURM_GPU_BIND SLURM_TRES_BIND SLURM_GPUS_PER_TASK SLURM_TRES_PER_TASK")
 	}
 	script.Lines = append(script.Lines,
-		"export HONE_HOME="+slurm.Quote(filepath.Dir(filepath.Dir(dir))),
+		"export HONE_HOME="+Quote(filepath.Dir(filepath.Dir(dir))),
 		// Some versions of srun do not take over the job's number of cores.
 		`exec srun --export=ALL --kill-on-bad-exit=1 ${SLURM_CPUS_PER_TASK:+"--cpus-per-task=$SLURM_CPUS_PER_TASK"} \`,
-		"  "+slurm.Quote(program)+" resume --server= --slurm-task "+slurm.Quote(id))
+		"  "+Quote(program)+" resume --server= --slurm-task "+Quote(id))
 	text := strings.Join(slices.Concat(s.Options, s.Setup), "\n")
 	if slices.ContainsFunc(slices.Collect(maps.Values(c.NamedSecrets())), func(value string) bool { return strings.Contains(text, value) }) {
 		return script, usage.Errorf("[slurm] holds the value of a variable that a key ending in _env names, and a run never stores a secret; " +

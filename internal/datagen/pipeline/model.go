@@ -13,9 +13,9 @@ import (
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sync/singleflight"
 
+	"hone/internal/bundle"
 	"hone/internal/infer"
 	"hone/internal/openai"
-	"hone/internal/runs"
 	"hone/internal/usage"
 	"hone/internal/web"
 	"hone/model/chat"
@@ -57,7 +57,7 @@ func (o ModelOptions) identity() []any {
 	if server, _, _ := strings.Cut(o.BaseURL, "?"); server != "" {
 		return []any{o.Model, strings.TrimRight(server, "/")}
 	}
-	return []any{o.Model, runs.StampModel(o.Model)}
+	return []any{o.Model, bundle.StampModel(o.Model)}
 }
 
 // Model answers prompts through the job's journal. It is safe for concurrent use.

@@ -17,6 +17,7 @@ import (
 	"hone/internal/config"
 	"hone/internal/data"
 	"hone/internal/failure"
+	"hone/internal/home"
 	"hone/internal/infer"
 	"hone/internal/runs"
 	"hone/internal/task"
@@ -42,12 +43,12 @@ func Run(ctx context.Context, run *runs.Run, c config.Config, filter runs.Rollou
 	if c.Rewards, err = r.plan(c); err != nil {
 		return nil, err
 	}
-	home, err := runs.Home()
+	root, err := home.Dir()
 	if err != nil {
 		return nil, err
 	}
 	c.Tools = nil // nothing is played
-	options := task.Options{Log: log, CacheDir: filepath.Join(home, "rescored", run.ID()), RewardDir: c.Dir}
+	options := task.Options{Log: log, CacheDir: filepath.Join(root, "rescored", run.ID()), RewardDir: c.Dir}
 	c.Dir = r.old.Dir // a benchmax class and its data stay the run's
 	env, err := task.OpenEnvironment(ctx, c, options)
 	if err != nil {

@@ -14,6 +14,7 @@ import (
 	"slices"
 	"time"
 
+	"hone/internal/home"
 	"hone/internal/runs"
 	"hone/internal/secret"
 	"hone/internal/usage"
@@ -125,8 +126,8 @@ func (l *Loss) preference() *float64 {
 var ErrNotFound = errors.New("there is no eval")
 
 func rootDir() (string, error) {
-	home, err := runs.Home()
-	return filepath.Join(home, "evals"), err
+	root, err := home.Dir()
+	return filepath.Join(root, "evals"), err
 }
 
 // Find returns the eval with an id.

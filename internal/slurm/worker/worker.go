@@ -1,27 +1,29 @@
-package cli
+// Package worker is what a run's Slurm job does in each of its tasks.
+package worker
 
 import (
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"os/signal"
 	"slices"
 	"sync"
 	"syscall"
 
-	"golang.org/x/sys/unix"
-
 	"hone/internal/job"
 	"hone/internal/launch"
 	"hone/internal/runs"
 	"hone/internal/slurm"
 	"hone/internal/team"
-	"hone/internal/usage"
 	"hone/kernels"
 	"hone/rl"
 )
+
+// ErrRecorded fails a task whose cause is in the run's status already.
+var ErrRecorded = errors.New("the run has ended")
 
 // An attempt is one start of a Slurm job, as rank 0 sees it.
 type attempt struct {
@@ -33,23 +35,12 @@ type attempt struct {
 	requeue bool
 }
 
-// work is one task of a run's job. Slurm has given it its devices, so it does not queue.
-func (a *app) work(ctx context.Context, run *runs.Run) error {
-	task, err := slurm.ThisTask()
-	if err != nil {
-		return usage.Wrap(err)
-	}
-	// Slurm writes the task's output to a log. The console hides secrets by itself, so its last words never wait in the filter.
-	if fd, err := unix.FcntlInt(os.Stderr.Fd(), unix.F_DUPFD_CLOEXEC, 0); err == nil {
-		log := os.NewFile(uintptr(fd), "slurm.log")
-		a.console.redirect(log)
-		a.divertStderr(log)
-		_ = unix.Dup2(unix.Stderr, unix.Stdout) // both are open
-	}
+// Run is one task of a run's job. Slurm has given it its devices, so it does not queue.
+func Run(ctx context.Context, task slurm.Task, run *runs.Run, log io.Writer, progress func(rl.Progress)) error {
 	// SIGINT is `hone stop`, and SIGTERM all that is not the warning of the time limit. Slurm may send several.
 	signals := make(chan os.Signal, 4)
 	signal.Notify(signals, syscall.SIGINT, slurm.Warning, syscall.SIGTERM)
-	o := job.Options{Log: a.console, Rank: team.Rank{Index: task.Rank, Count: task.Size, Attempt: fmt.Sprintf("%d-%d-%d", task.Job, task.Restarts, task.Step)}}
+	o := job.Options{Log: log, Rank: team.Rank{Index: task.Rank, Count: task.Size, Attempt: fmt.Sprintf("%d-%d-%d", task.Job, task.Restarts, task.Step)}}
 	if task.Size > 1 {
 		o.Devices = []string{fmt.Sprint("cuda:", task.LocalRank)}
 		if visible, _ := kernels.Visible(); len(visible) == 1 { // the site binds each task to its own, though srun does not ask for that
@@ -61,7 +52,7 @@ func (a *app) work(ctx context.Context, run *runs.Run) error {
 		}
 	}
 	if task.Rank == 0 {
-		return (&attempt{Task: task, run: run}).lead(ctx, signals, o, (&meter{console: a.console}).update)
+		return (&attempt{Task: task, run: run}).lead(ctx, signals, o, progress)
 	}
 	// Rank 0 gets the same signals, and dismisses the others once it has saved.
 	if err := launch.Follow(ctx, run, nil, o); err != nil {
@@ -80,7 +71,7 @@ func (t *attempt) lead(parent context.Context, signals <-chan os.Signal, o job.O
 		}
 	}()
 	run := t.run
-	if t.writer, err = run.HoldInJob(parent, t.Job, checking, t.ending); err != nil {
+	if t.writer, err = run.HoldInJob(parent, t.Job, launch.Checking, t.ending); err != nil {
 		return err
 	}
 	t.writer.Logf("Slurm job %d has started on %s", t.Job, os.Getenv("SLURM_JOB_NODELIST"))
@@ -93,14 +84,14 @@ func (t *attempt) lead(parent context.Context, signals <-chan os.Signal, o job.O
 		defer j.Close()
 		_, err = rl.Run(ctx, j, run, progress)
 	} else {
-		err = abandon(ctx, t.writer, err)
+		err = launch.Abandon(ctx, t.writer, err)
 	}
 	if t.requeue {
 		return errors.Join(err, t.Requeue(parent))
 	}
 	// Ranks that still wait to be joined end only if this one fails.
 	if summary, _ = run.Summary(); err == nil && (summary.Status == runs.Failed || j == nil) {
-		return exitCode(exitFailed)
+		return ErrRecorded
 	}
 	return err
 }
@@ -134,7 +125,7 @@ func (t *attempt) ending(status runs.Status, cause error) (runs.Status, error) {
 		return runs.Pending, errors.Join(errors.New("the job is at its time limit, and is requeued"), cause)
 	case job.State == "RUNNING" || job.Reason != "":
 		return runs.Failed, errors.Join(cause, fmt.Errorf("the tasks of Slurm job %d were ended (%s)%s",
-			t.Job, cmp.Or(job.Reason, "one was lost or signalled"), t.run.JobOutput()))
+			t.Job, cmp.Or(job.Reason, "one was lost or signalled"), slurm.LastOutput(t.run.Dir())))
 	}
 	t.writer.Logf("Slurm job %d was cancelled", t.Job)
 	return status, cause
