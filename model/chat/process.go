@@ -67,7 +67,7 @@ func (p *process) start() (err error) {
 	from, responses, fromErr := os.Pipe()
 	defer func() { _, _ = requests.Close(), responses.Close() }()
 	cmd := &exec.Cmd{
-		Path: self, Args: []string{rendererName}, Env: append(os.Environ(), "GOMAXPROCS=1", "GOTRACEBACK=none"),
+		Path: self, Args: []string{rendererName}, Env: append(os.Environ(), "GOMAXPROCS=1", "GOGC=100", "GOTRACEBACK=none"),
 		ExtraFiles: []*os.File{requests, responses}, SysProcAttr: &syscall.SysProcAttr{Setpgid: true}, Err: errors.Join(toErr, fromErr),
 	}
 	if err := cmd.Start(); err != nil {

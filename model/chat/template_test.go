@@ -1,6 +1,8 @@
 package chat
 
 import (
+	"fmt"
+	"runtime"
 	"strings"
 	"sync"
 	"syscall"
@@ -28,7 +30,6 @@ func TestAHostileTemplateIsStopped(t *testing.T) {
 			cycle + `{{ c == c }}`,
 			"{{ " + strings.Repeat("(", 100_000) + " }}",
 			`{{ 'a' * 99999999999 }}`,
-			`{{ 'a' * 999999999 }}`,
 			`{% set n = namespace(s='a') %}{% for i in range(99) %}{% set n.s = n.s + n.s %}{% endfor %}`,
 		},
 		"far more text":         {`{{ 'a' * 2000000 }}`},
@@ -41,6 +42,15 @@ func TestAHostileTemplateIsStopped(t *testing.T) {
 			assert.ErrorContains(t, err, want, "%.200s", source)
 		}
 	}
+}
+
+// The watchdog alone lets a string of several gigabytes be filled.
+func TestTheSystemCapsARenderersMemory(t *testing.T) {
+	if runtime.GOOS != "linux" {
+		t.Skip("only Linux says how much address space a process has")
+	}
+	withTemplate(t, chatML)
+	assert.Regexp(t, `Max address space +\d+ `, read(t, fmt.Sprintf("/proc/%d/limits", renderer.cmd.Process.Pid)))
 }
 
 func TestATemplateThatNeverEndsIsRefusedWhenItLoads(t *testing.T) {
@@ -151,6 +161,15 @@ func TestTheLongestRowIsWithinTheLimits(t *testing.T) {
 	accumulating := `{% set n = namespace(out='') %}{% for m in messages %}{% set n.out = n.out + m.content %}{% endfor %}{{ n.out }}`
 	for _, source := range []string{chatML, read(t, "testdata/reasoning.jinja"), read(t, "testdata/xml.jinja"), accumulating} {
 		_, err := withTemplate(t, source).render(c, options{})
+		assert.NoError(t, err)
+	}
+}
+
+func TestARowOfManyMegabytesOrValuesIsWithinTheLimits(t *testing.T) {
+	f := withTemplate(t, `{% for m in messages %}{{ m.content|trim + m.tool_calls|tojson }}{% endfor %}`)
+	for _, m := range []Message{user(strings.Repeat("a", 16<<20)), calling("f", `{"a": [`+strings.Repeat("{},", 300_000)+`0]}`)} {
+		renderer.stop() // so that its limits are those of this row alone
+		_, err := f.render(talk(m), options{})
 		assert.NoError(t, err)
 	}
 }

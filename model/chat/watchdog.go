@@ -1,6 +1,7 @@
 package chat
 
 import (
+	"fmt"
 	"os"
 	"runtime/debug"
 	"runtime/metrics"
@@ -15,6 +16,7 @@ const (
 	baseMemory, memoryPerByte = 256 << 20, 64
 	baseText, textPerByte     = 1 << 20, 16
 	maxStack                  = 64 << 20
+	addressesPerByte          = 4 // of the heap's limit, since the heap has gaps, and stacks and threads need room too
 )
 
 // The exit codes of a renderer that reached a limit.
@@ -27,7 +29,8 @@ const (
 type watchdog struct {
 	current atomic.Pointer[limits] // nil between renderings
 	wake    chan struct{}
-	largest int // of the conversations so far, whose garbage may still be on the heap
+	heap    int // the limit for the largest conversation so far, whose garbage may still be there
+	mapped  int // the bytes of address space at the start, or 0 where the system does not say
 }
 
 type limits struct {
@@ -38,6 +41,10 @@ type limits struct {
 func startWatchdog() *watchdog {
 	debug.SetMaxStack(maxStack)
 	w := &watchdog{wake: make(chan struct{}, 1)}
+	if statm, err := os.ReadFile("/proc/self/statm"); err == nil {
+		_, _ = fmt.Sscan(string(statm), &w.mapped)
+		w.mapped *= os.Getpagesize()
+	}
 	go func() {
 		for range w.wake {
 			w.follow(w.current.Load())
@@ -48,11 +55,23 @@ func startWatchdog() *watchdog {
 
 // begin starts the limits for a conversation of this many bytes.
 func (w *watchdog) begin(size int) {
-	w.largest = max(w.largest, size)
-	w.current.Store(&limits{baseTime + timePerByte*time.Duration(size), baseMemory + memoryPerByte*w.largest})
+	if heap := baseMemory + memoryPerByte*size; heap > w.heap {
+		w.heap = heap
+		w.capAddressSpace()
+	}
+	w.current.Store(&limits{baseTime + timePerByte*time.Duration(size), w.heap})
 	select {
 	case w.wake <- struct{}{}:
 	default:
+	}
+}
+
+// capAddressSpace has the system refuse one huge string, which could fill the memory before the watchdog gets its turn.
+func (w *watchdog) capAddressSpace() {
+	var limit syscall.Rlimit
+	if w.mapped > 0 && syscall.Getrlimit(syscall.RLIMIT_AS, &limit) == nil {
+		limit.Cur = min(limit.Max, uint64(w.mapped+addressesPerByte*w.heap))
+		_ = syscall.Setrlimit(syscall.RLIMIT_AS, &limit) // it fails only above Max
 	}
 }
 
