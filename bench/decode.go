@@ -65,7 +65,7 @@ func (b *bench) decode(sequences int) workload {
 			last, step = time.Now(), step+1
 		}
 		defer func() { b.meter.OnPass = nil }()
-		if err := e.Generate(ctx, e.Live(), requests, func(engine.Sample) error { return nil }); err != nil {
+		if err := e.Generate(ctx, requests, e.Live(), func(engine.Sample) error { return nil }); err != nil {
 			return cmp.Or(context.Cause(ctx), err)
 		}
 		steps := float64(b.DecodeSteps)

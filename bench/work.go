@@ -133,7 +133,7 @@ func (b *bench) grpo() workload {
 	}
 	rows := make([]token.Sequence, b.Prompts*b.Samples)
 	sample := phase{"sample", func(ctx context.Context, e *engine.Engine) error {
-		return e.Generate(ctx, e.Live(), requests, func(s engine.Sample) error {
+		return e.Generate(ctx, requests, e.Live(), func(s engine.Sample) error {
 			rows[s.Request*b.Samples+s.Index] = token.Continuation(requests[s.Request].Prompt, s.IDs)
 			return nil
 		})

@@ -98,7 +98,7 @@ func unsharedRequests(sequences, promptTokens, maxTokens int) (requests []Reques
 func decodeStepAt(t *testing.T, e *Engine, sequences, context int) (step []emulator.Launch, keys int) {
 	const steps = 16
 	launches := emulator.Record(t, func() {
-		require.NoError(t, e.Generate(t.Context(), e.Live(), unsharedRequests(sequences, context-steps/2, steps), func(Sample) error { return nil }))
+		require.NoError(t, e.Generate(t.Context(), unsharedRequests(sequences, context-steps/2, steps), e.Live(), func(Sample) error { return nil }))
 	})
 	for _, l := range launches {
 		switch family := kernelFamily(l.Kernel); {

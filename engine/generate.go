@@ -41,7 +41,7 @@ func (s Sample) Content() []int32 {
 }
 
 // Generate samples every request under an adapter, and hands each sample over as it finishes.
-func (e *Engine) Generate(ctx context.Context, adapter *Adapter, requests []Request, finished func(Sample) error) error {
+func (e *Engine) Generate(ctx context.Context, requests []Request, adapter *Adapter, finished func(Sample) error) error {
 	g := e.newGeneration(adapter)
 	for _, r := range requests {
 		if _, err := g.add(r); err != nil {
@@ -63,6 +63,19 @@ func (e *Engine) Generate(ctx context.Context, adapter *Adapter, requests []Requ
 		}
 	}
 	return nil
+}
+
+// Sample is Generate for one request. It returns the samples in the order of their seeds.
+func (e *Engine) Sample(ctx context.Context, r Request, adapter *Adapter) ([]Sample, error) {
+	samples := make([]Sample, len(r.Seeds))
+	err := e.Generate(ctx, []Request{r}, adapter, func(s Sample) error {
+		samples[s.Index] = s
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	return samples, nil
 }
 
 // generation is a call of Generate under way. Each sample is a thread of one turn.

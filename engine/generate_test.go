@@ -17,7 +17,7 @@ func generate(t testing.TB, e *Engine, adapter *Adapter, requests []Request) [][
 	for i, r := range requests {
 		samples[i] = make([]Sample, len(r.Seeds))
 	}
-	require.NoError(t, e.Generate(t.Context(), adapter, requests, func(s Sample) error {
+	require.NoError(t, e.Generate(t.Context(), requests, adapter, func(s Sample) error {
 		samples[s.Request][s.Index] = Sample{IDs: s.IDs, LogProbs: s.LogProbs, Stopped: s.Stopped}
 		return nil
 	}))

@@ -49,7 +49,7 @@ func TestAProgramsMistakesAreErrors(t *testing.T) {
 	require.ErrorContains(t, err, "needs a Backward")
 	_, err = e.Score(ctx, batch, openFamily(t, "qwen3_5").start(t, cpuF32, Options{}).Live())
 	require.ErrorContains(t, err, "another engine's")
-	require.ErrorContains(t, e.Generate(ctx, nil, []Request{{Prompt: []int32{1}, Seeds: []uint64{1}, MaxTokens: 1, Temperature: -1}}, nil), "Temperature")
+	require.ErrorContains(t, e.Generate(ctx, []Request{{Prompt: []int32{1}, Seeds: []uint64{1}, MaxTokens: 1, Temperature: -1}}, nil, nil), "Temperature")
 
 	trained, err := e.LiveValues()
 	require.NoError(t, err)

@@ -1,5 +1,6 @@
 // Package lora holds low-rank adapters: their shapes, their initialisation and
 // their files in PEFT's format. An adapted layer computes W x + scale B (A x).
+// Only the names in docs/library.md are promised.
 package lora
 
 import (

@@ -2,6 +2,7 @@ package rl
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"math"
 	"os"
@@ -321,4 +322,21 @@ func TestTheGSM8KExampleReadsTheUnmodifiedFiles(t *testing.T) {
 	first, err := r.Rollout("train-1-0")
 	require.NoError(t, err)
 	require.True(t, strings.HasPrefix(first.Messages[len(first.Messages)-1].Content, "<think>\n"))
+}
+
+func TestTrainSaysThatItWasCutShort(t *testing.T) {
+	c := configtest.SFT(t, turn("Hi", "Yes"))
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	stopped, err := Train(ctx, filepath.Join(c.Dir, "config.toml"), Options{
+		Set: []string{"device=cpu", "model=" + c.Model, "train.max_steps=9"},
+		Progress: func(p Progress) {
+			if p.Step == 2 {
+				cancel()
+			}
+		},
+	})
+	require.ErrorIs(t, err, context.Canceled)
+	require.Equal(t, 2, stopped.Step)
+	require.NotEmpty(t, adapterValues(t, stopped.Adapter))
 }

@@ -86,7 +86,7 @@ func Generate(ctx context.Context, o Options, s GenerateOptions, path string, em
 
 	// Samples finish in any order, and wait here for their turn.
 	early, next := map[int]engine.Sample{}, 0
-	return m.Engine.Generate(ctx, m.Engine.Live(), requests, func(finished engine.Sample) error {
+	return m.Engine.Generate(ctx, requests, m.Engine.Live(), func(finished engine.Sample) error {
 		early[finished.Request] = finished
 		for sample, ok := early[next]; ok; sample, ok = early[next] {
 			delete(early, next)

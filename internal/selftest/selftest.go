@@ -141,21 +141,19 @@ func rehearse(ctx context.Context, dir string, o team.Options, groups, passToken
 
 // mismatch returns the mean gap between the log-probabilities of sampling and of scoring.
 func mismatch(ctx context.Context, sampler, scorer *engine.Engine, prompt []int32) (float64, error) {
-	var batch engine.Batch
-	var sampled [][]float32
-	request := engine.Request{Prompt: prompt, Seeds: []uint64{1, 2}, MaxTokens: 8, Temperature: 1}
-	err := sampler.Generate(ctx, sampler.Live(), []engine.Request{request}, func(s engine.Sample) error {
-		batch.Sequences, sampled = append(batch.Sequences, token.Continuation(prompt, s.IDs)), append(sampled, s.LogProbs)
-		return nil
-	})
+	samples, err := sampler.Sample(ctx, engine.Request{Prompt: prompt, Seeds: []uint64{1, 2}, MaxTokens: 8, Temperature: 1}, sampler.Live())
 	if err != nil {
 		return 0, err
+	}
+	var batch engine.Batch
+	for _, s := range samples {
+		batch.Sequences = append(batch.Sequences, token.Continuation(prompt, s.IDs))
 	}
 	scores, err := scorer.Score(ctx, batch, scorer.Live())
 	var gaps []float64
 	for i, s := range scores {
 		for j, logProb := range s.LogProbs {
-			gaps = append(gaps, math.Abs(float64(logProb)-float64(sampled[i][j])))
+			gaps = append(gaps, math.Abs(float64(logProb)-float64(samples[i].LogProbs[j])))
 		}
 	}
 	return loss.Mean(gaps), err

@@ -1,4 +1,5 @@
 // Package token holds the sequence of tokens that chat formats write and the engine runs.
+// Only the names in docs/library.md are promised.
 package token
 
 import "slices"
