@@ -126,7 +126,7 @@ func (p prober) matmulPeak() (peak Limit, err error) {
 // linear times a product of random squares: on zeros, a chip draws less power and clocks higher.
 func (p prober) linear(side int) (time.Duration, error) {
 	d, act := p.device, p.device.Info().Act
-	op := ops.Linear{W: ops.Weight{Rows: side, Cols: side, Type: ops.BF16}}
+	op := ops.Linear{W: ops.Weight{Rows: side, Cols: side, Format: ops.WeightBF16}}
 	layout := func(a *kernels.Arena) {
 		op.W.Data, op.X, op.Y = a.Take(ops.Byte, d.WeightBytes(op.W)), a.Take(act, side*side), a.Take(act, side*side)
 	}

@@ -53,18 +53,18 @@ func (l *loader) sum(data []byte) { l.checksum = crc32.Update(l.checksum, crc32.
 // matrix stacks the weights of the named modules. It is float32 only where
 // bfloat16 would lose bits that f32 precision promises to keep.
 func (l *loader) matrix(modules ...string) *ops.Weight {
-	w := &ops.Weight{Type: ops.BF16}
+	w := &ops.Weight{Format: ops.WeightBF16}
 	for _, module := range modules {
 		shape := l.checkpoint.Shape(module + ".weight")
 		w.Rows, w.Cols = w.Rows+shape[0], shape[1]
 		if l.device.Precision() == ops.F32 && !l.checkpoint.IsBF16(module+".weight") {
-			w.Type = ops.F32
+			w.Format = ops.WeightF32
 		}
 	}
 	l.tensors = append(l.tensors, tensor{&w.Data, ops.Byte, l.device.WeightBytes(*w), func() error {
 		top := 0
 		for _, module := range modules {
-			err := l.checkpoint.Rows(module+".weight", w.Type == ops.BF16, func(firstRow int, rows []byte) error {
+			err := l.checkpoint.Rows(module+".weight", w.Format == ops.WeightBF16, func(firstRow int, rows []byte) error {
 				l.sum(rows)
 				l.device.LoadWeight(*w, top+firstRow, rows)
 				return nil

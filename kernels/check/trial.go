@@ -257,19 +257,19 @@ func (t *trial) gradients(dxName string, width int, inPlace bool) (dy, dx ops.Bu
 
 // weight loads a frozen matrix in uneven chunks. It is F32 only if wide and the precision allows.
 func (t *trial) weight(rows, cols int, wide bool, f fill) ops.Weight {
-	w := ops.Weight{Rows: rows, Cols: cols, Type: ops.BF16}
+	w := ops.Weight{Rows: rows, Cols: cols, Format: ops.WeightBF16}
 	if wide && t.precision == ops.F32 {
-		w.Type = ops.F32
+		w.Format = ops.WeightF32
 	}
 	w.Data = t.alloc(t.WeightBytes(w))
 
 	// Drawing a real vocabulary would take longer than checking it, so the rows
 	// of a large matrix are overlapping windows on a million values.
-	random, size := t.random("W", 0), w.Type.Size()
+	random, size := t.random("W", 0), w.Format.Element().Size()
 	stride := min(cols, 1+1<<20/rows)
 	values := make([]float32, rows*stride+cols)
 	f(random, values)
-	data, windows := encode(w.Type, values), random.Perm(rows)
+	data, windows := encode(w.Format.Element(), values), random.Perm(rows)
 	var chunk []byte
 	for first := 0; first < rows; {
 		n := min(rows-first, 1+random.IntN(min(1+rows/2, 2000)))

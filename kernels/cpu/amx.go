@@ -121,7 +121,7 @@ func selfTestAMX(p *primitives) error {
 		for i := range all {
 			all[i] = draw()
 		}
-		m := w.layout(ops.Weight{Rows: out, Cols: in, Type: ops.BF16})
+		m := w.layout(ops.Weight{Rows: out, Cols: in, Format: ops.WeightBF16})
 		m.data = make([]byte, m.bytes())
 		for row := range out {
 			words, stride := m.words(row)

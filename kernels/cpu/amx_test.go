@@ -184,7 +184,7 @@ func TestModelledTilesAreExactAtEveryEdge(t *testing.T) {
 			}
 		}
 
-		weight, halves := ops.Weight{Rows: out, Cols: in, Type: ops.BF16}, make([]uint16, out*in)
+		weight, halves := ops.Weight{Rows: out, Cols: in, Format: ops.WeightBF16}, make([]uint16, out*in)
 		for o := range out {
 			b.round(halves[o*in:], values.row(o))
 		}

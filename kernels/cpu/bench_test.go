@@ -45,7 +45,7 @@ func (t bench) weight(rows, cols int) ops.Weight {
 	for _, v := range noise(0.3) {
 		halves = append(halves, uint16(math.Float32bits(v)>>16))
 	}
-	w := ops.Weight{Rows: rows, Cols: cols, Type: ops.BF16}
+	w := ops.Weight{Rows: rows, Cols: cols, Format: ops.WeightBF16}
 	w.Data = t.repeated(ops.Byte, t.WeightBytes(w), ops.AsBytes(halves))
 	return w
 }

@@ -111,7 +111,7 @@ func TestEdgesStayInsideTheirOperands(t *testing.T) {
 		}
 		for n := 1; n <= 35; n++ {
 			c, x := beforeGuard(n, n), beforeGuard(n, n)
-			weight := ops.Weight{Rows: n, Cols: n, Type: ops.BF16}
+			weight := ops.Weight{Rows: n, Cols: n, Format: ops.WeightBF16}
 			weight.Data, _ = b.Alloc(b.WeightBytes(weight))
 			b.LoadWeight(weight, 0, ops.AsBytes(slices.Repeat([]uint16{0x3f80}, n*n)))
 			w.transposeTo(c, x)
@@ -157,7 +157,7 @@ func TestTheEnvironmentForcesALevel(t *testing.T) {
 
 func TestTheFirstFailureStopsLaterOperations(t *testing.T) {
 	b := mustOpen(t, Options{Precision: ops.F32, Threads: 3})
-	table := ops.Weight{Rows: 3, Cols: 4, Type: ops.F32}
+	table := ops.Weight{Rows: 3, Cols: 4, Format: ops.WeightF32}
 	table.Data, _ = b.Alloc(b.WeightBytes(table))
 	out, err := b.Alloc(16)
 	require.NoError(t, err)

@@ -71,7 +71,7 @@ var trials = []trial{
 
 // truncated makes a bfloat16 weight of x.
 func (p *primitives) truncated(x matrix) weight {
-	m := p.layout(ops.Weight{Rows: x.rows, Cols: x.cols, Type: ops.BF16})
+	m := p.layout(ops.Weight{Rows: x.rows, Cols: x.cols, Format: ops.WeightBF16})
 	m.data = make([]byte, m.bytes())
 	for row := range m.rows {
 		words, stride := m.words(row)

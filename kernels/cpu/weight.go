@@ -30,7 +30,7 @@ type weight struct {
 }
 
 func (p *primitives) layout(w ops.Weight) weight {
-	size := w.Type.Size()
+	size := w.Format.Element().Size()
 	return weight{ops.Host[byte](w.Data), w.Rows, w.Cols, size, p.panel, roundUp(w.Cols, p.panel) * p.panel * size}
 }
 

@@ -28,7 +28,7 @@ func TestHeadKeepsTheGradientOfAConfidentTarget(t *testing.T) {
 		LogProb: buffer(ops.F32, word), Entropy: buffer(ops.F32, word), Grad: buffer(ops.F32, word),
 		X:    buffer(ops.BF16, ops.AsBytes([]uint16{bf16.From(lead)})),
 		Rows: buffer(ops.I32, word), Targets: buffer(ops.I32, word),
-		W:           ops.Weight{Data: buffer(ops.Byte, word), Rows: 2, Cols: 1, Type: ops.BF16},
+		W:           ops.Weight{Data: buffer(ops.Byte, word), Rows: 2, Cols: 1, Format: ops.WeightBF16},
 		Temperature: 1,
 	}
 	b.LoadWeight(op.W, 0, ops.AsBytes([]uint16{bf16.From(2), bf16.From(1)}))

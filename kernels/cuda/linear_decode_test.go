@@ -37,7 +37,7 @@ func compareFused(t *testing.T, in int, alone, withSwiGLU, withNorm string) {
 
 	linear := ops.Linear{
 		Y: buffer(b.act, rows*out), Low: buffer(b.act, rows*rank), X: buffer(b.act, rows*in),
-		W:    ops.Weight{Data: buffer(b.act, out*in), Rows: out, Cols: in, Type: b.act},
+		W:    ops.Weight{Data: buffer(b.act, out*in), Rows: out, Cols: in},
 		LoRA: ops.LoRA{In: in, Parts: []int{out}, Rank: rank, Scale: 0.5},
 	}
 	linear.LoRA.Data = buffer(b.act, b.LoRABytes(linear.LoRA)/b.act.Size())

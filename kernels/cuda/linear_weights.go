@@ -15,10 +15,10 @@ func (b *backend) weight(w ops.Weight) operand {
 
 func (b *backend) LoadWeight(w ops.Weight, firstRow int, rows []byte) {
 	switch {
-	case w.Type == ops.BF16 && b.act == ops.F32:
+	case w.Format == ops.WeightBF16 && b.act == ops.F32:
 		rows = widenBF16(rows)
-	case w.Type != b.act:
-		b.failf("a weight of type %v cannot be used at %v precision", w.Type, b.act)
+	case w.Format.Element() != b.act:
+		b.failf("a weight of type %v cannot be used at %v precision", w.Format.Element(), b.act)
 		return
 	}
 	b.Upload(b.weight(w).data.Slice(firstRow*w.Cols, (w.Rows-firstRow)*w.Cols), rows)

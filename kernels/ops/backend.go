@@ -86,7 +86,7 @@ type Backend interface {
 
 	// WeightBytes returns the size of Data for a weight of w's shape and type.
 	WeightBytes(w Weight) int
-	// LoadWeight stores whole rows, row-major in w.Type, starting at firstRow.
+	// LoadWeight stores whole rows, row-major in w.Format, starting at firstRow.
 	// Rows arrive once each, in order, in chunks of any length.
 	LoadWeight(w Weight, firstRow int, rows []byte)
 	// LoRABytes returns the size of Data for an adapter of l's shape.

@@ -46,13 +46,15 @@ func (*backend) Download(dst []byte, src ops.Buffer) error {
 
 // A weight is stored row-major, as it arrives.
 
-func (*backend) WeightBytes(w ops.Weight) int { return w.Rows * w.Cols * w.Type.Size() }
+func (*backend) WeightBytes(w ops.Weight) int { return w.Rows * w.RowBytes() }
 
 func (*backend) LoadWeight(w ops.Weight, firstRow int, rows []byte) {
-	copy(ops.Host[byte](w.Data)[firstRow*w.Cols*w.Type.Size():], rows)
+	copy(ops.Host[byte](w.Data)[firstRow*w.RowBytes():], rows)
 }
 
-func weightOf(w ops.Weight) matrix { return matrix{w.Data.View(0, w.Type, w.Rows*w.Cols), w.Cols} }
+func weightOf(w ops.Weight) matrix {
+	return matrix{w.Data.View(0, w.Format.Element(), w.Rows*w.Cols), w.Cols}
+}
 
 // An adapter is stored as float32: all of A, then all of B.
 

@@ -43,7 +43,7 @@ func TestDeltaNetWorkedByHand(t *testing.T) {
 
 func TestSampleWorkedByHand(t *testing.T) {
 	odds := vector{1, 4, 2, 2, 1} // of ten
-	w := ops.Weight{Data: blank(5), Rows: 5, Cols: 1, Type: ops.F32}
+	w := ops.Weight{Data: blank(5), Rows: 5, Cols: 1, Format: ops.WeightF32}
 	matrix{w.Data, 5}.set(0, 0, mapped(math.Log, odds)...)
 	for name, c := range map[string]struct {
 		draw  ops.Buffer
@@ -156,7 +156,7 @@ func TestAddNormGradients(t *testing.T) {
 
 func TestLinearGradients(t *testing.T) {
 	r := newRig(t)
-	w := ops.Weight{Data: r.draw(7 * 5), Rows: 7, Cols: 5, Type: ops.F32}
+	w := ops.Weight{Data: r.draw(7 * 5), Rows: 7, Cols: 5, Format: ops.WeightF32}
 	lora := ops.LoRA{In: 5, Parts: []int{3, 4}, Rank: 2, Scale: 1.5}
 	lora.Data = blank(r.LoRABytes(lora) / 4)
 	x, a, b, y, low, bias := r.input(n*5), r.input(4*5), r.input(7*2), r.output(n*7), blank(n*4), r.draw(7)
@@ -251,7 +251,7 @@ func TestHeadGradients(t *testing.T) {
 	op := ops.Head{
 		LogProb: logProb.value, Entropy: blank(3), Grad: blank(3 * 4), X: x.value, Temperature: .7,
 		Rows: buffer[int32](ops.I32, 1, 2, 5), Targets: buffer[int32](ops.I32, 0, 8, 3),
-		W: ops.Weight{Data: r.draw(9 * 4), Rows: 9, Cols: 4, Type: ops.F32},
+		W: ops.Weight{Data: r.draw(9 * 4), Rows: 9, Cols: 4, Format: ops.WeightF32},
 	}
 	r.verify([]pair{x}, []pair{logProb}, func() { r.Head(op) }, func() {
 		r.HeadBackward(ops.HeadBackward{DX: x.gradient, Grad: op.Grad, Rows: op.Rows, Scale: logProb.gradient})
