@@ -4,6 +4,7 @@ import (
 	"encoding/gob"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"os"
 	"os/exec"
 	"runtime"
@@ -20,14 +21,26 @@ type process struct {
 	decoder  *gob.Decoder
 }
 
-// renderer serves all formats. It starts at the first request.
-var renderer process
+// renderers serve all formats. Each starts at the first request that finds those before it busy.
+var renderers = make([]process, min(1+runtime.GOMAXPROCS(0)/4, 8))
+
+// takeRenderer returns one that is locked.
+func takeRenderer() *process {
+	for i := range renderers {
+		if renderers[i].mu.TryLock() {
+			return &renderers[i]
+		}
+	}
+	p := &renderers[rand.N(len(renderers))]
+	p.mu.Lock()
+	return p
+}
 
 var errNoRenderer = errors.New("cannot run the process that renders it")
 
 // ask returns the response to a request, or why the renderer ended instead.
-func (p *process) ask(req request) (response, error) {
-	p.mu.Lock()
+func ask(req request) (response, error) {
+	p := takeRenderer()
 	defer p.mu.Unlock()
 	resp, err := p.try(req)
 	if errors.Is(err, errNoRenderer) { // something may have killed it while it waited

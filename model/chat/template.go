@@ -23,7 +23,7 @@ func (s specials) compile(source, origin string) template {
 	}
 	t := template{source: s.mark(source)}
 	messages := jinja.FromGoValue([]any{map[string]any{"role": "user", "content": probeText}})
-	switch r, err := renderer.ask(newRequest(t.source, map[string]jinja.Value{"messages": messages})); {
+	switch r, err := ask(newRequest(t.source, map[string]jinja.Value{"messages": messages})); {
 	case err != nil:
 		t.err = fmt.Errorf("the chat template in %s failed: %w", origin, err)
 	case r.Invalid:
@@ -37,7 +37,7 @@ func (t template) render(scopes ...map[string]jinja.Value) (string, error) {
 	if t.err != nil {
 		return "", t.err
 	}
-	r, err := renderer.ask(newRequest(t.source, scopes...))
+	r, err := ask(newRequest(t.source, scopes...))
 	if err != nil {
 		return "", fmt.Errorf("the chat template failed: %w", err)
 	} else if r.Error != "" {

@@ -50,7 +50,7 @@ func TestTheSystemCapsARenderersMemory(t *testing.T) {
 		t.Skip("only Linux says how much address space a process has")
 	}
 	withTemplate(t, chatML)
-	assert.Regexp(t, `Max address space +\d+ `, read(t, fmt.Sprintf("/proc/%d/limits", renderer.cmd.Process.Pid)))
+	assert.Regexp(t, `Max address space +\d+ `, read(t, fmt.Sprintf("/proc/%d/limits", renderers[0].cmd.Process.Pid)))
 }
 
 func TestATemplateThatNeverEndsIsRefusedWhenItLoads(t *testing.T) {
@@ -79,17 +79,17 @@ func TestAConversationThatIsStoppedHarmsNoOther(t *testing.T) {
 func TestARendererThatWasKilledIsReplaced(t *testing.T) {
 	f := withTemplate(t, chatML)
 	want := prompt(t, f, talk(user("a")), false)
-	require.NoError(t, renderer.cmd.Process.Kill())
+	require.NoError(t, renderers[0].cmd.Process.Kill())
 	assert.Equal(t, want, prompt(t, f, talk(user("a")), false))
 }
 
 func TestARendererEndsWithItsPipeAndNotAtASignalToStop(t *testing.T) {
 	withTemplate(t, chatML)
-	first := renderer.cmd
+	first := renderers[0].cmd
 	require.NoError(t, first.Process.Signal(syscall.SIGTERM))
 	withTemplate(t, chatML)
-	assert.Same(t, first, renderer.cmd)
-	assert.True(t, renderer.stop().Success())
+	assert.Same(t, first, renderers[0].cmd)
+	assert.True(t, renderers[0].stop().Success())
 }
 
 // The texts are those of Python's Jinja, set up as transformers does.
@@ -168,7 +168,7 @@ func TestTheLongestRowIsWithinTheLimits(t *testing.T) {
 func TestARowOfManyMegabytesOrValuesIsWithinTheLimits(t *testing.T) {
 	f := withTemplate(t, `{% for m in messages %}{{ m.content|trim + m.tool_calls|tojson }}{% endfor %}`)
 	for _, m := range []Message{user(strings.Repeat("a", 16<<20)), calling("f", `{"a": [`+strings.Repeat("{},", 300_000)+`0]}`)} {
-		renderer.stop() // so that its limits are those of this row alone
+		renderers[0].stop() // so that its limits are those of this row alone
 		_, err := f.render(talk(m), options{})
 		assert.NoError(t, err)
 	}
