@@ -32,7 +32,7 @@ func chatted(u honetest.User, args ...string) string {
 
 func TestSamplingFollowsTheRunsThinkingMode(t *testing.T) {
 	t.Parallel()
-	u := newUser(t).WithProject("sft")
+	u := honetest.Self(t).WithProject("sft")
 	copyIn(u, honetest.TinyModel, "model")
 	u.Write("model/chat_template.jinja", `{% if enable_thinking and add_generation_prompt %}Think. {% endif %}`+string(contents(u, filepath.Join(honetest.TinyModel, "chat_template.jinja"))))
 	run := honetest.Ask[honetest.Run](u, 0, "train", "config.toml", "--set=model=model", "--set=thinking=true", "--set=train.max_steps=1")
@@ -48,7 +48,7 @@ func TestSamplingFollowsTheRunsThinkingMode(t *testing.T) {
 func TestATemplateBesideAnAdapterIsUsedWhereverItGoes(t *testing.T) {
 	fixture.Slow(t)
 	t.Parallel()
-	u := newUser(t).WithProject("sft")
+	u := honetest.Self(t).WithProject("sft")
 	copyIn(u, fixture.Path("qwen3_5", "adapter"), "theirs")
 	u.Write("theirs/chat_template.jinja", `{% for m in messages %}{{ m.role }}: {{ m.content }}{% if m.role == "assistant" %}{{ eos_token }}{% endif %}`+
 		`{{ "\n" }}{% endfor %}{% if add_generation_prompt %}assistant: {% endif %}`)
@@ -76,7 +76,7 @@ func TestATemplateBesideAnAdapterIsUsedWhereverItGoes(t *testing.T) {
 
 func TestAModelThatCannotLearnToStopIsRefused(t *testing.T) {
 	t.Parallel()
-	u := newUser(t).WithProject("sft")
+	u := honetest.Self(t).WithProject("sft")
 	const endOfTurn = 842
 	path := filepath.Join(copyIn(u, fixture.Path("qwen2", "model"), "base"), "model.safetensors")
 	tensors, metadata, err := safetensors.ReadFloats(path)
@@ -97,7 +97,7 @@ func TestAModelThatCannotLearnToStopIsRefused(t *testing.T) {
 
 func TestForceKeepsFilesThatHoneDidNotWrite(t *testing.T) {
 	t.Parallel()
-	u := newUser(t).WithProject("sft")
+	u := honetest.Self(t).WithProject("sft")
 	mine := map[string]string{}
 	u.Write("manifest.json", `{"name": "my web app"}`)
 	for _, name := range []string{"train.jsonl", "eval.jsonl", "manifest.json"} {

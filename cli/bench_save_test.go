@@ -11,7 +11,7 @@ import (
 )
 
 func TestBenchSavesAModelThatOtherCommandsLoad(t *testing.T) {
-	u, dir := newUser(t), t.TempDir()
+	u, dir := honetest.Self(t), t.TempDir()
 	write := func(name, text string) string {
 		path := filepath.Join(dir, name)
 		require.NoError(t, os.WriteFile(path, []byte(text), 0o600))

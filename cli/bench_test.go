@@ -11,7 +11,7 @@ import (
 )
 
 func TestBenchPrintsTextAndJSON(t *testing.T) {
-	u := newUser(t)
+	u := honetest.Self(t)
 	args := slices.Concat([]string{"bench", "--model", honetest.TinyModel}, strings.Fields(
 		"--device cpu --work decode-one,sft --rows 2 --tokens 8 --steps 1 --context 8 --decode-steps 2 --matmul-peak 100 --bandwidth 10"))
 	report := honetest.Ask[struct {
@@ -54,7 +54,7 @@ func TestBenchRefusesBadFlags(t *testing.T) {
 		"--memory-limit 1,5GB":            "11GiB",
 		"--memory-limit lots":             "11GiB",
 	} {
-		_, stderr := newUser(t).Hone(2, strings.Fields("bench --device cpu "+flags)...)
+		_, stderr := honetest.Self(t).Hone(2, strings.Fields("bench --device cpu "+flags)...)
 		require.Contains(t, stderr, want)
 	}
 }

@@ -15,7 +15,7 @@ import (
 // The oracle is the base model: each way to use @best must give its replies, and not those of a harmful step.
 func TestBestIsTheStartWhereTrainingHarms(t *testing.T) {
 	t.Parallel()
-	u := newUser(t)
+	u := honetest.Self(t)
 	const pair = `{"prompt": "Say 3.", "chosen": %q, "rejected": %q}`
 	u.Write("config.toml", "name = 'harmed'\nmethod = 'dpo'\n"+honetest.CommonConfig)
 	u.Write("train.jsonl", fmt.Sprintf(pair, "3", "No."))

@@ -8,11 +8,13 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"hone/internal/testkit/honetest"
 )
 
 func TestChatReadsMessagesAsEditorsSaveThem(t *testing.T) {
 	read := func(text string, piped bool) (lines []string, err error) {
-		u := newUser(t)
+		u := honetest.Self(t)
 		u.Write("messages", text)
 		in, err := os.Open(filepath.Join(u.Dir, "messages"))
 		require.NoError(t, err)

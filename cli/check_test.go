@@ -26,7 +26,7 @@ type checkResultJSON struct {
 }
 
 func TestCheckOnTheCPU(t *testing.T) {
-	report := honetest.Ask[checkJSON](newUser(t), 0, "check", "--device", "cpu", "--quick")
+	report := honetest.Ask[checkJSON](honetest.Self(t), 0, "check", "--device", "cpu", "--quick")
 	require.True(t, report.OK)
 	require.Equal(t, "bf16 training", report.Checks[len(report.Checks)-1].Name)
 }
@@ -34,7 +34,7 @@ func TestCheckOnTheCPU(t *testing.T) {
 // The GPU here is the emulator.
 func TestAFaultyKernelFailsItsChecksAloneAndStopsARun(t *testing.T) {
 	emulator.Use(t)
-	u := newUser(t).WithProject("sft")
+	u := honetest.Self(t).WithProject("sft")
 	sound := honetest.Ask[checkJSON](u, 0, "check", "--quick")
 	require.Contains(t, sound.Checks[0].Detail, "emulator")
 
@@ -62,7 +62,7 @@ func TestAFaultyKernelFailsItsChecksAloneAndStopsARun(t *testing.T) {
 
 func TestAKilledCheckLeavesItsResultsAndAHungKernelFailsAlone(t *testing.T) {
 	emulator.Use(t)
-	u := newUser(t)
+	u := honetest.Self(t)
 	// The wrapper is what breaks the kernel, so it must have been used.
 	p := startUntil(u, "ok    bf16 AttentionBackward/tiny, heads of 24", "check", "--quick", "--json", "-o", "results.jsonl",
 		"--timeout", "10s", "--under", "env HONE_EMULATOR_DEFECTS=attention_dq_128=endless")
@@ -89,7 +89,7 @@ func TestAKilledCheckLeavesItsResultsAndAHungKernelFailsAlone(t *testing.T) {
 }
 
 func TestAWrapperThatEndsBadlyFailsTheCheck(t *testing.T) {
-	u := newUser(t)
+	u := honetest.Self(t)
 	u.Write("sanitizer.sh", "\"$@\"\necho found a race >&2\nexit 9\n")
 	checks := honetest.Ask[checkJSON](u, 1, "check", "--device", "cpu", "--quick", "--under", "sh sanitizer.sh").Checks
 	require.True(t, checks[len(checks)-2].OK)
@@ -98,7 +98,7 @@ func TestAWrapperThatEndsBadlyFailsTheCheck(t *testing.T) {
 
 func TestBrokenTilesAreNamedAndLeftOut(t *testing.T) {
 	emulator.Use(t)
-	u := newUser(t).WithProject("sft")
+	u := honetest.Self(t).WithProject("sft")
 	u.Env = []string{"XDG_CACHE_HOME=" + t.TempDir()}
 	train := func() (log string, adapter []byte) {
 		run := honetest.Ask[honetest.Run](u, 0, "train", "config.toml", "--set", "device=cuda", "--set", "train.max_steps=1")

@@ -17,7 +17,7 @@ import (
 )
 
 func TestBadUsageExitsWithTwoAndLeavesNoRun(t *testing.T) {
-	u := newUser(t).WithProject("sft")
+	u := honetest.Self(t).WithProject("sft")
 	u.Write("bad.jsonl", "{\"messages\": []}\n")
 	u.Write("rows.jsonl", "{\"ids\": [1, 999999]}\n")
 	for args, want := range map[string]string{
@@ -57,7 +57,7 @@ func TestBadUsageExitsWithTwoAndLeavesNoRun(t *testing.T) {
 }
 
 func TestHelpAndVersion(t *testing.T) {
-	u := newUser(t)
+	u := honetest.Self(t)
 	stdout, _ := u.Hone(0)
 	assert.Contains(t, stdout, "hone demo")
 	stdout, _ = u.Hone(0, "--version")
@@ -65,7 +65,7 @@ func TestHelpAndVersion(t *testing.T) {
 }
 
 func TestDataCheck(t *testing.T) {
-	u := newUser(t).WithProject("sft")
+	u := honetest.Self(t).WithProject("sft")
 	stdout, _ := u.Hone(0, "data", "check", "train.jsonl", "--json")
 	assert.JSONEq(t, `{"ok": true, "rows": 5, "errors": []}`, stdout)
 
@@ -90,7 +90,7 @@ func TestDataCheck(t *testing.T) {
 }
 
 func TestScoreAndGenerateAgreeWithTheReference(t *testing.T) {
-	u := newUser(t)
+	u := honetest.Self(t)
 	text, err := os.ReadFile(fixture.Path("qwen3_5", "expected", "forward.json"))
 	require.NoError(t, err)
 	cases := honetest.Decode[[]struct {
@@ -130,7 +130,7 @@ func TestScoreAndGenerateAgreeWithTheReference(t *testing.T) {
 }
 
 func TestSFTRun(t *testing.T) {
-	u := newUser(t).WithProject("sft")
+	u := honetest.Self(t).WithProject("sft")
 	stdout, stderr := u.Hone(0, "train", "config.toml", "--set", "name=my-sft", "--json")
 	run := honetest.Decode[honetest.Run](u, stdout)
 	assert.Regexp(t, `(?m)^step 3/4  loss [\d.]+  \d+ tokens/s  \d+\w+ left$`, stderr)
@@ -187,7 +187,7 @@ func TestSFTRun(t *testing.T) {
 }
 
 func TestGRPORun(t *testing.T) {
-	u := newUser(t).WithProject("grpo")
+	u := honetest.Self(t).WithProject("grpo")
 	run := honetest.Ask[honetest.Run](u, 0, "train", "config.toml")
 	scalars := honetest.Ask[honetest.Scalars](u, 0, "runs", "scalars", run.ID)
 	for _, name := range strings.Fields("loss grad_norm lr reward reward/vowel reward/short pass_at_k max_at_k response_length entropy kl truncated failed mismatch") {
@@ -227,7 +227,7 @@ func TestGRPORun(t *testing.T) {
 }
 
 func TestDemoTakesTheOrdinaryPath(t *testing.T) {
-	u := newUser(t)
+	u := honetest.Self(t)
 	args := []string{"demo"}
 	for _, set := range []string{"model=" + honetest.TinyModel, "device=cpu", "train.max_steps=1", "train.global_batch_size=1", "train.group_size=2", "train.max_new_tokens=2", "eval.max_rows=2"} {
 		args = append(args, "--set", set)

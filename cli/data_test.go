@@ -14,7 +14,7 @@ import (
 )
 
 func TestConvertWritesAllOrNothing(t *testing.T) {
-	u := newUser(t)
+	u := honetest.Self(t)
 	u.Write("bad.csv", "prompt,completion\nQ,A\nQ,\n")
 	assert.Equal(t, 3, honetest.Ask[dataReport](u, 2, "data", "convert", "bad.csv", "-o", "out.jsonl").Errors[0].Line)
 	assert.NoFileExists(t, filepath.Join(u.Dir, "out.jsonl"))
@@ -28,7 +28,7 @@ func TestConvertWritesAllOrNothing(t *testing.T) {
 }
 
 func TestStatsAndShowAgreeWithScore(t *testing.T) {
-	u, model := newUser(t), fixture.Path("qwen2", "model")
+	u, model := honetest.Self(t), fixture.Path("qwen2", "model")
 	const long = `{"messages": [{"role": "user", "content": "Count to four, slowly."}, {"role": "assistant", "content": "1 2 3 4"}]}` + "\n"
 	u.Write("one.jsonl", long)
 	u.Write("three.jsonl", `{"prompt": "Q", "completion": "A"}`+"\n\n"+long+long)
@@ -48,7 +48,7 @@ func TestStatsAndShowAgreeWithScore(t *testing.T) {
 }
 
 func TestIndexThenSearch(t *testing.T) {
-	u := newUser(t)
+	u := honetest.Self(t)
 	require.NoError(t, os.Mkdir(filepath.Join(u.Dir, "docs"), 0o700))
 	u.Write("docs/gear.md", "# Helmets\nFive sizes.\n# Bells\nBrass.\n")
 	u.Write("docs/logo.png", "")
@@ -61,7 +61,7 @@ func TestIndexThenSearch(t *testing.T) {
 }
 
 func TestCheckAndConvertCountTheRowsThatTheyLeaveOut(t *testing.T) {
-	u := newUser(t)
+	u := honetest.Self(t)
 	u.Write("marked.csv", "prompt,completion,label\nQ,Bad,false\nQ,Good,true\n")
 	stdout, _ := u.Hone(0, "data", "check", "--format", "auto", "marked.csv")
 	assert.Contains(t, stdout, "left out: 1 row marked as not to be trained")

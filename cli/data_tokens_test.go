@@ -11,7 +11,7 @@ import (
 
 func TestShowReadsEachKindOfRow(t *testing.T) {
 	t.Parallel()
-	u, model := newUser(t), fixture.Path("qwen3_5", "model")
+	u, model := honetest.Self(t), fixture.Path("qwen3_5", "model")
 	const prompt = "<|im_start|>user\nQ<|im_end|>\n<|im_start|>assistant\n"
 	for row, want := range map[string]string{
 		`{"prompt": "Q", "chosen": "A", "rejected": "B"}`: "=== line 1, sequence 1 of 2, chosen\n" + prompt + "⟦A<|im_end|>⟧\n\n" +

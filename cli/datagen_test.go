@@ -24,7 +24,7 @@ type manifestJSON struct {
 }
 
 func TestTracesGiveAFileThatPassesTheCheck(t *testing.T) {
-	u := newUser(t)
+	u := honetest.Self(t)
 	export := filepath.Join(fixture.Root(), "internal", "datagen", "traces", "testdata", "langsmith.jsonl")
 	args := []string{"data", "traces", "--from", "langsmith", export, "--as", "sft", "--since", "2026-03-01", "-o", "out"}
 	m := honetest.Ask[manifestJSON](u, 0, args...)
@@ -40,7 +40,7 @@ func TestTracesGiveAFileThatPassesTheCheck(t *testing.T) {
 func TestTheQuestionsPageLeadsToARunAndAnEval(t *testing.T) {
 	page, err := os.ReadFile(filepath.Join(fixture.Root(), "docs", "data.md"))
 	require.NoError(t, err)
-	u := newUser(t)
+	u := honetest.Self(t)
 	u.Write("config.toml", string(regexp.MustCompile("(?s)```toml file=config.toml\n(.*?)```").FindSubmatch(page)[1]))
 	require.NoError(t, os.Mkdir(filepath.Join(u.Dir, "docs"), 0o700))
 	for i := range 5 {

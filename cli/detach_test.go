@@ -36,7 +36,7 @@ func awaitLog(u honetest.User, id, text string) (log string) {
 }
 
 func TestWhatALibraryPrintsLosesItsSecrets(t *testing.T) {
-	u := newUser(t).WithProject("sft")
+	u := honetest.Self(t).WithProject("sft")
 	u.Env = []string{"OPENAI_API_KEY=" + planted + "-key", "MOCK_LIBRARY=a library with " + planted + "-key"}
 	t.Cleanup(func() { _ = u.Command("stop", "my-run").Run() })
 	stdout, _ := u.Hone(0, append(endless, "--detach")...)

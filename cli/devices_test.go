@@ -20,7 +20,7 @@ func deviceNames(r honetest.Run) (names []string) {
 }
 
 func TestARunTakesSeveralCPUDevicesAndResumesOnOne(t *testing.T) {
-	u := newUser(t).WithProject("sft")
+	u := honetest.Self(t).WithProject("sft")
 	u.Env = []string{"CUDA_VISIBLE_DEVICES="}
 	one := honetest.Ask[honetest.Run](u, 0, "train", "config.toml", "--set", "devices=all")
 	require.Equal(t, []string{"cpu"}, deviceNames(one))
@@ -40,7 +40,7 @@ func TestARunTakesSeveralCPUDevicesAndResumesOnOne(t *testing.T) {
 func TestAllDevicesMeansEveryVisibleGPU(t *testing.T) {
 	fixture.Slow(t)
 	emulator.UseNCCL(t, 2)
-	u := newUser(t).WithProject("sft")
+	u := honetest.Self(t).WithProject("sft")
 	u.Env = []string{"NCCL_DEBUG=INFO"}
 	u.Write("all.toml", strings.Replace(honetest.Configs["sft"], `device = "cpu"`, `devices = "all"`, 1))
 	stdout, stderr := u.Hone(0, "train", "all.toml", "--json", "--set", "train.max_steps=1")
@@ -62,7 +62,7 @@ func TestAllDevicesMeansEveryVisibleGPU(t *testing.T) {
 func TestCheckCoversTheCollectiveWhereThereAreSeveralGPUs(t *testing.T) {
 	fixture.Slow(t)
 	emulator.UseNCCL(t, 2)
-	report := honetest.Ask[checkJSON](newUser(t), 0, "check", "--quick")
+	report := honetest.Ask[checkJSON](honetest.Self(t), 0, "check", "--quick")
 	last := report.Checks[len(report.Checks)-2:]
 	require.Equal(t, [2]string{"collective", "training on 2 GPUs"}, [2]string{last[0].Name, last[1].Name})
 	require.Contains(t, last[0].Detail, "through NCCL")

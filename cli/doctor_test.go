@@ -36,7 +36,7 @@ func (d doctorJSON) finding(name string) string {
 func TestDoctorAgreesWithTraining(t *testing.T) {
 	t.Setenv("CUDA_VISIBLE_DEVICES", "")
 	const limit = "18MiB"
-	u := newUser(t).WithProject("sft")
+	u := honetest.Self(t).WithProject("sft")
 	d := honetest.Ask[doctorJSON](u, 0, "doctor", "--model", honetest.TinyModel, "--memory-limit", limit)
 	require.Len(t, d.Models, 1)
 	longest := d.Models[0].SFT
@@ -55,7 +55,7 @@ func TestDoctorAgreesWithTraining(t *testing.T) {
 }
 
 func TestDoctorNamesWhatIsMissing(t *testing.T) {
-	u := newUser(t)
+	u := honetest.Self(t)
 	u.Write("home", "a file in the folder's place")
 	t.Setenv("PATH", u.Dir)
 	t.Setenv(emulator.DriverVariable, filepath.Join(u.Dir, "absent.so"))
@@ -77,7 +77,7 @@ func TestDoctorPlansForAGPU(t *testing.T) {
 	emulator.Use(t)
 	emulator.SetMemory(t, 1024)
 	fits := map[string]bool{}
-	d := honetest.Ask[doctorJSON](newUser(t), 0, "doctor")
+	d := honetest.Ask[doctorJSON](honetest.Self(t), 0, "doctor")
 	for _, m := range d.Models {
 		fits[m.Device+" "+m.Model] = m.SFT > 0
 	}
@@ -87,7 +87,7 @@ func TestDoctorPlansForAGPU(t *testing.T) {
 }
 
 func TestPullRefusesAModelThatCannotRun(t *testing.T) {
-	u := newUser(t)
+	u := honetest.Self(t)
 	require.NoError(t, os.Mkdir(filepath.Join(u.Dir, "other"), 0o700))
 	u.Write("other/config.json", `{"model_type": "gpt2"}`)
 	_, stderr := u.Hone(2, "pull", "other", "-o", "out")
@@ -96,7 +96,7 @@ func TestPullRefusesAModelThatCannotRun(t *testing.T) {
 }
 
 func TestTheShellCompletesRuns(t *testing.T) {
-	u := newUser(t).WithProject("sft")
+	u := honetest.Self(t).WithProject("sft")
 	run := honetest.Ask[honetest.Run](u, 0, "train", "config.toml", "--set", "name=zebra", "--set", "train.max_steps=1")
 	for line, want := range map[string]string{"runs status ": run.ID, "export z": "zebra", "eval z": "zebra", "doc": "doctor"} {
 		offered, _ := u.Hone(0, append([]string{"__completeNoDesc"}, strings.Split(line, " ")...)...)

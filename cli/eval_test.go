@@ -40,7 +40,7 @@ type evalJSON struct {
 
 func TestEvalAgreesWithTheRunsOwnEvaluations(t *testing.T) {
 	t.Parallel()
-	u := newUser(t).WithProject("grpo")
+	u := honetest.Self(t).WithProject("grpo")
 	run := honetest.Ask[honetest.Run](u, 0, "train", "config.toml")
 	scalars := honetest.Ask[honetest.Scalars](u, 0, "runs", "scalars", run.ID, "--mode", "eval")
 	e := honetest.Ask[evalJSON](u, 0, "eval", run.ID, "--adapter", run.ID+"@2", "--by", "answer", "--html", "report.html")
@@ -63,7 +63,7 @@ func TestEvalAgreesWithTheRunsOwnEvaluations(t *testing.T) {
 
 func TestEvalOfSFT(t *testing.T) {
 	t.Parallel()
-	u := newUser(t).WithProject("sft")
+	u := honetest.Self(t).WithProject("sft")
 	run := honetest.Ask[honetest.Run](u, 0, "train", "config.toml")
 	losses := honetest.Ask[honetest.Scalars](u, 0, "runs", "scalars", run.ID, "--mode", "eval")["eval/loss"]
 	e := honetest.Ask[evalJSON](u, 0, "eval", run.ID)
@@ -84,7 +84,7 @@ func TestEvalOfSFT(t *testing.T) {
 func TestEvalSplitsATableThatHasATitle(t *testing.T) {
 	t.Parallel()
 	for method, columns := range map[string]string{"sft": "Completion;Note", "dpo": "Chosen;Rejected"} {
-		u := newUser(t)
+		u := honetest.Self(t)
 		u.Write("rows.csv", "My export\n\nPrompt;"+columns+";Team\nSay 1.;1;2;a\nSay 2.;2;3;b\n")
 		u.Write("config.toml", fmt.Sprintf("method = %q\nmodel = %q\ndevice = 'cpu'\n[data]\ntrain = 'rows.csv'\neval = 'rows.csv'\nprompt = 'prompt'\n", method, honetest.TinyModel))
 		e := honetest.Ask[struct{ Splits []struct{ Value string } }](u, 0, "eval", "config.toml", "--by", "team")
@@ -182,7 +182,7 @@ func TestAKilledEvalPaysForNothingTwice(t *testing.T) {
 		}
 		return late
 	})
-	u := withAPI(newUser(t), api)
+	u := withAPI(honetest.Self(t), api)
 	args := []string{"eval", "eval.toml", "--only", "api"}
 	p := startUntil(u, "api: 0/8", args...)
 	<-stuck
@@ -231,7 +231,7 @@ func TestEvalWaitsAsToldAndRetriesOnlyFailures(t *testing.T) {
 		}
 		return true
 	})
-	u := withAPI(newUser(t), api)
+	u := withAPI(honetest.Self(t), api)
 	args := []string{"eval", "eval.toml", "--only", "api", "--set", "eval.model.api.concurrency=1"}
 	e := honetest.Ask[evalJSON](u, 0, args...)
 	require.Equal(t, 14, api.mend())
@@ -253,7 +253,7 @@ func TestNoEvalTakesThePlaceOfAnother(t *testing.T) {
 		}
 		return n == 3
 	})
-	u := withAPI(newUser(t), api)
+	u := withAPI(honetest.Self(t), api)
 	u.Write("fewer.jsonl", fmt.Sprintf(honetest.RowFormats["grpo"], 3)+fmt.Sprintf(honetest.RowFormats["grpo"], 4))
 	args := []string{"eval", "eval.toml", "--only", "api"}
 	first := honetest.Ask[evalJSON](u, 0, args...)
@@ -290,7 +290,7 @@ func TestAWorseAttemptKeepsWhatAnEvalHadScored(t *testing.T) {
 		}
 	}))
 	defer service.Close()
-	u := withAPI(newUser(t), newMockAPI(t, nil))
+	u := withAPI(honetest.Self(t), newMockAPI(t, nil))
 	u.Write("eval.toml", strings.Replace(string(contents(u, filepath.Join(u.Dir, "eval.toml"))), `"number"`, fmt.Sprintf(`"http", url = %q`, service.URL), 1))
 	args := []string{"eval", "eval.toml", "--only", "api"}
 	first := honetest.Ask[evalJSON](u, 0, args...)
@@ -301,7 +301,7 @@ func TestAWorseAttemptKeepsWhatAnEvalHadScored(t *testing.T) {
 func TestEvalRefusesBeforeItPays(t *testing.T) {
 	t.Parallel()
 	api := newMockAPI(t, nil)
-	u := withAPI(newUser(t), api)
+	u := withAPI(honetest.Self(t), api)
 	for flag, want := range map[string]string{
 		"--by=level":             `the columns are ["answer" "prompt"]`,
 		"--fail-under=gpt=1":     `there is no model "gpt"`,
@@ -322,7 +322,7 @@ func TestARefusedKeyEndsAnEvalAtOnce(t *testing.T) {
 		http.Error(w, "no", http.StatusUnauthorized)
 		return true
 	})
-	e := honetest.Ask[evalJSON](withAPI(newUser(t), api), 1, "eval", "eval.toml", "--only", "api")
+	e := honetest.Ask[evalJSON](withAPI(honetest.Self(t), api), 1, "eval", "eval.toml", "--only", "api")
 	require.Nil(t, e.Models[0].Reward)
 	require.Equal(t, 16, e.Models[0].Failed)
 	require.LessOrEqual(t, len(asked), 2)
@@ -330,7 +330,7 @@ func TestARefusedKeyEndsAnEvalAtOnce(t *testing.T) {
 
 func TestEarlyStopping(t *testing.T) {
 	t.Parallel()
-	u := newUser(t).WithProject("sft")
+	u := honetest.Self(t).WithProject("sft")
 	run := honetest.Ask[honetest.Run](u, 0, "train", "config.toml", "--set", "train.max_steps=6", "--set", "eval.honetest.Patience=2", "--set", "eval.min_delta=100")
 	require.Equal(t, []any{"completed", 4}, []any{run.Status, run.Step})
 	require.Equal(t, 4, honetest.Ask[honetest.Run](u, 0, "resume", run.ID).Step)

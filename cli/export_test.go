@@ -10,7 +10,7 @@ import (
 )
 
 func TestAGRPORunExportsItsSystemPrompt(t *testing.T) {
-	u := newUser(t).WithProject("grpo")
+	u := honetest.Self(t).WithProject("grpo")
 	type identified struct{ ID string }
 	first := honetest.Ask[identified](u, 0, "train", "config.toml", "--set", "env.system=Be brief.")
 	exported := honetest.Ask[struct{ Path string }](u, 0, "export", first.ID+"@3", "-o", "grpo")

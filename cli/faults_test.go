@@ -72,7 +72,7 @@ var (
 
 func TestAFlippedBitInTheNewestCheckpointIsToldAndMended(t *testing.T) {
 	t.Parallel()
-	u := newUser(t).WithProject("sft")
+	u := honetest.Self(t).WithProject("sft")
 	run := honetest.Ask[honetest.Run](u, 0, shortRun...)
 	const weights = "adapters/4/adapter_model.safetensors"
 	alter(u, runDir(u, run.ID, weights), flipABit)
@@ -93,7 +93,7 @@ func TestAFlippedBitInTheNewestCheckpointIsToldAndMended(t *testing.T) {
 
 func TestADamagedBundleOrStoreIsRefusedAndLosesNothing(t *testing.T) {
 	t.Parallel()
-	u := newUser(t).WithProject("sft")
+	u := honetest.Self(t).WithProject("sft")
 	run := honetest.Ask[honetest.Run](u, 0, shortRun...)
 	for _, c := range []struct {
 		name   string
@@ -121,7 +121,7 @@ func TestADamagedBundleOrStoreIsRefusedAndLosesNothing(t *testing.T) {
 
 func TestEveryNewerFormatIsRefused(t *testing.T) {
 	t.Parallel()
-	u := newUser(t).WithProject("sft")
+	u := honetest.Self(t).WithProject("sft")
 	run := honetest.Ask[honetest.Run](u, 0, shortRun...)
 	eval := honetest.Ask[struct{ ID string }](u, 0, "eval", "my-run").ID
 	before, resume := recordOf(u, run.ID), []string{"resume", run.ID, "--set=train.max_steps=6"}
@@ -153,7 +153,7 @@ func TestEveryNewerFormatIsRefused(t *testing.T) {
 
 func TestAModelReplacedUnderARunSpoilsNothing(t *testing.T) {
 	t.Parallel()
-	u := newUser(t).WithProject("grpo")
+	u := honetest.Self(t).WithProject("grpo")
 	model := filepath.Join(u.Dir, "model")
 	require.NoError(t, os.CopyFS(model, os.DirFS(honetest.TinyModel)))
 	u.Write("config.toml", strings.Replace(honetest.Configs["grpo"], honetest.TinyModel, model, 1))
@@ -182,7 +182,7 @@ func TestAModelReplacedUnderARunSpoilsNothing(t *testing.T) {
 func TestAFaultOfTheGPUInMidRunLosesNothing(t *testing.T) {
 	fixture.Slow(t)
 	emulator.Use(t)
-	u := newUser(t).WithProject("grpo")
+	u := honetest.Self(t).WithProject("grpo")
 	u.Write("config.toml", strings.NewReplacer(`"cpu"`, `"cuda"`, honetest.TinyModel, fixture.Path("llama", "model"), "eval_interval = 2", "eval_interval = 1000", "samples = 2", "samples = 1",
 		"save_interval = 3", "save_interval = 1", "global_batch_size = 2", "global_batch_size = 1").Replace(honetest.Configs["grpo"]))
 	trigger := filepath.Join(u.Dir, "trigger")
@@ -212,7 +212,7 @@ func TestAFaultOfTheGPUInMidRunLosesNothing(t *testing.T) {
 
 func TestOfTwoResumesAtOnceOneTrains(t *testing.T) {
 	t.Parallel()
-	u := newUser(t).WithProject("sft")
+	u := honetest.Self(t).WithProject("sft")
 	p := startUntil(u, "step 1/", append(endless, "--set=train.save_interval=100")...)
 	p.signal(syscall.SIGTERM)
 	require.Zero(t, p.wait())
@@ -247,14 +247,14 @@ func TestOfTwoResumesAtOnceOneTrains(t *testing.T) {
 
 func TestALiveHomeIsBackedUpAndRestored(t *testing.T) {
 	t.Parallel()
-	u := newUser(t).WithProject("grpo")
+	u := honetest.Self(t).WithProject("grpo")
 	done := honetest.Ask[honetest.Run](u, 0, "train", "config.toml")
 	eval := honetest.Ask[map[string]any](u, 0, "eval", done.ID)
 	// It prunes at every step, so that files vanish under the backup.
 	p := startUntil(u, "step 2/", append(endless, "--set=train.save_interval=1", "--set=train.keep_checkpoints=1", "--set=train.keep_adapters=1")...)
 	var copies []honetest.User
 	for range 3 {
-		restored := newUser(t).WithProject("grpo")
+		restored := honetest.Self(t).WithProject("grpo")
 		assert.Len(t, honetest.Ask[struct{ Runs []string }](u, 0, "backup", "-o", filepath.Join(restored.Dir, "home")).Runs, 2)
 		copies = append(copies, restored)
 	}
@@ -303,7 +303,7 @@ func requirePrivate(u honetest.User, dirs ...string) {
 
 func TestTheHomeIsPrivate(t *testing.T) {
 	t.Parallel()
-	u := newUser(t).WithProject("sft")
+	u := honetest.Self(t).WithProject("sft")
 	home := filepath.Join(u.Dir, "home")
 	u.Hone(0, shortRun...)
 	u.Hone(0, "eval", "my-run")

@@ -16,24 +16,7 @@ import (
 	"hone/internal/testkit/honetest"
 )
 
-// The tests run hone as a process: the test binary turns into it when this variable is set.
-const asHone = "HONE_TEST_AS_BINARY"
-
-func TestMain(m *testing.M) {
-	if os.Getenv(asHone) != "" {
-		os.Exit(Main(os.Args[1:]))
-	}
-	if err := os.Setenv(asHone, "1"); err != nil {
-		panic(err)
-	}
-	os.Exit(m.Run())
-}
-
-func newUser(t *testing.T) honetest.User {
-	self, err := os.Executable()
-	require.NoError(t, err)
-	return honetest.NewUser(t, self)
-}
+func TestMain(m *testing.M) { honetest.Main(m, Main) }
 
 // tinyModelsAs returns a hub cache that has the tiny model under each of these names.
 func tinyModelsAs(t *testing.T, names ...string) (cache string) {

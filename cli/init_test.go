@@ -22,7 +22,7 @@ func TestEachTemplateValidatesAndTrains(t *testing.T) {
 	for _, template := range templates {
 		t.Run(template, func(t *testing.T) {
 			t.Parallel()
-			u := newUser(t)
+			u := honetest.Self(t)
 			u.Hone(0, "init", template, "my project")
 			args := []string{"my project/config.toml", "--set=device=cpu", "--set=model=" + honetest.TinyModel,
 				"--set=train.max_steps=1", "--set=train.global_batch_size=1", "--set=eval.max_rows=1"}
@@ -43,7 +43,7 @@ func TestEachTemplateValidatesAndTrains(t *testing.T) {
 func TestEachTemplatePassesItsOwnTests(t *testing.T) {
 	fixture.Slow(t)
 	for _, template := range templates {
-		u := newUser(t)
+		u := honetest.Self(t)
 		u.Hone(0, "init", template)
 		hone, python := u.Command(), exec.Command("python3", "-B", "-m", "unittest", "discover", "-v", "tests")
 		python.Dir, python.Env = u.Dir, append(hone.Env, "HONE="+hone.Path, "HONE_SERVER=not for these tests")
@@ -55,7 +55,7 @@ func TestEachTemplatePassesItsOwnTests(t *testing.T) {
 
 func TestInitOverwritesOnlyWithForce(t *testing.T) {
 	type scaffoldJSON struct{ Written, Kept []string }
-	u := newUser(t)
+	u := honetest.Self(t)
 	read := func(name string) string {
 		text, err := os.ReadFile(filepath.Join(u.Dir, name))
 		require.NoError(t, err)
@@ -80,7 +80,7 @@ func TestInitOverwritesOnlyWithForce(t *testing.T) {
 }
 
 func TestValidateReportsAndExitsWith2(t *testing.T) {
-	u := newUser(t).WithProject("grpo")
+	u := honetest.Self(t).WithProject("grpo")
 	stdout, _ := u.Hone(2, "validate", "config.toml", "--json", "--set", "train.top_p=0.9")
 	report := honetest.Decode[validationJSON](u, stdout)
 	assert.False(t, report.OK)

@@ -57,7 +57,7 @@ func record(u honetest.User, run honetest.Run) (parts []any) {
 func TestKilledRunResumesBitForBit(t *testing.T) {
 	for method := range honetest.Configs {
 		t.Run(method, func(t *testing.T) {
-			u := newUser(t).WithProject(method)
+			u := honetest.Self(t).WithProject(method)
 			p := startUntil(u, "step 5/", endless...)
 			p.signal(syscall.SIGKILL)
 			p.wait()
@@ -73,7 +73,7 @@ func TestKilledRunResumesBitForBit(t *testing.T) {
 }
 
 func TestRunKilledBeforeItsFirstCheckpointStartsAgain(t *testing.T) {
-	u := newUser(t).WithProject("sft")
+	u := honetest.Self(t).WithProject("sft")
 	u.Write("config.toml", strings.Replace(honetest.Configs["sft"], "save_interval = 3", "save_interval = 1000000", 1))
 	p := startUntil(u, "step 2/", endless...)
 	p.signal(syscall.SIGKILL)
@@ -82,7 +82,7 @@ func TestRunKilledBeforeItsFirstCheckpointStartsAgain(t *testing.T) {
 }
 
 func TestCutCheckpointIsPassedOver(t *testing.T) {
-	u := newUser(t).WithProject("sft")
+	u := honetest.Self(t).WithProject("sft")
 	run := honetest.Ask[honetest.Run](u, 0, "train", "config.toml", "--set", "name=my-run")
 	require.NoError(t, os.Truncate(filepath.Join(run.Adapter, "adapter_model.safetensors"), 100))
 	requireSameAsUninterrupted(u, 3)
@@ -91,7 +91,7 @@ func TestCutCheckpointIsPassedOver(t *testing.T) {
 func TestSignalSavesFirst(t *testing.T) {
 	for method, s := range map[string]syscall.Signal{"sft": syscall.SIGTERM, "grpo": syscall.SIGINT} {
 		t.Run(method, func(t *testing.T) {
-			u := newUser(t).WithProject(method)
+			u := honetest.Self(t).WithProject(method)
 			p := startUntil(u, "step 1/", endless...)
 			require.NoError(t, p.stderr.Close()) // as when Ctrl-C ends the tee that hone writes to
 			p.signal(s)
@@ -105,7 +105,7 @@ func TestSignalSavesFirst(t *testing.T) {
 }
 
 func TestSecondSignalExitsAtOnce(t *testing.T) {
-	u := newUser(t).WithProject("sft")
+	u := honetest.Self(t).WithProject("sft")
 	// Reading a pipe that stays empty blocks the preflight beyond the reach of its context.
 	require.NoError(t, os.Mkdir(filepath.Join(u.Dir, "stuck"), 0o700))
 	fifo := filepath.Join(u.Dir, "stuck", "adapter_config.json")
@@ -125,7 +125,7 @@ func TestSecondSignalExitsAtOnce(t *testing.T) {
 }
 
 func TestDetachAndStop(t *testing.T) {
-	u := newUser(t).WithProject("grpo")
+	u := honetest.Self(t).WithProject("grpo")
 	t.Cleanup(func() { _ = u.Command("stop", "my-run").Run() })
 	stdout, stderr := u.Hone(0, append(endless, "--detach")...)
 	run := honetest.Decode[honetest.Run](u, stdout)
@@ -147,7 +147,7 @@ func TestFailedRunExitsWithOneAndResumesFromItsOwnReward(t *testing.T) {
 	if _, err := exec.LookPath("python3"); err != nil {
 		t.Skip("needs python3")
 	}
-	u := newUser(t).WithProject("grpo")
+	u := honetest.Self(t).WithProject("grpo")
 	u.Write("config.toml", honetest.Configs["grpo"]+"[[reward]]\nkind = 'python'\nfunction = 'rewards.py:score'\n")
 	u.Write("helper.py", "LIMIT = 13\n")
 	u.Write("rewards.py", `import helper

@@ -34,7 +34,7 @@ func TestAHundredKillsChangeNothing(t *testing.T) {
 	for _, method := range []string{"sft", "grpo"} {
 		t.Run(method, func(t *testing.T) {
 			t.Parallel()
-			u := newUser(t).WithProject(method)
+			u := honetest.Self(t).WithProject(method)
 			alter(u, filepath.Join(u.Dir, "config.toml"), replacing("save_interval = 3", "save_interval = 1"))
 			first := startUntil(u, "run ", endless...)
 			first.signal(syscall.SIGKILL)

@@ -79,7 +79,7 @@ func TestAFullDiskEndsARunAtItsLastStep(t *testing.T) {
 	}
 	// With the first, a record meets the full disk, and with the second most likely a save.
 	for _, interval := range []string{"1000000", "1"} {
-		u := newUser(t).WithProject("grpo")
+		u := honetest.Self(t).WithProject("grpo")
 		mountEmpty(t, filepath.Join(u.Dir, "home"), "256m")
 		spare := honetest.Ask[honetest.Run](u, 0, "train", "config.toml", "--set=train.max_steps=1")
 		p := startUntil(u, "warning: the run may need about", append(endless, "--set=train.save_interval="+interval)...)
@@ -120,7 +120,7 @@ func TestTheDiskEstimateCoversTheRun(t *testing.T) {
 		"transcripts": {100000, "max_steps=12", 3},
 		"pruned":      {100000, "max_steps=24 keep_transcripts=5", 4},
 	} {
-		u := newUser(t).WithProject("grpo")
+		u := honetest.Self(t).WithProject("grpo")
 		noise := make([]byte, c.rowBytes)
 		_, _ = rand.NewChaCha8([32]byte{}).Read(noise)
 		for _, file := range []string{"train.jsonl", "eval.jsonl"} {
@@ -157,7 +157,7 @@ func TestAPlanKeepsWithinAffinityAndControlGroups(t *testing.T) {
 		return
 	}
 	t.Setenv("GOMAXPROCS", "")
-	u := newUser(t).WithProject("grpo")
+	u := honetest.Self(t).WithProject("grpo")
 	train := func(code int, prologue string) string {
 		cmd := u.Command("train", "config.toml", "--set=train.max_steps=1", "--set=device=auto")
 		cmd.Path, cmd.Args = "/bin/sh", append([]string{"sh", "-ec", prologue + ` "$@"`, "sh"}, cmd.Args...)
@@ -213,7 +213,7 @@ func openTerminal(t *testing.T) (window, terminal *os.File) {
 func TestARunOutlivesItsTerminalAndItsPipe(t *testing.T) {
 	t.Parallel()
 	for _, onTerminal := range []bool{true, false} {
-		u := newUser(t).WithProject("sft")
+		u := honetest.Self(t).WithProject("sft")
 		cmd := u.Command(endless...)
 		ours, theirs, err := os.Pipe()
 		require.NoError(t, err)
@@ -243,7 +243,7 @@ func TestARunOutlivesItsTerminalAndItsPipe(t *testing.T) {
 
 func TestARunTrainsAndSavesWhileNobodyReadsIt(t *testing.T) {
 	t.Parallel()
-	u := newUser(t).WithProject("sft")
+	u := honetest.Self(t).WithProject("sft")
 	ours, theirs, err := os.Pipe()
 	require.NoError(t, err)
 	defer func() { _, _ = ours.Close(), theirs.Close() }()
@@ -267,7 +267,7 @@ func TestARunTrainsAndSavesWhileNobodyReadsIt(t *testing.T) {
 
 func TestStopWakesASuspendedWorkerAndKillsAHungOne(t *testing.T) {
 	t.Parallel()
-	u := newUser(t).WithProject("sft")
+	u := honetest.Self(t).WithProject("sft")
 	p := startUntil(u, "step 2/", endless...)
 	p.signal(syscall.SIGSTOP)
 	stopped := honetest.Ask[honetest.Run](u, 0, "stop", "my-run")
@@ -337,7 +337,7 @@ time.sleep(600)
 func TestAKilledWorkerLeavesNoChild(t *testing.T) {
 	sandboxtest.Need(t)
 	t.Parallel()
-	u := newUser(t).WithProject("sft")
+	u := honetest.Self(t).WithProject("sft")
 	// The sandbox runs the tests only on a reply that is Python.
 	u.Write("train.jsonl", strings.Repeat(fmt.Sprintf(honetest.RowFormats["sft"], 1), 2))
 	u.Hone(0, "train", "config.toml", "--set=name=coder", "--set=train.max_steps=40", "--set=train.save_interval=40", "--set=train.eval_interval=40")
@@ -393,7 +393,7 @@ func TestTwoThousandStepsLeakNothing(t *testing.T) {
 	if !alone(t, nil) {
 		return
 	}
-	u := newUser(t).WithProject("grpo")
+	u := honetest.Self(t).WithProject("grpo")
 	t.Setenv("HONE_HOME", filepath.Join(u.Dir, "home"))
 	u.Write("rewards.py", "def score(messages, example):\n    print('scored')\n    return len(messages[-1]['content']) % 3\n")
 	u.Write("config.toml", honetest.Configs["grpo"]+"[[reward]]\nkind = 'python'\nfunction = 'rewards.py:score'\n")
@@ -445,5 +445,8 @@ func TestTwoThousandStepsLeakNothing(t *testing.T) {
 	assert.LessOrEqual(t, late.files, early.files+4) // the best step may be older than those kept: its folder, two files and checksums
 	assert.LessOrEqual(t, late.children, early.children)
 	assert.Positive(t, early.children)
-	assert.Empty(t, descendants(os.Getpid()))
+	for id := range descendants(os.Getpid()) { // what renders templates stays for the next run of the process
+		command, _ := os.ReadFile("/proc/" + id + "/cmdline")
+		assert.Equal(t, "hone-template\x00", string(command))
+	}
 }

@@ -113,7 +113,7 @@ exec "$HONE_TEST_BINARY" "$@"
 
 // A reader has hone on the PATH. The published models are tiny ones in the cache.
 func newReader(t *testing.T) honetest.User {
-	u := newUser(t)
+	u := honetest.Self(t)
 	cache := tinyModelsAs(t, "Qwen/Qwen3.5-4B", "Qwen/Qwen3-8B", "HuggingFaceTB/SmolLM2-135M-Instruct")
 	bin := t.TempDir()
 	require.NoError(t, os.WriteFile(filepath.Join(bin, "hone"), []byte(wrapper), 0o700))

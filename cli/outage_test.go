@@ -24,7 +24,7 @@ func TestStatusNamesAnOutageAndARejectedKeyStopsTheRun(t *testing.T) {
 		_, _ = io.WriteString(w, `{"choices": [{"message": {"content": "{\"reasoning\": \"It will do.\", \"score\": 1}"}}]}`)
 	}))
 	defer judge.Close()
-	u := newUser(t).WithProject("grpo")
+	u := honetest.Self(t).WithProject("grpo")
 	u.Write("config.toml", "name = 'judged'\n"+honetest.Configs["grpo"]+
 		"[[reward]]\nkind = 'judge'\nrubric = 'Be kind.'\nmodel = 'mock'\nbase_url = '"+judge.URL+"'\n[[tool]]\nkind = 'calculator'")
 	p := startUntil(u, "step 1/", "train", "config.toml", "--json", "--set", "train.max_steps=100000", "--set", "train.eval_interval=100000")

@@ -14,7 +14,7 @@ import (
 
 func TestARunsModelStaysAtItsCommit(t *testing.T) {
 	t.Parallel()
-	u, cache := newUser(t).WithProject("grpo"), tinyModelsAs(t, "made/up")
+	u, cache := honetest.Self(t).WithProject("grpo"), tinyModelsAs(t, "made/up")
 	u.Env = []string{"HF_HUB_CACHE=" + cache}
 	run := honetest.Ask[honetest.Run](u, 0, "train", "config.toml", "--set", "model=made/up", "--set", "train.max_steps=1")
 

@@ -17,7 +17,7 @@ func TestThePlaygroundRunsEachCallOnce(t *testing.T) {
 	var orders atomic.Int64
 	shop := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = fmt.Fprint(w, orders.Add(1)) }))
 	defer shop.Close()
-	u := newUser(t).WithProject("grpo")
+	u := honetest.Self(t).WithProject("grpo")
 	u.Write("config.toml", honetest.Configs["grpo"]+fmt.Sprintf("[[tool]]\nkind = 'http'\nname = 'order'\ndescription = 'Orders one.'\nurl = %q\n", shop.URL))
 	path := "/v1/runs/" + honetest.Ask[honetest.Run](u, 0, "train", "config.toml", "--set=train.max_steps=1").ID + "/playground/turn"
 	h := u.Serve("127.0.0.1:0")

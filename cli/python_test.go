@@ -33,7 +33,7 @@ func trainTiny(u honetest.User, config string, settings ...string) (honetest.Run
 
 func TestThePythonExampleTrains(t *testing.T) {
 	fixture.Slow(t)
-	_, rollouts, _ := trainTiny(newUser(t), filepath.Join(fixture.Root(), "examples", "python", "config.toml"))
+	_, rollouts, _ := trainTiny(honetest.Self(t), filepath.Join(fixture.Root(), "examples", "python", "config.toml"))
 	require.NotEmpty(t, rollouts)
 	for _, r := range rollouts {
 		assert.Equal(t, map[string]float64{"correctness": 0}, r.Rewards)
@@ -43,7 +43,7 @@ func TestThePythonExampleTrains(t *testing.T) {
 // A model with random weights calls no tool, so SFT first teaches it to.
 func TestABenchmaxEnvironmentWithAToolTrainsUnmodified(t *testing.T) {
 	t.Parallel()
-	python, u := fixture.Benchmax(t), newUser(t)
+	python, u := fixture.Benchmax(t), honetest.Self(t)
 	var rows strings.Builder
 	for _, item := range []string{"nuts", "nails"} {
 		fmt.Fprintf(&rows, `{"tools": [{"type": "function", "function": {"name": "count", "description": "Count an item in stock.", `+
@@ -117,7 +117,7 @@ class Task(BaseEnv):
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			python, u, calls := fixture.Benchmax(t), newUser(t), t.TempDir()
+			python, u, calls := fixture.Benchmax(t), honetest.Self(t), t.TempDir()
 			u.Write("task.py", fmt.Sprintf(unruly, calls)+c.code)
 			u.Write("train.jsonl", `{"prompt_messages": [{"role": "user", "content": "Hello."}]}`)
 			u.Write("config.toml", "method = 'grpo'\n"+c.config+"timeout_seconds = 5\n")
@@ -146,7 +146,7 @@ class Task(BaseEnv):
 
 func TestValidationReportsABenchmaxEnvironmentsBrokenRule(t *testing.T) {
 	t.Parallel()
-	python, u := fixture.Benchmax(t), newUser(t)
+	python, u := fixture.Benchmax(t), honetest.Self(t)
 	u.Write("task.py", `
 import openai
 from benchmax import envs
@@ -177,7 +177,7 @@ func TestTheRunsLogHasPythonsPrintsWithoutSecrets(t *testing.T) {
 	const key = "a-long-made-up-secret"
 	t.Setenv("MOCK_KEY", key)
 	url, _ := mockJudge(t)
-	u := newUser(t).WithProject("grpo")
+	u := honetest.Self(t).WithProject("grpo")
 	u.Write("noisy.py", `
 import os
 print("imported with", os.environ["MOCK_KEY"])

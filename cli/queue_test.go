@@ -18,7 +18,7 @@ import (
 func TestTheQueueHandsOutGPUs(t *testing.T) {
 	fixture.Slow(t)
 	emulator.UseGPUs(t, 2)
-	h := newUser(t).WithProject("sft").Serve("127.0.0.1:0")
+	h := honetest.Self(t).WithProject("sft").Serve("127.0.0.1:0")
 	start := func(visible, devices string) (jobJSON, string) {
 		u := h.User
 		u.Env = []string{"CUDA_VISIBLE_DEVICES=" + visible}

@@ -59,7 +59,7 @@ func mockJudge(t *testing.T) (url string, asked func() map[string]int) {
 func TestRescoreARunWithAMockJudge(t *testing.T) {
 	t.Parallel()
 	url, asked := mockJudge(t)
-	u := newUser(t).WithProject("grpo")
+	u := honetest.Self(t).WithProject("grpo")
 	u.Write("config.toml", honetest.Configs["grpo"]+fmt.Sprintf("[[reward]]\nkind = 'judge'\nrubric = 'Be right.'\nbase_url = %q\nmax_calls = 20\n", url))
 
 	// The run stops at its limit on calls, and the resume pays for no verdict twice.
@@ -128,7 +128,7 @@ func TestRescoreARunWithAMockJudge(t *testing.T) {
 
 func TestRescoreKeepsWhatAnEnvironmentGave(t *testing.T) {
 	t.Parallel()
-	python, u := fixture.Benchmax(t), newUser(t)
+	python, u := fixture.Benchmax(t), honetest.Self(t)
 	u.Write("task.py", `
 from benchmax.envs import BaseEnv, Example, JsonlDataset
 

@@ -53,7 +53,7 @@ func carelessUser(t *testing.T) (u honetest.User, rewardURL string) {
 		_, _ = fmt.Fprintf(w, `{"reward": 1, "reasoning": "called with %s"}`, r.URL.Query().Get("key"))
 	}))
 	t.Cleanup(server.Close)
-	u, rewardURL = newUser(t).WithProject("grpo"), server.URL+"/score?key="+planted+"-query"
+	u, rewardURL = honetest.Self(t).WithProject("grpo"), server.URL+"/score?key="+planted+"-query"
 	u.Env = []string{"OPENAI_API_KEY=" + planted + "-unnamed", "GRADER=" + planted + "-named", "DATABASE_URL=postgres://app:" + planted + "-userinfo@db/x"}
 	u.Write("service-account.json", `{"type": "service_account", "private_key": "`+planted+`-account"}`)
 	u.Write(".env", "SEARCH_TOKEN="+planted+"-dotenv\n")
@@ -125,7 +125,7 @@ func TestNoSecretLeavesARunAndItsBackupResumes(t *testing.T) {
 	require.NoError(t, os.WriteFile(filepath.Join(dir, "slurm.log"), []byte(raw), 0o600))
 	requireNothingShowsASecret(u, id)
 
-	restored := newUser(t).With(u.Env...)
+	restored := honetest.Self(t).With(u.Env...)
 	home := filepath.Join(restored.Dir, "home")
 	stdout, stderr = u.Hone(0, "backup", "-o", home, "--json")
 	requireClean(t, "backup", stdout+stderr, home)
@@ -137,7 +137,7 @@ func TestNoSecretLeavesARunAndItsBackupResumes(t *testing.T) {
 	}}, honetest.Decode[runs.Copy](u, stdout).Needs)
 	transcript := honetest.User{T: t, Program: u.Program, Dir: restored.Dir}.Serve("127.0.0.1:0").Call(200, "GET", "/v1/runs/r/rollouts/train-1-0", nil)
 	assert.Contains(t, transcript, "called with [secret]", "the copy's compressed transcripts are clean, since nothing here knows that key")
-	again := newUser(t)
+	again := honetest.Self(t)
 	restored.Hone(0, "backup", "-o", filepath.Join(again.Dir, "home"))
 
 	resume := []string{"resume", id, "--set", "train.max_steps=4"}

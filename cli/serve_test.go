@@ -36,9 +36,9 @@ func asking(model string) map[string]any {
 
 func TestEveryRunCommandGivesTheSameFromALaptop(t *testing.T) {
 	t.Parallel()
-	h, laptop := newUser(t).Serve("127.0.0.1:0"), newUser(t).WithProject("grpo")
+	h, laptop := honetest.Self(t).Serve("127.0.0.1:0"), honetest.Self(t).WithProject("grpo")
 	remote := func(args ...string) []string { return append(args, "--server", h.URL) }
-	elsewhere := newUser(t).WithProject("grpo")
+	elsewhere := honetest.Self(t).WithProject("grpo")
 	moved := "--set=data.eval=" + filepath.Join(elsewhere.Dir, "eval.jsonl")
 
 	assert.Equal(t, true, honetest.Ask[map[string]any](laptop, 0, remote("validate", "config.toml", "--examples=1")...)["ok"])
@@ -83,7 +83,7 @@ func TestEveryRunCommandGivesTheSameFromALaptop(t *testing.T) {
 
 func TestAKilledServerLosesNothingAndEndsNoRun(t *testing.T) {
 	t.Parallel()
-	h := newUser(t).WithProject("sft").Serve("127.0.0.1:0")
+	h := honetest.Self(t).WithProject("sft").Serve("127.0.0.1:0")
 	first := h.Launch(h.Posting("sft", withoutEnd), "Idempotency-Key", "once")
 	second := h.Launch(h.Posting("sft", nil))
 	third := honetest.Ask[honetest.Run](h.User, 0, "train", "config.toml", "--detach") // the CLI shares the queue
@@ -134,7 +134,7 @@ func TestAKilledServerLosesNothingAndEndsNoRun(t *testing.T) {
 
 func TestDeadAndSilentWorkersShowAndResume(t *testing.T) {
 	t.Parallel()
-	h := newUser(t).WithProject("sft").Serve("127.0.0.1:0")
+	h := honetest.Self(t).WithProject("sft").Serve("127.0.0.1:0")
 	start := func(args ...string) *process {
 		return startUntil(h.User, "step 2/", append(args, "--set=train.max_steps=1000000")...)
 	}
@@ -180,7 +180,7 @@ func TestDeadAndSilentWorkersShowAndResume(t *testing.T) {
 func TestAHundredReadersOfALiveRun(t *testing.T) {
 	fixture.Slow(t)
 	t.Parallel()
-	h := newUser(t).WithProject("grpo").Serve("127.0.0.1:0")
+	h := honetest.Self(t).WithProject("grpo").Serve("127.0.0.1:0")
 	id := h.Launch(h.Posting("grpo", withoutEnd))
 	h.Await(id, "running", 1)
 	var readers, streams sync.WaitGroup
@@ -220,7 +220,7 @@ func TestAHundredReadersOfALiveRun(t *testing.T) {
 
 func TestAConfigCannotReadTheTokens(t *testing.T) {
 	t.Parallel()
-	h := newUser(t).WithProject("grpo").Serve("127.0.0.1:0")
+	h := honetest.Self(t).WithProject("grpo").Serve("127.0.0.1:0")
 	judge := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		assert.NotContains(t, r.Header.Get("Authorization"), "the-token")
 		w.WriteHeader(http.StatusUnauthorized)
@@ -235,7 +235,7 @@ func TestAConfigCannotReadTheTokens(t *testing.T) {
 
 func TestEvaluatesARunAndAConfig(t *testing.T) {
 	t.Parallel()
-	h := newUser(t).WithProject("grpo").Serve("127.0.0.1:0")
+	h := honetest.Self(t).WithProject("grpo").Serve("127.0.0.1:0")
 	run := honetest.Ask[honetest.Run](h.User, 0, "train", "config.toml", "--set=train.max_steps=1")
 	report := honetest.Ask[struct {
 		ID     string
@@ -248,7 +248,7 @@ func TestEvaluatesARunAndAConfig(t *testing.T) {
 	assert.Contains(t, h.Call(200, "POST", "/v1/evals", h.Posting("grpo", nil)), `"name":"base"`)
 	h.Call(422, "POST", "/v1/evals", map[string]any{"run": run.ID, "set": []string{"data.eval=../other.jsonl"}})
 
-	laptop := newUser(t)
+	laptop := honetest.Self(t)
 	laptop.Write("task.toml", "[data]\neval = 'rows.csv'\n[train]\nmax_new_tokens = 3\n[[reward]]\nname = 'mine'\nkind = 'number'\n")
 	laptop.Write("rows.csv", "prompt,answer\nOne?,1\n")
 	for models, args := range [][]string{{"task.toml"}, {run.ID, "task.toml"}} {
@@ -272,7 +272,7 @@ func TestNoReplyQuotesASecretThatTheUsersCodeRaises(t *testing.T) {
 		t.Skip("needs python3")
 	}
 	t.Setenv("JUDGE_KEY", "a-secret-of-some-length")
-	h := newUser(t).WithProject("grpo").Serve("127.0.0.1:0")
+	h := honetest.Self(t).WithProject("grpo").Serve("127.0.0.1:0")
 	h.Write("reward.py", "import os\ndef score(messages, example):\n    raise KeyError(os.environ['JUDGE_KEY'])\n")
 	body := h.Posting("grpo", nil)
 	body["config"].(map[string]any)["reward"] = []any{
@@ -287,7 +287,7 @@ func TestNoReplyQuotesASecretThatTheUsersCodeRaises(t *testing.T) {
 
 func TestServesTLS(t *testing.T) {
 	t.Parallel()
-	u, source := newUser(t), httptest.NewTLSServer(nil) // for its certificate
+	u, source := honetest.Self(t), httptest.NewTLSServer(nil) // for its certificate
 	source.Close()
 	key, err := x509.MarshalPKCS8PrivateKey(source.TLS.Certificates[0].PrivateKey)
 	require.NoError(t, err)

@@ -62,7 +62,7 @@ func startCluster(t *testing.T) string {
 }
 
 func join(t *testing.T, conf, method string, env ...string) member {
-	u := newUser(t)
+	u := honetest.Self(t)
 	u.Env = append(env, "SLURM_CONF="+conf,
 		"SQUEUE_PARTITION=urgent", "SBATCH_JOB_NAME=mine", // these must not hide a job
 		"SLURM_JOB_ID=99999", "SLURM_RESTART_COUNT=7") // nor may a job that submits pass for the new one
@@ -285,7 +285,7 @@ func TestSlurm(t *testing.T) {
 
 func TestSlurmScriptAndRefusals(t *testing.T) {
 	t.Parallel()
-	u := newUser(t).WithProject("grpo")
+	u := honetest.Self(t).WithProject("grpo")
 	u.Env = []string{"PATH=", "REWARD_KEY=a-long-secret-value"}
 	u.Write("config.toml", honetest.Configs["grpo"]+`[[reward]]
 kind = "http"

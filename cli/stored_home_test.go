@@ -29,7 +29,7 @@ func TestStoredHomesOpenAndResume(t *testing.T) {
 	require.NotEmpty(t, archives)
 	for _, path := range archives {
 		t.Run(filepath.Base(path), func(t *testing.T) {
-			u := newUser(t)
+			u := honetest.Self(t)
 			archive, err := zip.OpenReader(path)
 			require.NoError(t, err)
 			require.NoError(t, os.CopyFS(u.Dir, archive))

@@ -45,7 +45,7 @@ func tensorboard(u honetest.User, fast bool) string {
 
 func TestTensorBoardReadsAnExportAcrossARewind(t *testing.T) {
 	fixture.Slow(t)
-	u := newUser(t).WithProject("sft")
+	u := honetest.Self(t).WithProject("sft")
 	t.Setenv("HONE_HOME", filepath.Join(u.Dir, "home"))
 	c, err := runs.LoadConfig(filepath.Join(u.Dir, "config.toml"), []string{"name=../a b"})
 	require.NoError(t, err)

@@ -14,6 +14,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/sethvargo/go-retry"
+
 	"hone/internal/usage"
 	"hone/internal/web"
 )
@@ -120,7 +122,7 @@ func AllPages[T any](ctx context.Context, c *Client, path string) ([]T, error) {
 // Persist repeats try while the server is unreachable.
 func (c *Client) Persist(ctx context.Context, try func() error) error {
 	var lost time.Time
-	for {
+	return retry.Do(ctx, retry.NewConstant(500*time.Millisecond), func(context.Context) error {
 		started := time.Now()
 		err := try()
 		if !errors.Is(err, errUnreachable) {
@@ -132,12 +134,8 @@ func (c *Client) Persist(ctx context.Context, try func() error) error {
 		} else if time.Since(lost) > reconnectPatience {
 			return err
 		}
-		select {
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-time.After(500 * time.Millisecond):
-		}
-	}
+		return retry.RetryableError(err)
+	})
 }
 
 // Events calls handle with each server-sent event until that reports the last, and reconnects where it left off.

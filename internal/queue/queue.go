@@ -26,18 +26,14 @@ import (
 	"hone/internal/home"
 )
 
-const (
-	ticketVersion = 1
-	pollInterval  = 200 * time.Millisecond
-)
+const pollInterval = 200 * time.Millisecond
 
 // Device is one as this process names it. ID is the same in all processes.
 type Device struct{ Name, ID string }
 
 // Claim is what a ticket says of its holder. Run is empty while a launch is being checked.
 type Claim struct {
-	Version int    `json:"version"`
-	Run     string `json:"run"`
+	Run string `json:"run"`
 	// Devices has the IDs of those that it holds, if Granted, and until then of those that it may take.
 	Devices []string `json:"devices"`
 	Granted bool     `json:"granted"`
@@ -72,7 +68,7 @@ func Enqueue(devices []Device, anyOne bool) (*Ticket, error) {
 		return nil, err
 	}
 	t := &Ticket{dir: dir, devices: slices.Compact(slices.Clone(devices)), anyOne: anyOne}
-	t.claim = Claim{Version: ticketVersion, Devices: idsOf(t.devices)}
+	t.claim = Claim{Devices: idsOf(t.devices)}
 	if err := t.take(); disk.IsFull(err) {
 		return nil, disk.Full(dir)
 	} else if err != nil {
@@ -166,7 +162,7 @@ func readTicket(dir string, number int) (c Claim, live bool) {
 	}
 	text, err := os.ReadFile(probe.Path())
 	for line := range bytes.Lines(text) {
-		if next := (Claim{}); json.Unmarshal(line, &next) == nil && next.Version <= ticketVersion {
+		if next := (Claim{}); json.Unmarshal(line, &next) == nil {
 			c = next
 		}
 	}

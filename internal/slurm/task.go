@@ -1,11 +1,15 @@
 package slurm
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
 	"strconv"
 	"syscall"
+	"time"
+
+	"github.com/sethvargo/go-retry"
 )
 
 // Warning is the signal to ask for before the time limit. Slurm sends it to every process of the job, so it is one
@@ -34,29 +38,29 @@ func ThisTask() (t Task, err error) {
 	return t, err
 }
 
-// tries is for commands within a job, which the signals that end it may reach too.
-const tries = 3
+// again is for commands within a job, which the signals that end it may reach too.
+func again() retry.Backoff { return retry.WithMaxRetries(2, retry.NewConstant(time.Millisecond)) }
 
 // Ask returns the task's job.
-func (t Task) Ask(ctx context.Context) (job *Job, err error) {
-	for range tries {
-		if job, err = pick(ctx, "--jobs="+strconv.Itoa(t.Job)); job != nil {
-			return job, nil
-		} else if err == nil {
-			err = fmt.Errorf("squeue does not show job %d", t.Job)
+func (t Task) Ask(ctx context.Context) (*Job, error) {
+	return retry.DoValue(ctx, again(), func(ctx context.Context) (*Job, error) {
+		job, err := pick(ctx, "--jobs="+strconv.Itoa(t.Job))
+		if job == nil {
+			return nil, retry.RetryableError(cmp.Or(err, fmt.Errorf("squeue does not show job %d", t.Job)))
 		}
-	}
-	return nil, err
+		return job, nil
+	})
 }
 
 // Requeue has Slurm end the task's job, and start it again.
-func (t Task) Requeue(ctx context.Context) (err error) {
-	for range tries {
-		if err = order(ctx, t.Job, "scontrol", "requeue"); err == nil {
+func (t Task) Requeue(ctx context.Context) error {
+	return retry.Do(ctx, again(), func(ctx context.Context) error {
+		err := order(ctx, t.Job, "scontrol", "requeue")
+		if err == nil {
 			return nil
 		} else if job, _ := t.Ask(ctx); job != nil && job.Restarts > t.Restarts {
 			return nil
 		}
-	}
-	return err
+		return retry.RetryableError(err)
+	})
 }

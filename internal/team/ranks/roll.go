@@ -20,9 +20,8 @@ import (
 )
 
 const (
-	rollVersion = 1
-	idFile      = "nccl.id"
-	causeFile   = "cause"
+	idFile    = "nccl.id"
+	causeFile = "cause"
 
 	// A rank rewrites its entry at each beat. One that lets silentBeats pass after a failure is named as lost.
 	beat        = 500 * time.Millisecond
@@ -42,10 +41,9 @@ type roll struct {
 
 // entry is a rank's file.
 type entry struct {
-	Version int    `json:"version"`
-	Host    string `json:"host"`
-	Beats   int    `json:"beats"`
-	Left    bool   `json:"left"`
+	Host  string `json:"host"`
+	Beats int    `json:"beats"`
+	Left  bool   `json:"left"`
 }
 
 func openRoll(root, attempt string, index, count int) (*roll, error) {
@@ -77,7 +75,7 @@ func (r *roll) entryPath(rank int) string { return filepath.Join(r.dir, strconv.
 
 // startBeating rewrites the file in place, since a network file system shows that to other hosts at their next open.
 func (r *roll) startBeating() {
-	e := entry{Version: rollVersion}
+	var e entry
 	e.Host, _ = os.Hostname() // it only helps a message
 	write := func() {
 		e.Beats++
