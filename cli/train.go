@@ -184,9 +184,9 @@ func (a *app) train(ctx context.Context, l launchRequest) (*outcome, error) {
 		}
 	}
 	request := launch.Request{Config: l.config, Run: l.run, Sets: l.sets, Pending: l.queue, Placed: leave}
-	started, trainErr := launch.Start(ctx, request, job.Options{Log: a.console})
+	started := launch.Start(ctx, request, job.Options{Log: a.console})
 	defer started.Close()
-	run := started.Run
+	run, trainErr := started.Run, started.Err
 	if run == nil {
 		return nil, trainErr
 	}

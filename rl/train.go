@@ -34,9 +34,9 @@ func Train(ctx context.Context, path string, o Options) (Result, error) {
 	if err != nil {
 		return Result{}, err
 	}
-	started, err := launch.Start(ctx, launch.Request{Config: c}, job.Options{Log: o.Log})
+	started := launch.Start(ctx, launch.Request{Config: c}, job.Options{Log: o.Log})
 	defer started.Close()
-	if started.Run == nil {
+	if err = started.Err; started.Run == nil {
 		return Result{}, err
 	} else if started.Job != nil {
 		_, err = Run(ctx, started.Job, started.Run, o.Progress)

@@ -35,18 +35,24 @@ type Launch struct {
 	// Run is nil if the launch was refused before there was one. Job is nil unless it is ready to train.
 	Run *runs.Run
 	Job *job.Job
+	Err error
 
 	ticket *queue.Ticket
 	stop   context.CancelFunc
 }
 
 // Start waits for the devices, and makes or amends the run if its checks pass. A pending run that does not
-// get that far is marked stopped or failed. Even after an error, Close must follow.
-func Start(ctx context.Context, r Request, o job.Options) (l *Launch, err error) {
-	l = new(Launch)
+// get that far is marked stopped or failed. Whatever comes of it, Close must follow.
+func Start(ctx context.Context, r Request, o job.Options) *Launch {
+	l := new(Launch)
 	ctx, l.stop = context.WithCancel(ctx)
+	l.Err = l.start(ctx, r, o)
+	return l
+}
+
+func (l *Launch) start(ctx context.Context, r Request, o job.Options) (err error) {
 	if l.ticket, err = enqueue(r.Config); err != nil {
-		return l, err
+		return err
 	}
 	obstacle, err := l.ticket.Obstacle()
 	switch {
@@ -63,7 +69,7 @@ func Start(ctx context.Context, r Request, o job.Options) (l *Launch, err error)
 	if l.Job != nil {
 		l.ticket.Announce(l.Run.ID(), l.Job.PlannedBytes())
 	}
-	return l, err
+	return err
 }
 
 // Close ends the job, and gives up the devices.
