@@ -27,27 +27,27 @@ func (a *app) benchCommand() *cobra.Command {
 		value      *int
 		name, help string
 	}{
-		{&o.Rank, "rank", "the adapter's rank (32)"},
-		{&o.Steps, "steps", "timed steps of SFT and GRPO (3)"},
-		{&o.Rows, "rows", "SFT: rows (CPU 4, GPU 8)"},
-		{&o.Tokens, "tokens", "SFT: tokens in a row (CPU 256, GPU 2048)"},
-		{&o.Trained, "trained", "SFT: tokens with a loss, at the end of a row (half)"},
-		{&o.Sequences, "sequences", "decode: sequences at once (CPU 32, GPU 128)"},
-		{&o.Context, "context", "decode: mean context (CPU 64, GPU 512)"},
-		{&o.DecodeSteps, "decode-steps", "decode: timed steps (CPU 15, GPU 63)"},
-		{&o.Prompts, "prompts", "GRPO: prompts (CPU 2, GPU 16)"},
-		{&o.Samples, "samples", "GRPO: samples of a prompt (8)"},
-		{&o.PromptTokens, "prompt-tokens", "GRPO: tokens in a prompt (256)"},
-		{&o.NewTokens, "new-tokens", "GRPO: tokens in the longest samples (CPU 32, GPU 2048)"},
-		{&o.MinNewTokens, "min-new-tokens", "GRPO: tokens in the shortest (CPU the same, GPU a sixteenth)"},
-		{&o.PassTokens, "pass-tokens", "tokens in a pass (planned)"},
+		{&o.Rank, "rank", "the adapter's rank (default: 32)"},
+		{&o.Steps, "steps", "the steps of SFT and of GRPO to time (default: 3)"},
+		{&o.Rows, "rows", "the rows in an SFT step (default: 4, or 8 on a GPU)"},
+		{&o.Tokens, "tokens", "the tokens in an SFT row (default: 256, or 2048 on a GPU)"},
+		{&o.Trained, "trained", "the tokens at the end of an SFT row that are trained (default: half)"},
+		{&o.Sequences, "sequences", "the sequences to decode at once (default: 32, or 128 on a GPU)"},
+		{&o.Context, "context", "the mean length of a sequence while it decodes (default: 64, or 512 on a GPU)"},
+		{&o.DecodeSteps, "decode-steps", "the decode steps to time (default: 15, or 63 on a GPU)"},
+		{&o.Prompts, "prompts", "the prompts in a GRPO step (default: 2, or 16 on a GPU)"},
+		{&o.Samples, "samples", "the replies to each GRPO prompt (default: 8)"},
+		{&o.PromptTokens, "prompt-tokens", "the tokens in a GRPO prompt (default: 256)"},
+		{&o.NewTokens, "new-tokens", "the tokens in GRPO's longest replies (default: 32, or 2048 on a GPU)"},
+		{&o.MinNewTokens, "min-new-tokens", "the tokens in GRPO's shortest replies (default: --new-tokens, or a sixteenth of it on a GPU)"},
+		{&o.PassTokens, "pass-tokens", "the most tokens that go through the model at once (default: as the memory plan decides)"},
 	}
 	limits := []struct {
 		value      *float64
 		name, help string
 	}{
-		{&o.MatmulPeak, "matmul-peak", "the machine's matmul peak in GFLOP/s (measured)"},
-		{&o.Bandwidth, "bandwidth", "the machine's memory bandwidth in GB/s (measured)"},
+		{&o.MatmulPeak, "matmul-peak", "take the machine's peak to be `X` GFLOP/s, instead of measuring it"},
+		{&o.Bandwidth, "bandwidth", "take the memory's bandwidth to be `X` GB/s, instead of measuring it"},
 	}
 	cmd := &cobra.Command{
 		Use:   "bench",
@@ -86,20 +86,20 @@ func (a *app) benchCommand() *cobra.Command {
 	}
 	flags := cmd.Flags()
 	flags.SortFlags = false
-	flags.StringVar(&o.Shape, "shape", "", "Qwen3.5-0.8B (the default on a CPU), -2B, -4B (on a GPU), -9B, -27B, SmolLM2-135M, or a config.json")
-	flags.StringVar(&o.Model, "model", "", "a model's folder, in place of a shape")
-	flags.StringVar(&save, "save", "", "write the shape's random model to this new folder, and time nothing")
-	flags.StringSliceVar(&o.Work, "work", nil, "some of sft, sft-shared, decode, decode-one and grpo, with commas (all)")
+	flags.StringVar(&o.Shape, "shape", "", "the model's `SHAPE`: Qwen3.5-0.8B, -2B, -4B, -9B, -27B, SmolLM2-135M, or a config.json (default: the 0.8B, or the 4B on a GPU)")
+	flags.StringVar(&o.Model, "model", "", "time the model in `DIR`, instead of a random one")
+	flags.StringVar(&save, "save", "", "write the random model to the new `DIR`, and time nothing")
+	flags.StringSliceVar(&o.Work, "work", nil, "time only this `LIST`, such as sft,decode; the others are sft-shared, decode-one and grpo")
 	flags.StringVar(&o.Device, "device", "auto", "auto, cpu, cuda or cuda:N")
 	flags.StringVar(&o.Precision, "precision", "bf16", "bf16 or f32")
 	for _, s := range sizes {
 		flags.IntVar(s.value, s.name, 0, s.help)
 	}
-	flags.BoolVar(&o.NoProfile, "no-profile", false, "skip the profiled step of SFT and GRPO")
-	flags.BoolVar(&o.CompareCuBLAS, "compare-cublas", false, "repeat without cuBLAS each work that used it")
+	flags.BoolVar(&o.NoProfile, "no-profile", false, "skip the extra step of SFT and GRPO that times each kernel")
+	flags.BoolVar(&o.CompareCuBLAS, "compare-cublas", false, "time everything that used cuBLAS again without it")
 	flags.BoolVar(&o.Unchecked, "unchecked", false, "time a GPU without its self-test, even if its results are wrong")
-	flags.StringSliceVar(&o.Skip, "skip", nil, "with --unchecked, kernels that are not launched, with commas")
-	flags.StringVar(&memoryLimit, "memory-limit", "", "bounds the plan, as in 11GiB")
+	flags.StringSliceVar(&o.Skip, "skip", nil, "with --unchecked, do not launch the kernels in this comma-separated `LIST`")
+	flags.StringVar(&memoryLimit, "memory-limit", "", "plan within this `SIZE` of memory, such as 11GiB")
 	for _, l := range limits {
 		flags.Float64Var(l.value, l.name, 0, l.help)
 	}

@@ -29,8 +29,8 @@ type dataReport struct {
 }
 
 func registerColumns(cmd *cobra.Command, o *data.SFTOptions) {
-	cmd.Flags().StringVar(&o.Prompt, "prompt", "", "the `COLUMN` of prompts, in a table or flat rows; implies auto")
-	cmd.Flags().StringVar(&o.Answer, "answer", "", "the `COLUMN` of answers; implies auto")
+	cmd.Flags().StringVar(&o.Prompt, "prompt", "", "the `COLUMN` of prompts, in a table or flat rows; implies the format auto")
+	cmd.Flags().StringVar(&o.Answer, "answer", "", "the `COLUMN` of answers; implies the format auto")
 }
 
 func (a *app) dataCheckCommand() *cobra.Command {

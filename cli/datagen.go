@@ -20,7 +20,7 @@ import (
 
 func registerOutput(cmd *cobra.Command, dir *string, force *bool) {
 	cmd.Flags().StringVarP(dir, "output", "o", "", "the `DIR` to write to")
-	cmd.Flags().BoolVar(force, "force", false, "replace an earlier result there")
+	cmd.Flags().BoolVar(force, "force", false, "replace an earlier result in the output folder")
 }
 
 func (a *app) registerSplit(cmd *cobra.Command, o *datagen.Options) {

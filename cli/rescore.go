@@ -51,7 +51,7 @@ func (a *app) rescoreCommand() *cobra.Command {
 			return fmt.Errorf("%s got no new reward, %s because: %s", plural(report.Failed, "rollout"), first.ID, first.Error)
 		},
 	}
-	cmd.Flags().StringArrayVar(&sets, "set", nil, "change a reward, as in reward.short.weight=0.5: `KEY=VALUE`")
+	cmd.Flags().StringArrayVar(&sets, "set", nil, "apply `KEY=VALUE` to the rewards, as in reward.short.weight=0.5; repeatable")
 	cmd.Flags().StringVar(&mode, "mode", "train", "train or eval")
 	cmd.Flags().IntVar(&step, "step", 0, "only the rollouts of step `N`")
 	return cmd

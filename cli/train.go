@@ -40,7 +40,7 @@ func (f *launchFlags) register(cmd *cobra.Command) {
 }
 
 func registerSets(cmd *cobra.Command, sets *[]string) {
-	cmd.Flags().StringArrayVar(sets, "set", nil, "override a config key, as in train.max_steps=3; `KEY=VALUE`, repeatable")
+	cmd.Flags().StringArrayVar(sets, "set", nil, "apply `KEY=VALUE` to the config, as in train.max_steps=3; repeatable")
 }
 
 // A launchRequest is one call of the trainer.
