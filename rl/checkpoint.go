@@ -56,14 +56,6 @@ func (t *trainer) restore() error {
 	return t.writer.Begin(runs.Start{TotalSteps: t.total, Step: t.step, Devices: t.uses(t.state.Tokens)})
 }
 
-// uses pairs each device with its count of tokens.
-func (t *trainer) uses(tokens []int64) (uses []runs.DeviceUse) {
-	for i, name := range t.Team.Names() {
-		uses = append(uses, runs.DeviceUse{Name: name, Tokens: tokens[i]})
-	}
-	return uses
-}
-
 // restoreTeam brings the other devices into line with the first. Where they are fewer
 // than before, they take over the counts of tokens, so that those still add up.
 func (t *trainer) restoreTeam() error {

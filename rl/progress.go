@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"hone/internal/infer/completions"
+	"hone/internal/runs"
 )
 
 // Progress is where a run stands.
@@ -117,4 +118,12 @@ func (c *clock) remaining(steps, evals int) time.Duration {
 		return 0
 	}
 	return time.Duration(steps)*c.step + time.Duration(evals)*c.eval
+}
+
+// uses pairs each device with its count of tokens.
+func (t *trainer) uses(tokens []int64) (uses []runs.DeviceUse) {
+	for i, name := range t.Team.Names() {
+		uses = append(uses, runs.DeviceUse{Name: name, Tokens: tokens[i]})
+	}
+	return uses
 }

@@ -31,10 +31,10 @@ type Pool struct {
 	hello      []byte // each process's first request
 	about      json.RawMessage
 
-	idle    chan *worker
-	room    chan struct{} // a token for each process that may yet be started
-	closing chan struct{}
-	close   sync.Once
+	idle      chan *worker
+	unstarted chan struct{} // a token for each process that may yet be started
+	closing   chan struct{}
+	close     sync.Once
 
 	mu       sync.Mutex
 	progress time.Time // when a process was last added or came free
@@ -52,7 +52,7 @@ func Start(ctx context.Context, service, target string, setup any, o Options) (*
 	}
 	p := &Pool{
 		path: o.resolve(parts[1]), name: parts[2], options: o,
-		idle: make(chan *worker, o.Processes), room: make(chan struct{}, o.Processes), closing: make(chan struct{}),
+		idle: make(chan *worker, o.Processes), unstarted: make(chan struct{}, o.Processes), closing: make(chan struct{}),
 	}
 	if _, err := os.Stat(p.path); err != nil {
 		return nil, fmt.Errorf("cannot read the file of %s: %w", p.name, err)
@@ -67,7 +67,7 @@ func Start(ctx context.Context, service, target string, setup any, o Options) (*
 	p.about = about
 	p.release(w)
 	for range o.Processes - 1 {
-		p.room <- struct{}{}
+		p.unstarted <- struct{}{}
 	}
 	return p, nil
 }
@@ -147,7 +147,7 @@ func (p *Pool) mayGrow() bool {
 		return false
 	}
 	select {
-	case <-p.room:
+	case <-p.unstarted:
 		p.progress = time.Now()
 		return true
 	default:
@@ -159,7 +159,7 @@ func (p *Pool) mayGrow() bool {
 func (p *Pool) add(ctx context.Context) (*worker, error) {
 	w, _, err := p.start(ctx)
 	if err != nil {
-		p.room <- struct{}{}
+		p.unstarted <- struct{}{}
 	}
 	return w, err
 }
@@ -180,7 +180,7 @@ func (p *Pool) Close() error {
 			select {
 			case w := <-p.idle:
 				wg.Go(w.finish)
-			case <-p.room:
+			case <-p.unstarted:
 			}
 		}
 		wg.Wait()
