@@ -10,6 +10,8 @@ import (
 	"strings"
 
 	"github.com/go-json-experiment/json/jsontext"
+
+	"hone/model/chat"
 )
 
 // layout is how a file holds its rows.
@@ -72,6 +74,7 @@ func collect[T any](s *source, lacks func(header []string) string, convert func(
 // accept, unless nil, sees each row that has no problem, and may find one.
 func scan[T any](s *source, lacks func(header []string) string, convert func(row value) T, accept func(T) error) (rows int, err error) {
 	defer s.close()
+	var fault error
 	visit := func(line int, row value) {
 		s.line = line
 		if row.kind != kindObject {
@@ -84,7 +87,9 @@ func scan[T any](s *source, lacks func(header []string) string, convert func(row
 			return
 		}
 		if rows++; accept != nil && len(s.problems) == before {
-			if err := accept(converted); err != nil {
+			if err := accept(converted); errors.Is(err, chat.ErrNoRenderer) { // the row is not to blame
+				fault, s.stopped = err, true
+			} else if err != nil {
 				s.addf("%v", err)
 			}
 		}
@@ -99,6 +104,9 @@ func scan[T any](s *source, lacks func(header []string) string, convert func(row
 		s.streamRows(layout == jsonArray, visit)
 	default:
 		s.lineRows(visit)
+	}
+	if fault != nil {
+		return 0, fault
 	}
 	if rows == 0 && len(s.problems) == 0 && s.excluded {
 		s.addAt(0, "every row is marked as not to be trained; mend the marks, or rename their column if it means something else")

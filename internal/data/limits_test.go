@@ -5,6 +5,8 @@ import (
 	"encoding/binary"
 	"fmt"
 	"io"
+	"os"
+	"path/filepath"
 	"runtime"
 	"strings"
 	"testing"
@@ -16,6 +18,7 @@ import (
 
 	"hone/internal/testkit/fixture"
 	"hone/internal/textfile"
+	"hone/model/chat"
 )
 
 // endless repeats a text for ever, and counts the bytes that were asked for.
@@ -226,4 +229,13 @@ func TestAHeaderBeyondALimitNamesIt(t *testing.T) {
 		assert.Equal(t, []Problem{want}, problems(t, err))
 		assert.True(t, HeaderOverLimit(err))
 	}
+}
+
+func TestAFaultOfTheRendererEndsTheReadingAndBlamesNoRow(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "rows.jsonl")
+	require.NoError(t, os.WriteFile(path, []byte(strings.Repeat(`{"prompt": "Q"}`+"\n", 3)), 0o600))
+	seen := 0
+	_, err := ReadExamples(path, PromptOptions{Accept: func(Example) error { seen++; return chat.ErrNoRenderer }})
+	require.Equal(t, chat.ErrNoRenderer, err)
+	require.Equal(t, 1, seen)
 }

@@ -2,8 +2,10 @@ package data
 
 import (
 	"context"
+	"errors"
 
 	"hone/internal/usage"
+	"hone/model/chat"
 )
 
 // ConvertAll converts every row of a file. Its error names each row that was refused.
@@ -18,7 +20,9 @@ func ConvertAll[Row, Out any](ctx context.Context, path string, rows []Row, conv
 			return nil, err
 		}
 		line, out, err := convert(row)
-		if err != nil {
+		if errors.Is(err, chat.ErrNoRenderer) { // the row is not to blame
+			return nil, err
+		} else if err != nil {
 			refused.Problems = append(refused.Problems, Problem{Line: line, Message: err.Error()})
 		}
 		outs[i] = out

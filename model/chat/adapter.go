@@ -40,7 +40,12 @@ type Source struct {
 func (f *Format) Source() Source { return f.source }
 
 // EndOfTurn returns the special token that the template writes after a reply, if it has one.
-func (f *Format) EndOfTurn() (id int32, ok bool) { return f.endOfTurn() }
+func (f *Format) EndOfTurn() (id int32, ok bool) {
+	if f.turnEnd == nil {
+		return 0, false
+	}
+	return f.turnEnd[0], true
+}
 
 // tokenizerFolder returns the one of the two folders whose tokenizer counts.
 func tokenizerFolder(dir, adapter string) string {

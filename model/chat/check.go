@@ -27,7 +27,8 @@ func (f *Format) Lenient() *Format {
 
 // CheckedPrompt is Prompt, but refuses a conversation of which the template leaves
 // out a part. Only the thinking of earlier turns may go, where the template forgets it.
-func (f *Format) CheckedPrompt(c Conversation, thinking bool) ([]int32, error) {
+func (f *Format) CheckedPrompt(c Conversation, thinking bool) (_ []int32, err error) {
+	defer f.overrule(&err)
 	text, err := f.render(c, options{generationPrompt: true, thinking: thinking})
 	if err == nil {
 		err = f.checkContext(c, text, true)
@@ -45,7 +46,8 @@ func (f *Format) CheckedPrompt(c Conversation, thinking bool) ([]int32, error) {
 }
 
 // CheckEnding refuses a template that ends a reply with no stop token. Trained on it, a model would not learn to stop.
-func (f *Format) CheckEnding() error {
+func (f *Format) CheckEnding() (err error) {
+	defer f.overrule(&err)
 	text, err := f.render(exchange(Message{Content: probeText}), options{})
 	_, after, found := strings.Cut(text, probeText)
 	if f.lenient || err != nil || !found || slices.ContainsFunc(f.encode(after), func(id int32) bool { return slices.Contains(f.stopIDs, id) }) {

@@ -1,11 +1,11 @@
 package chat
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
+	"sync/atomic"
 
 	"github.com/ardanlabs/jinja"
 
@@ -34,12 +34,15 @@ type Format struct {
 	bareCalls        bool // a call is JSON without tags, as in Llama 3
 	foreignCalls     bool // a call has a syntax that ParseReply cannot read
 
-	header         string // the marked text that opens a reply
-	readsReasoning bool   // the template writes reasoning_content
-	promptThinks   bool   // even with thinking off, the prompt ends in a think block, open or empty
+	header         string  // the marked text that opens a reply
+	readsReasoning bool    // the template writes reasoning_content
+	turnEnd        []int32 // the special token that follows a reply, if there is one
+	promptThinks   bool    // even with thinking off, the prompt ends in a think block, open or empty
 
 	outlines *outlines
 	lenient  bool
+	// fault holds the first ErrNoRenderer. What was learnt of the template by then may be wrong, so the Format stays failed.
+	fault *atomic.Pointer[error]
 }
 
 // Load reads the tokenizer, chat template and stop tokens of the model in dir. A model
@@ -55,7 +58,7 @@ func loadOver(dir, adapter string) (*Format, error) {
 	if err != nil {
 		return nil, err
 	}
-	f := &Format{tokenizer: tok, specials: newSpecials(tok.Special()), variables: map[string]jinja.Value{}, outlines: new(outlines)}
+	f := &Format{tokenizer: tok, specials: newSpecials(tok.Special()), variables: map[string]jinja.Value{}, outlines: new(outlines), fault: new(atomic.Pointer[error])}
 	f.source = Source{Template: sources["default"], ToolTemplate: sources["tool_use"], BOS: string(config.BOS), EOS: string(config.EOS)}
 	for name, text := range config.namedTokens() {
 		if len(text) > maxTemplateBytes {
@@ -75,9 +78,6 @@ func loadOver(dir, adapter string) (*Format, error) {
 		f.source.ToolTemplate = withHeader(f.source.ToolTemplate, header)
 		f.compileSource(origin)
 	}
-	if err := cmp.Or(f.withTools.err, f.plain.err); errors.Is(err, errNoRenderer) {
-		return nil, err // the fault is not the template's, and the stop tokens depend on it
-	}
 	f.probeTools()
 	f.probeThinking()
 
@@ -88,11 +88,27 @@ func loadOver(dir, adapter string) (*Format, error) {
 		f.stopIDs = append(f.stopIDs, ids[0])
 	}
 	if id, ok := f.endOfTurn(); ok {
-		f.stopIDs = append(f.stopIDs, id)
+		f.stopIDs, f.turnEnd = append(f.stopIDs, id), []int32{id}
 	}
 	slices.Sort(f.stopIDs)
 	f.stopIDs = slices.Compact(f.stopIDs)
-	return f, tok.Err()
+	err = tok.Err()
+	f.overrule(&err)
+	return f, err
+}
+
+// noteFault keeps an error that is the renderer's.
+func (f *Format) noteFault(err error) {
+	if errors.Is(err, ErrNoRenderer) {
+		f.fault.CompareAndSwap(nil, &err)
+	}
+}
+
+// overrule makes a fault the result of a call, since a rendering that it broke may have passed for one that the template refused.
+func (f *Format) overrule(err *error) {
+	if fault := f.fault.Load(); fault != nil {
+		*err = *fault
+	}
 }
 
 func (f *Format) compileSource(origin string) {
@@ -103,6 +119,8 @@ func (f *Format) compileSource(origin string) {
 	if f.source.ToolTemplate != "" {
 		f.withTools = f.specials.compile(f.source.ToolTemplate, origin)
 	}
+	f.noteFault(f.plain.err)
+	f.noteFault(f.withTools.err)
 }
 
 // CheckTemplate returns an error if the model has no template that compiles.
@@ -120,7 +138,8 @@ func (f *Format) StopIDs() []int32 { return slices.Clone(f.stopIDs) }
 
 // Prompt returns the ids after which the model writes the next assistant turn.
 // The template sees thinking as enable_thinking.
-func (f *Format) Prompt(c Conversation, thinking bool) ([]int32, error) {
+func (f *Format) Prompt(c Conversation, thinking bool) (_ []int32, err error) {
+	defer f.overrule(&err)
 	text, err := f.render(c, options{generationPrompt: true, thinking: thinking})
 	if err != nil {
 		return nil, usage.Wrap(err)
@@ -151,7 +170,9 @@ type options struct{ generationPrompt, thinking bool }
 
 // render returns the marked text of a conversation.
 func (f *Format) render(c Conversation, o options) (string, error) {
-	if len(c.Messages) == 0 {
+	if fault := f.fault.Load(); fault != nil {
+		return "", *fault
+	} else if len(c.Messages) == 0 {
 		return "", errors.New("the conversation has no messages")
 	}
 	tools, err := toolValues(c.Tools)
@@ -175,6 +196,7 @@ func (f *Format) render(c Conversation, o options) (string, error) {
 		"add_generation_prompt": jinja.NewBool(o.generationPrompt),
 		"enable_thinking":       jinja.NewBool(o.thinking),
 	})
+	f.noteFault(err)
 	return restoreTags(text), err
 }
 

@@ -1,15 +1,21 @@
 package chat
 
 import (
+	"bytes"
+	"context"
 	"encoding/gob"
 	"errors"
 	"fmt"
 	"math/rand/v2"
 	"os"
 	"os/exec"
+	"regexp"
 	"runtime"
 	"sync"
 	"syscall"
+	"time"
+
+	"github.com/sethvargo/go-retry"
 )
 
 // process is this side of a renderer. That ends when its pipe closes, so it does not outlive this program.
@@ -19,6 +25,7 @@ type process struct {
 	to, from *os.File
 	encoder  *gob.Encoder
 	decoder  *gob.Decoder
+	stderr   bytes.Buffer // to be read once it has ended
 }
 
 // renderers serve all formats. Each starts at the first request that finds those before it busy.
@@ -36,36 +43,43 @@ func takeRenderer() *process {
 	return p
 }
 
-var errNoRenderer = errors.New("cannot run the process that renders it")
+// ErrNoRenderer is a fault of the machine or the program, and never of a template or a conversation.
+var ErrNoRenderer = errors.New("cannot run " + rendererName + ", the process that renders chat templates")
+
+// exhausted matches the last words of Go's runtime when the stack overflows, or the system refuses memory.
+var exhausted = regexp.MustCompile(`fatal error: (stack overflow|.*(out of|cannot allocate) memory)`)
 
 // ask returns the response to a request, or why the renderer ended instead.
 func ask(req request) (response, error) {
 	p := takeRenderer()
 	defer p.mu.Unlock()
-	resp, err := p.try(req)
-	if errors.Is(err, errNoRenderer) { // something may have killed it while it waited
-		return p.try(req)
-	}
-	return resp, err
+	pauses := retry.WithMaxRetries(6, retry.NewExponential(20*time.Millisecond))
+	return retry.DoValue(context.Background(), pauses, func(context.Context) (response, error) {
+		resp, err := p.try(req)
+		if errors.Is(err, ErrNoRenderer) { // something may have killed it, or processes may be short for a moment
+			err = retry.RetryableError(err)
+		}
+		return resp, err
+	})
 }
 
 func (p *process) try(req request) (resp response, err error) {
 	if p.cmd == nil {
 		if err := p.start(); err != nil {
-			return resp, fmt.Errorf("%w: %w", errNoRenderer, err)
+			return resp, fmt.Errorf("%w: %w", ErrNoRenderer, err)
 		}
 	}
 	if p.encoder.Encode(&req) == nil && p.decoder.Decode(&resp) == nil {
 		return resp, nil
 	}
 	const remedy = "correct the template, or use another model"
-	switch state := p.stop(); state.ExitCode() {
-	case exitTime:
+	switch state := p.stop(); {
+	case state.ExitCode() == exitTime:
 		return resp, errors.New("it takes more time than a chat template may; " + remedy)
-	case exitMemory:
+	case state.ExitCode() == exitMemory, exhausted.Match(p.stderr.Bytes()):
 		return resp, errors.New("it recurses without end, or takes more memory than a chat template may; " + remedy)
 	default:
-		return resp, fmt.Errorf("%w: %v", errNoRenderer, state)
+		return resp, fmt.Errorf("%w: %v: %.200q", ErrNoRenderer, state, p.stderr.Bytes())
 	}
 }
 
@@ -79,8 +93,9 @@ func (p *process) start() (err error) {
 	requests, to, toErr := os.Pipe()
 	from, responses, fromErr := os.Pipe()
 	defer func() { _, _ = requests.Close(), responses.Close() }()
+	p.stderr.Reset()
 	cmd := &exec.Cmd{
-		Path: self, Args: []string{rendererName}, Env: append(os.Environ(), "GOMAXPROCS=1", "GOGC=100", "GOTRACEBACK=none"),
+		Path: self, Args: []string{rendererName}, Stderr: &p.stderr, Env: append(os.Environ(), "GOMAXPROCS=1", "GOGC=100", "GOTRACEBACK=none"),
 		ExtraFiles: []*os.File{requests, responses}, SysProcAttr: &syscall.SysProcAttr{Setpgid: true}, Err: errors.Join(toErr, fromErr),
 	}
 	if err := cmd.Start(); err != nil {

@@ -120,7 +120,8 @@ func (f *Format) decodeWith(specials map[int32]string, ids []int32) string {
 // the sampled turn c.Messages[from-1], and is kept as it is, even where the template would now write
 // that history differently. The ids of c.Messages[from:] and the generation prompt follow it, after
 // the template's end-of-turn token if the model did not write that. context is not modified.
-func (f *Format) Extend(context []int32, c Conversation, from int, thinking bool) ([]int32, error) {
+func (f *Format) Extend(context []int32, c Conversation, from int, thinking bool) (_ []int32, err error) {
+	defer f.overrule(&err)
 	if from < 2 || from > len(c.Messages) || c.Messages[from-1].Role != "assistant" {
 		return nil, usage.Errorf("a conversation can be extended only after an assistant's reply, and message %d is not one", from)
 	}

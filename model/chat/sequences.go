@@ -6,9 +6,8 @@ import (
 	"strings"
 	"unicode"
 
-	"hone/model/token"
-
 	"hone/internal/usage"
+	"hone/model/token"
 )
 
 // Sequences renders a conversation for supervised training. Each assistant turn of weight 1
@@ -20,7 +19,8 @@ import (
 // may have nothing trained: when no turn is, or when later messages rewrite the last that is.
 //
 // It is an error if the template leaves out any part of the conversation but the thinking of earlier turns.
-func (f *Format) Sequences(c Conversation) ([]token.Sequence, error) {
+func (f *Format) Sequences(c Conversation) (_ []token.Sequence, err error) {
+	defer f.overrule(&err)
 	c = f.asMeant(c)
 	whole, err := f.render(c, options{thinking: Last(c.Messages, "assistant").thinks()})
 	endsTrained := err == nil && IsTrained(c.Messages[len(c.Messages)-1])
@@ -72,6 +72,7 @@ func (f *Format) Sequences(c Conversation) ([]token.Sequence, error) {
 // Pair returns the trained sequences of two replies to one prompt. Where only one of them thinks, the template
 // gives them prompts that end differently. Those endings are the choice to think, so they carry loss too.
 func (f *Format) Pair(chosen, rejected Conversation) (sides [2][]token.Sequence, err error) {
+	defer f.overrule(&err)
 	var histories [2][]Message
 	var prompts [2][]int32
 	for i, c := range [...]Conversation{chosen, rejected} {

@@ -11,6 +11,9 @@ import (
 	"github.com/ardanlabs/jinja"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"hone/internal/testkit/fixture"
+	"hone/internal/usage"
 )
 
 func renderSource(source string) (string, error) {
@@ -171,5 +174,28 @@ func TestARowOfManyMegabytesOrValuesIsWithinTheLimits(t *testing.T) {
 		renderers[0].stop() // so that its limits are those of this row alone
 		_, err := f.render(talk(m), options{})
 		assert.NoError(t, err)
+	}
+}
+
+// withoutRenderers has each new renderer end at its start with Go's own exit code for a crash.
+func withoutRenderers(t *testing.T) {
+	t.Setenv("GOMEMLIMIT", "malformed")
+	for i := range renderers {
+		if renderers[i].cmd != nil {
+			renderers[i].stop()
+		}
+	}
+}
+
+func TestARendererThatCannotRunIsBlamedOnNoTemplateOrRow(t *testing.T) {
+	f, c := withTemplate(t, chatML), exchange(Message{Content: "a"})
+	withoutRenderers(t)
+	_, loadErr := Load(fixture.Path("qwen3", "model"))
+	endingErr := f.CheckEnding() // which passes a template that refuses its probe
+	_, rowErr := f.Sequences(c)
+	for _, err := range []error{loadErr, endingErr, rowErr} {
+		require.ErrorIs(t, err, ErrNoRenderer)
+		assert.ErrorContains(t, err, "GOMEMLIMIT")
+		assert.False(t, usage.Is(err))
 	}
 }

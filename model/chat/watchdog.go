@@ -16,13 +16,14 @@ const (
 	baseMemory, memoryPerByte = 256 << 20, 64
 	baseText, textPerByte     = 1 << 20, 16
 	maxStack                  = 64 << 20
-	addressesPerByte          = 4 // of the heap's limit, since the heap has gaps, and stacks and threads need room too
+	addressesPerByte          = 4 // of the heap's limit, since the heap has gaps, and stacks need some too
+	spareThreads              = 16
 )
 
 // The exit codes of a renderer that reached a limit.
 const (
-	exitMemory = 2 // also Go's own, when the stack overflows or the system refuses memory
-	exitTime   = 3
+	exitTime   = 73
+	exitMemory = 74
 )
 
 // watchdog ends a renderer at its limits.
@@ -30,7 +31,7 @@ type watchdog struct {
 	current atomic.Pointer[limits] // nil between renderings
 	wake    chan struct{}
 	heap    int // the limit for the largest conversation so far, whose garbage may still be there
-	mapped  int // the bytes of address space at the start, or 0 where the system does not say
+	mapped  int // the bytes of address space that are not the heap's, or 0 where the system does not say
 }
 
 type limits struct {
@@ -44,6 +45,11 @@ func startWatchdog() *watchdog {
 	if statm, err := os.ReadFile("/proc/self/statm"); err == nil {
 		_, _ = fmt.Sscan(string(statm), &w.mapped)
 		w.mapped *= os.Getpagesize()
+		// Each new thread maps a stack as large as `ulimit -s`, which clusters set to gigabytes.
+		var stack syscall.Rlimit
+		if syscall.Getrlimit(syscall.RLIMIT_STACK, &stack) == nil && stack.Cur < 1<<40 {
+			w.mapped += spareThreads * int(stack.Cur)
+		}
 	}
 	go func() {
 		for range w.wake {
