@@ -8,6 +8,7 @@ import (
 	"hone/internal/job"
 	"hone/internal/launch"
 	"hone/internal/runs"
+	"hone/internal/secret"
 )
 
 // Options says how Train changes a config, and where it reports.
@@ -29,12 +30,18 @@ type Result struct {
 
 // Train is `hone train`: it makes a run of the config at path, waits for its devices, and trains it.
 // After a cancelled context or `hone stop`, the run has saved, and the error is context.Canceled.
-func Train(ctx context.Context, path string, o Options) (Result, error) {
+// Secrets are hidden in the log and in the error.
+func Train(ctx context.Context, path string, o Options) (_ Result, err error) {
+	log := &secret.Writer{To: cmp.Or(o.Log, io.Discard)}
+	defer func() {
+		log.Flush()
+		err = secret.HideError(err)
+	}()
 	c, err := runs.LoadConfig(path, o.Set)
 	if err != nil {
 		return Result{}, err
 	}
-	started := launch.Start(ctx, launch.Request{Config: c}, job.Options{Log: o.Log})
+	started := launch.Start(ctx, launch.Request{Config: c}, job.Options{Log: log})
 	defer started.Close()
 	if err = started.Err; started.Run == nil {
 		return Result{}, err

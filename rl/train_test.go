@@ -26,6 +26,7 @@ import (
 	"hone/lora"
 	"hone/model/weights"
 	"hone/rl/loss"
+	"hone/rollout/reward"
 )
 
 const (
@@ -339,4 +340,17 @@ func TestTrainSaysThatItWasCutShort(t *testing.T) {
 	require.ErrorIs(t, err, context.Canceled)
 	require.Equal(t, 2, stopped.Step)
 	require.NotEmpty(t, adapterValues(t, stopped.Adapter))
+}
+
+func TestTrainHidesSecrets(t *testing.T) {
+	const key = "made-up-" + "0123456789-abcdefghij"
+	t.Setenv("MY_API_KEY", key)
+	c := configtest.GRPO(t, withPython, "import os\ndef score(m, e):\n  print(os.environ['MY_API_KEY'], flush=True)\n  raise ValueError(os.environ['MY_API_KEY'])")
+	var log strings.Builder
+	_, err := Train(t.Context(), filepath.Join(c.Dir, "config.toml"), Options{Set: []string{"device=cpu", "model=" + c.Model}, Log: &log})
+	require.ErrorIs(t, err, reward.ErrMalformed)
+	for _, text := range []string{err.Error(), log.String()} {
+		require.Contains(t, text, "$MY_API_KEY")
+		require.NotContains(t, text, key)
+	}
 }

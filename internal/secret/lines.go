@@ -3,6 +3,7 @@ package secret
 import (
 	"bytes"
 	"io"
+	"sync"
 )
 
 // longestLine bounds what waits for the end of its line.
@@ -63,4 +64,26 @@ func Copy(to io.Writer, from io.Reader, hide func(string) string) (changed bool,
 		err = nil
 	}
 	return changed, err
+}
+
+// Writer hides the secrets in what it passes on, a line at a time. It is safe for concurrent use.
+type Writer struct {
+	To io.Writer
+
+	mu    sync.Mutex
+	lines Lines
+}
+
+func (w *Writer) Write(p []byte) (int, error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	_, err := io.WriteString(w.To, Hide(w.lines.Add(p)))
+	return len(p), err
+}
+
+// Flush passes on a line that has not ended.
+func (w *Writer) Flush() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	_, _ = io.WriteString(w.To, Hide(w.lines.Rest())) // nobody is left to tell
 }

@@ -118,3 +118,17 @@ func quote(text string) string {
 	_ = encoder.Encode(text) // a string cannot fail
 	return strings.TrimSpace(quoted.String())
 }
+
+// HideError returns err with the secrets in its text hidden, or nil for nil.
+func HideError(err error) error {
+	if err == nil {
+		return nil
+	}
+	return hiddenError{err}
+}
+
+type hiddenError struct{ error }
+
+func (e hiddenError) Error() string { return Hide(e.error.Error()) }
+
+func (e hiddenError) Unwrap() error { return e.error }
