@@ -52,8 +52,8 @@ func schedule(root *node, capacity load, cache model.CacheSize, backward bool) [
 	return s.passes
 }
 
-// room returns what a pass can take when the stack is filled up to top.
-func (s *scheduler) room(top model.CacheSize) load {
+// capacityAbove returns what a pass can take when the stack is filled up to top.
+func (s *scheduler) capacityAbove(top model.CacheSize) load {
 	return load{min(s.capacity.tokens, s.cache.Rows-top.Rows), s.capacity.segments, min(s.capacity.parents, s.cache.Slots-top.Slots)}
 }
 
@@ -70,11 +70,11 @@ func (s *scheduler) run(siblings []*node, top model.CacheSize) {
 	}
 	for _, n := range siblings {
 		need := n.subtreeLoad()
-		if !need.within(s.room(top)) {
+		if !need.within(s.capacityAbove(top)) {
 			s.runApart(n, top)
 			continue
 		}
-		if !used.plus(need).within(s.room(top)) {
+		if !used.plus(need).within(s.capacityAbove(top)) {
 			flush()
 		}
 		whole, used = append(whole, n), used.plus(need)
@@ -99,7 +99,7 @@ func (s *scheduler) runApart(n *node, top model.CacheSize) {
 	var beside, apart []*node
 	used := n.ownLoad()
 	for _, child := range n.children {
-		if both := used.plus(child.subtreeLoad()); both.within(s.room(top)) {
+		if both := used.plus(child.subtreeLoad()); both.within(s.capacityAbove(top)) {
 			beside, used = append(beside, child), both
 		} else {
 			apart = append(apart, child)

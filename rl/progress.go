@@ -1,12 +1,10 @@
 package rl
 
 import (
-	"context"
 	"fmt"
 	"sync"
 	"time"
 
-	"hone/internal/infer/completions"
 	"hone/internal/runs"
 )
 
@@ -58,46 +56,6 @@ func (t *trainer) logPrints() (stop func()) {
 	return func() {
 		close(ended)
 		copying.Wait()
-	}
-}
-
-// openChat answers chat on the run's socket until end is called.
-func (t *trainer) openChat() (end func()) {
-	if got, want := t.Engine.Plan().ChatTokens, t.Config.Train.ChatTokens; got < want {
-		t.writer.Logf("memory is short, so chat has %d tokens of the %d in train.chat_tokens", got, want)
-	}
-	chat := t.Engine.OpenChat()
-	t.writer.ServeChat(completions.Handler(completions.Model{
-		Chat: chat, Dir: t.Model.Dir, Start: t.StartDir, Modules: t.Model.Checkpoint.Modules(),
-		Remedy: "a run that is training has only train.chat_tokens for chat, and only where its memory allows that",
-	}))
-	if chat == nil {
-		return func() {}
-	}
-	return chat.Close
-}
-
-// wait pauses for an outage, and names it in the run's status.
-func (t *trainer) wait(ctx context.Context, pause time.Duration, cause error) error {
-	if !t.waiting {
-		t.waiting = true
-		t.logf("waiting up to %g seconds (env.outage_seconds) for the environment: %v", t.Config.Env.OutageSeconds, cause)
-	}
-	t.writer.SetWaiting("retrying through an outage: " + cause.Error())
-	t.report("waiting", false)
-	paused, cancel := context.WithTimeout(context.Background(), pause)
-	defer cancel()
-	return t.Engine.Idle(ctx, paused.Done())
-}
-
-func (t *trainer) endWait(mended bool) {
-	if !t.waiting {
-		return
-	}
-	t.waiting = false
-	t.writer.SetWaiting("")
-	if mended {
-		t.logf("the environment is back")
 	}
 }
 

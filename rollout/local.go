@@ -32,15 +32,15 @@ func (l *Local) Open(sampling Sampling) *Session {
 		if err != nil {
 			return Reply{}, err
 		}
-		room, seed := sampling.MaxContext-len(ids), sampling.Seed
-		if room < 1 {
+		tokensLeft, seed := sampling.MaxContext-len(ids), sampling.Seed
+		if tokensLeft < 1 {
 			return Reply{}, ErrContextExceeded
 		}
 		if t.Turns > 0 {
 			seed = random.Hash(seed, uint64(t.Turns))
 		}
 		sample, err := thread.Sample(ctx, engine.Turn{
-			Context: ids, Seed: seed, MaxTokens: min(maxTokens, room), Stop: l.Format.StopIDs(), Temperature: float32(sampling.Temperature),
+			Context: ids, Seed: seed, MaxTokens: min(maxTokens, tokensLeft), Stop: l.Format.StopIDs(), Temperature: float32(sampling.Temperature),
 		})
 		if err != nil {
 			return Reply{}, err
@@ -73,7 +73,10 @@ func (l *Local) context(sofar []int32, c chat.Conversation, from int, thinking b
 	if len(sofar) > 0 {
 		return l.Format.Extend(slices.Clip(sofar), c, from, thinking)
 	}
-	key, err := json.Marshal([]any{c, thinking})
+	key, err := json.Marshal(struct {
+		chat.Conversation
+		Thinking bool
+	}{c, thinking})
 	if err != nil {
 		return nil, err
 	}

@@ -26,14 +26,14 @@ func (r Remote) Open(sampling Sampling) *Session {
 	client := openai.Client{BaseURL: r.BaseURL, Model: r.Model, APIKey: r.APIKey, Params: r.Params, Dialect: r.Dialect, Web: web.Client{Timeout: r.Timeout}}
 	seed, s := int64(sampling.Seed&math.MaxInt32), &Session{sampling: sampling}
 	s.sample = func(ctx context.Context, c chat.Conversation, _, maxTokens int) (Reply, error) {
-		room := maxTokens
+		tokensLeft := maxTokens
 		if sampling.MaxContext > 0 {
-			room = min(room, sampling.MaxContext-s.used)
+			tokensLeft = min(tokensLeft, sampling.MaxContext-s.used)
 		}
-		if room < 1 {
+		if tokensLeft < 1 {
 			return Reply{}, ErrContextExceeded
 		}
-		response, err := client.Chat(ctx, openai.Request{Messages: c.Messages, Tools: c.Tools, MaxTokens: room, Temperature: &sampling.Temperature, Seed: &seed})
+		response, err := client.Chat(ctx, openai.Request{Messages: c.Messages, Tools: c.Tools, MaxTokens: tokensLeft, Temperature: &sampling.Temperature, Seed: &seed})
 		switch {
 		case ctx.Err() != nil:
 			return Reply{}, ctx.Err()
@@ -46,7 +46,7 @@ func (r Remote) Open(sampling Sampling) *Session {
 		reply := Reply{Message: chat.Message(choice.Message), PromptTokens: usage.PromptTokens, Tokens: usage.CompletionTokens}
 		used := usage.PromptTokens + usage.CompletionTokens
 		switch cut := choice.FinishReason == "length"; {
-		case cut && room < maxTokens, sampling.MaxContext > 0 && used > sampling.MaxContext:
+		case cut && tokensLeft < maxTokens, sampling.MaxContext > 0 && used > sampling.MaxContext:
 			reply.Reason = ContextExceeded
 		case cut:
 			reply.Reason = OutputExceeded

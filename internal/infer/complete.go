@@ -35,8 +35,8 @@ func WithCompletions(ctx context.Context, o Options, lanes int, work func(contex
 	if err != nil {
 		return err
 	}
-	room := min(maxContext, m.Positions())
-	if err := m.Start(ctx, engine.Options{Context: room, NewTokens: min(maxReply, room-1), Lanes: lanes}); err != nil {
+	limit := min(maxContext, m.Positions())
+	if err := m.Start(ctx, engine.Options{Context: limit, NewTokens: min(maxReply, limit-1), Lanes: lanes}); err != nil {
 		return err
 	}
 	return m.Engine.Serve(ctx, func(ctx context.Context, sampler *engine.Sampler) error {
@@ -46,8 +46,8 @@ func WithCompletions(ctx context.Context, o Options, lanes int, work func(contex
 				return "", err
 			}
 			budget := min(c.MaxTokens, maxReply)
-			if len(prompt)+budget > room {
-				return "", fmt.Errorf("%w: %d tokens and %d for the reply, of %d", ErrTooLong, len(prompt), budget, room)
+			if len(prompt)+budget > limit {
+				return "", fmt.Errorf("%w: %d tokens and %d for the reply, of %d", ErrTooLong, len(prompt), budget, limit)
 			}
 			thread := sampler.Open(m.Engine.Live())
 			defer thread.Close()

@@ -82,11 +82,11 @@ func allTrained(ids []int32) token.Sequence {
 }
 
 // checkInput refuses a row that the model cannot take, with room left for more tokens.
-func (m *Model) checkInput(ids []int32, room int) error {
+func (m *Model) checkInput(ids []int32, more int) error {
 	if len(ids) == 0 {
 		return errors.New("the row has no tokens; give it some text")
 	}
-	if positions := m.Positions(); len(ids)+room > positions {
+	if positions := m.Positions(); len(ids)+more > positions {
 		return fmt.Errorf("the row has %d tokens, too many for the model's %d positions; shorten it", len(ids), positions)
 	}
 	return m.CheckIDs(ids)

@@ -141,8 +141,8 @@ func (q queries) bands(first, end int) iter.Seq[tile] {
 
 // score multiplies a band of x by transposed keys or values. It computes whole
 // panels, which is faster, and leaves the surplus columns out of the result.
-func (w *worker) score(room, x, transposed matrix, band tile) matrix {
-	scores := room.rowRange(0, band.bottom-band.top).colRange(0, roundUp(band.right, w.panel))
+func (w *worker) score(scratch, x, transposed matrix, band tile) matrix {
+	scores := scratch.rowRange(0, band.bottom-band.top).colRange(0, roundUp(band.right, w.panel))
 	w.product(scores, band.rowsOf(x), transposed.colRange(0, scores.cols), 0)
 	return scores.colRange(0, band.right)
 }
@@ -154,13 +154,13 @@ func (b *backend) Attention(op ops.Attention) {
 	b.eachQueries(s, 0, func(w *worker, q queries) {
 		n, spans := q.len(), q.segment.Spans
 		scaled, out, peaks, sums := w.gather(q, allQ, q.scale()), w.matrix(n, s.Dim), w.take(n), w.take(n)
-		keysT, room := w.matrix(s.Dim, chunkStride), w.matrix(bandQueries, chunkStride)
+		keysT, scratch := w.matrix(s.Dim, chunkStride), w.matrix(bandQueries, chunkStride)
 		clear(out.data)
 		for first := 0; first < q.sees(n-1); first += chunkKeys {
 			end := min(first+chunkKeys, q.sees(n-1))
 			w.fetchKeys(keysT, q.head(keys), q.head(values), spans, first, end)
 			for band := range q.bands(first, end) {
-				scores := w.score(room, scaled, keysT, band)
+				scores := w.score(scratch, scaled, keysT, band)
 				for i := band.top; i < band.bottom; i++ {
 					row := scores.row(i - band.top)
 					seen := row[:min(q.sees(i), end)-first]

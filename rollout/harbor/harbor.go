@@ -13,8 +13,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/tidwall/gjson"
-
 	"hone/internal/data"
 	"hone/internal/sandbox"
 	"hone/internal/secret"
@@ -209,7 +207,11 @@ func openShell(ctx context.Context, run func(command string) (sandbox.Result, er
 		Description: "Run a bash command and return its output. Files last between calls.",
 		Parameters:  json.RawMessage(`{"type":"object","properties":{"command":{"type":"string"}},"required":["command"]}`),
 		Call: func(_ context.Context, _ data.Example, arguments json.RawMessage) (string, error) {
-			result, err := run(gjson.GetBytes(arguments, "command").String()) // They fit the schema.
+			var fields map[string]json.RawMessage // A struct would take "Command" too, which the schema has not checked.
+			var command string
+			_ = json.Unmarshal(arguments, &fields) // They fit the schema.
+			_ = json.Unmarshal(fields["command"], &command)
+			result, err := run(command)
 			return secret.HideInData(result.Text()), broken(err)
 		},
 	}}})

@@ -27,7 +27,7 @@ func (s Section) Cut(size int) []string {
 	} else if title != "" {
 		title += "\n\n"
 	}
-	p := packer{title: title, room: size - utf8.RuneCountInString(title)}
+	p := packer{title: title, limit: size - utf8.RuneCountInString(title)}
 	for _, block := range blocks {
 		if block = strings.TrimRightFunc(strings.TrimLeft(block, "\n"), unicode.IsSpace); block != "" {
 			p.add(block+"\n\n", breaks)
@@ -38,18 +38,18 @@ func (s Section) Cut(size int) []string {
 }
 
 type packer struct {
-	title      string
-	room, used int // characters
-	body       strings.Builder
-	texts      []string
+	title       string
+	limit, used int // characters
+	body        strings.Builder
+	texts       []string
 }
 
 // add keeps text whole if one chunk can hold it.
 func (p *packer) add(text string, breaks []*regexp.Regexp) {
 	length := utf8.RuneCountInString(strings.TrimRightFunc(text, unicode.IsSpace))
 	switch {
-	case length <= p.room:
-		if p.used+length > p.room {
+	case length <= p.limit:
+		if p.used+length > p.limit {
 			p.flush()
 		}
 		p.body.WriteString(text)

@@ -145,8 +145,8 @@ func (h handler) request(format *chat.Format, r openai.Received, thinking bool) 
 	if err != nil {
 		return engine.Request{}, err
 	}
-	room := h.Chat.Context() - len(prompt)
-	if room < 1 {
+	tokensLeft := h.Chat.Context() - len(prompt)
+	if tokensLeft < 1 {
 		return engine.Request{}, openai.Errorf(http.StatusBadRequest, "context_length_exceeded",
 			"the messages take %d tokens, which leaves no room for a reply in the context length of %d; %s", len(prompt), h.Chat.Context(), h.Remedy)
 	}
@@ -159,7 +159,7 @@ func (h handler) request(format *chat.Format, r openai.Received, thinking bool) 
 		temperature = 0
 	}
 	request := engine.Request{
-		Prompt: prompt, MaxTokens: min(cmp.Or(r.MaxTokens, length), room), Stop: format.StopIDs(),
+		Prompt: prompt, MaxTokens: min(cmp.Or(r.MaxTokens, length), tokensLeft), Stop: format.StopIDs(),
 		Temperature: float32(temperature), TopK: r.TopK, TopP: float32(topP),
 	}
 	seed := *cmp.Or(r.Seed, new(mathrand.Int64()))
