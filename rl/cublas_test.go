@@ -15,7 +15,7 @@ func TestAResumeKeepsItsChoiceOfCuBLASOrSaysThatItIsNotExact(t *testing.T) {
 		emulator.UseCuBLAS(t)
 		emulator.SetTimes(t, map[string]float64{"cublas": milliseconds})
 	}
-	rows := turn("Hi", "Yes")
+	rows := configtest.Turn("Hi", "Yes")
 	cuBLASTakes(0.1)
 	whole := train(t, configtest.SFT(t, rows, fromAdapter, "device=cuda", "train.max_steps=2"))
 	require.NoError(t, whole.err)

@@ -25,11 +25,6 @@ import (
 	"hone/rollout/reward"
 )
 
-func extend(t *testing.T, e rollout.Extension) {
-	rollout.Extend(e)
-	t.Cleanup(func() { rollout.Extend(rollout.Extension{}) })
-}
-
 // interview answers whatever the model says with a tool's result, for three turns.
 type interview struct{ *rollout.Loop }
 
@@ -48,8 +43,8 @@ func (d interview) Run(ctx context.Context, g rollout.Group) ([]rollout.Outcome,
 }
 
 func interviewProject(t *testing.T, sets ...string) config.Config {
-	extend(t, rollout.Extension{Driver: func(l *rollout.Loop) rollout.Driver { return interview{l} }})
-	return configtest.GRPO(t, byLetters, "", append([]string{fromAdapter, "train.max_context_tokens=256"}, sets...)...)
+	configtest.Extend(t, rollout.Extension{Driver: func(l *rollout.Loop) rollout.Driver { return interview{l} }})
+	return configtest.GRPO(t, configtest.ByLetters, "", append([]string{fromAdapter, "train.max_context_tokens=256"}, sets...)...)
 }
 
 func TestOnlySampledTokensAreTrainedAndTheTrainerAgreesOnThem(t *testing.T) {
@@ -171,7 +166,7 @@ func TestAJudgeWithNoAddressIsTheBaseModel(t *testing.T) {
 		require.NoError(t, err)
 		return groups[0][0]
 	}
-	require.NotEqual(t, play(byLetters).Messages, play(byLetters, fromAdapter).Messages)
+	require.NotEqual(t, play(configtest.ByLetters).Messages, play(configtest.ByLetters, fromAdapter).Messages)
 	require.NotEmpty(t, opinions[0])
 	require.Equal(t, opinions[0], opinions[1])
 

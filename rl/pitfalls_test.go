@@ -57,7 +57,7 @@ func TestAModelWhosePaddingIsItsEndTokenLearnsToStop(t *testing.T) {
 	require.NoError(t, err)
 	require.Regexp(t, `"eos_token": "<\|im_end\|>"(?s:.*)"pad_token": "<\|im_end\|>"`, string(settings))
 
-	run := launchAndTrain(t, configtest.SFT(t, turn("Hi", "Good morning"), "model="+dir, "train.max_steps=40", "train.global_batch_size=1", "train.learning_rate=3e-3"))
+	run := launchAndTrain(t, configtest.SFT(t, configtest.Turn("Hi", "Good morning"), "model="+dir, "train.max_steps=40", "train.global_batch_size=1", "train.learning_rate=3e-3"))
 	prompt := filepath.Join(t.TempDir(), "prompt.jsonl")
 	require.NoError(t, os.WriteFile(prompt, []byte(`{"messages": [{"role": "user", "content": "Hi"}]}`), 0o600))
 	var got infer.Generated
@@ -165,7 +165,7 @@ func TestAFreshAdapterHasPEFTsTensorsAndEachOneMoves(t *testing.T) {
 	checkpoint, err := weights.Open(fixture.Path("qwen3_5", "model"))
 	require.NoError(t, err)
 	defer func() { require.NoError(t, checkpoint.Close()) }()
-	rows := turn("Hi", "Good morning")
+	rows := configtest.Turn("Hi", "Good morning")
 	// A has no gradient until B has moved.
 	first, later := train(t, configtest.SFT(t, rows, "train.max_steps=1")), train(t, configtest.SFT(t, rows, "train.max_steps=3"))
 	require.Equal(t, tensorNames(t, fixture.Path("qwen3_5", "adapter")), tensorNames(t, later.summary.Adapter))

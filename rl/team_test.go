@@ -32,7 +32,7 @@ func teamProject(t *testing.T, method string, sets ...string) config.Config {
 	for _, row := range [][2]string{{"Hi", "Yes"}, {"Tell me a story", story}, {"Why?", "It is so."}, {"Count.", "1 2 3"}} {
 		switch method {
 		case "sft":
-			rows.WriteString(turn(row[0], row[1]))
+			rows.WriteString(configtest.Turn(row[0], row[1]))
 		case "dpo":
 			fmt.Fprintf(&rows, `{"prompt": %q, "chosen": %q, "rejected": "No."}`+"\n", row[0], row[1])
 		default:
@@ -42,7 +42,7 @@ func teamProject(t *testing.T, method string, sets ...string) config.Config {
 	config := "method = '" + method + "'\ndevice = 'cpu'\nprecision = 'f32'\n[data]\ntrain = 'rows.jsonl'\neval = 'rows.jsonl'\n[eval]\nmax_rows = 2\n" +
 		"[train]\nmax_steps = 2\nglobal_batch_size = 3\nshuffle = false\nlearning_rate = 2e-3\nadam_eps = 1\ngrad_clip = 1e6\n"
 	if method == "grpo" {
-		config += "group_size = 3\nmax_new_tokens = 4\nkl_coef = 0.1\n[[reward]]\n" + byLetters
+		config += "group_size = 3\nmax_new_tokens = 4\nkl_coef = 0.1\n[[reward]]\n" + configtest.ByLetters
 	}
 	c := configtest.Project(t, map[string]string{"config.toml": config, "rows.jsonl": rows.String()})
 	c, err := runs.LoadConfig(filepath.Join(c.Dir, "config.toml"), append([]string{"model=" + c.Model, fromAdapter}, sets...))

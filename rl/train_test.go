@@ -3,7 +3,6 @@ package rl
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"math"
 	"os"
 	"path/filepath"
@@ -29,16 +28,7 @@ import (
 	"hone/rollout/reward"
 )
 
-const (
-	byLetters  = "kind = 'regex'\npattern = '^[a-m]'"
-	withPython = "kind = 'python'\nfunction = 'rewards.py:score'"
-)
-
 var fromAdapter = "adapter=" + fixture.Path("qwen3_5", "adapter")
-
-func turn(question, answer string) string {
-	return fmt.Sprintf(`{"messages": [{"role": "user", "content": %q}, {"role": "assistant", "content": %q}]}`+"\n", question, answer)
-}
 
 // result is a run that has ended.
 type result struct {
@@ -103,7 +93,7 @@ func adapterValues(t *testing.T, dir string) []float32 {
 }
 
 func TestSFTLossIsOneMeanOverTheBatchHoweverItIsCut(t *testing.T) {
-	rows := turn("Hi", "Yes") + turn("Tell me a story", strings.Repeat("Once upon a time. ", 12)) + turn("Why?", "Because it is so.")
+	rows := configtest.Turn("Hi", "Yes") + configtest.Turn("Tell me a story", strings.Repeat("Once upon a time. ", 12)) + configtest.Turn("Why?", "Because it is so.")
 	c := configtest.SFT(t, rows, fromAdapter, "precision=f32", "train.global_batch_size=3")
 	var sum, tokens float64
 	require.NoError(t, infer.Score(t.Context(), infer.Options{Model: c.Model, Adapter: c.Adapter, Device: "cpu", Precision: "f32"}, c.Data.Train, func(s infer.Scored) error {
@@ -121,7 +111,7 @@ func TestSFTLossIsOneMeanOverTheBatchHoweverItIsCut(t *testing.T) {
 }
 
 func TestAnOverfittedModelAnswersAndStops(t *testing.T) {
-	c := configtest.SFT(t, turn("Hi", "Good morning"), "train.max_steps=30", "train.global_batch_size=1", "train.learning_rate=3e-3")
+	c := configtest.SFT(t, configtest.Turn("Hi", "Good morning"), "train.max_steps=30", "train.global_batch_size=1", "train.learning_rate=3e-3")
 	r := train(t, c)
 	require.NoError(t, r.err)
 	prompt := filepath.Join(t.TempDir(), "prompt.jsonl")
@@ -135,7 +125,7 @@ func TestAnOverfittedModelAnswersAndStops(t *testing.T) {
 
 func TestGRPORaisesItsRewardWithEveryLoss(t *testing.T) {
 	for _, kind := range []string{"dapo", "grpo", "dr_grpo", "gspo", "cispo"} {
-		r := train(t, configtest.GRPO(t, byLetters, "", "train.loss="+kind, "train.max_steps=12", "train.group_size=16",
+		r := train(t, configtest.GRPO(t, configtest.ByLetters, "", "train.loss="+kind, "train.max_steps=12", "train.group_size=16",
 			"train.max_new_tokens=2", "train.updates_per_batch=2", "train.learning_rate=1e-3"))
 		require.NoError(t, r.err)
 		rewards := r.scalars["train/reward"]
@@ -146,7 +136,7 @@ func TestGRPORaisesItsRewardWithEveryLoss(t *testing.T) {
 // The GPU here is the emulator.
 func TestGRPOOnCUDAFollowsTheCPU(t *testing.T) {
 	emulator.Use(t)
-	c := configtest.GRPO(t, byLetters, "", fromAdapter, "precision=f32", "train.temperature=1.3", "train.kl_coef=0.1", "train.learning_rate=1e-4")
+	c := configtest.GRPO(t, configtest.ByLetters, "", fromAdapter, "precision=f32", "train.temperature=1.3", "train.kl_coef=0.1", "train.learning_rate=1e-4")
 	onCPU := train(t, c)
 	c.Device = "cuda"
 	onGPU := train(t, c)
@@ -160,12 +150,12 @@ func TestGRPOOnCUDAFollowsTheCPU(t *testing.T) {
 }
 
 func TestKLIsMeasuredFromTheStartingAdapter(t *testing.T) {
-	whole := train(t, configtest.GRPO(t, byLetters, "", fromAdapter, "train.kl_coef=0.1", "train.max_steps=3"))
+	whole := train(t, configtest.GRPO(t, configtest.ByLetters, "", fromAdapter, "train.kl_coef=0.1", "train.max_steps=3"))
 	require.NoError(t, whole.err)
 	require.Zero(t, whole.scalars["train/kl"][0])
 	require.Positive(t, whole.scalars["train/kl"][2])
 
-	part := train(t, configtest.GRPO(t, byLetters, "", fromAdapter, "train.kl_coef=0.1"))
+	part := train(t, configtest.GRPO(t, configtest.ByLetters, "", fromAdapter, "train.kl_coef=0.1"))
 	require.NoError(t, part.Amend([]string{"train.max_steps=3"}))
 	resumed := resume(t, part.Run)
 	require.Equal(t, whole.scalars["train/kl"], resumed.scalars["train/kl"])
@@ -173,7 +163,7 @@ func TestKLIsMeasuredFromTheStartingAdapter(t *testing.T) {
 }
 
 func TestAResumeKeepsItsPlanOrSaysThatItIsNotExact(t *testing.T) {
-	rows := turn("Tell me a story", strings.Repeat("Once upon a time. ", 20))
+	rows := configtest.Turn("Tell me a story", strings.Repeat("Once upon a time. ", 20))
 	tight := "train.memory_limit=22MB"
 	whole := train(t, configtest.SFT(t, rows, tight, "train.max_steps=2"))
 	part := train(t, configtest.SFT(t, rows, tight, "train.max_steps=1"))
@@ -187,7 +177,7 @@ func TestAResumeKeepsItsPlanOrSaysThatItIsNotExact(t *testing.T) {
 }
 
 func TestAStepWithNoRewardVarianceCountsAndChangesNothing(t *testing.T) {
-	r := train(t, configtest.GRPO(t, withPython, "def score(messages, example): return 0.2", fromAdapter, "train.weight_decay=0.5"))
+	r := train(t, configtest.GRPO(t, configtest.WithPython, "def score(messages, example): return 0.2", fromAdapter, "train.weight_decay=0.5"))
 	require.NoError(t, r.err)
 	require.InDeltaSlice(t, []float64{0.2, 0.2}, r.scalars["train/reward"], 1e-12)
 	require.Equal(t, []float64{1, 1}, r.scalars["train/zero_variance"])
@@ -197,7 +187,7 @@ func TestAStepWithNoRewardVarianceCountsAndChangesNothing(t *testing.T) {
 
 func TestAFailedRolloutIsNoZero(t *testing.T) {
 	// Were the failures zeros, the rewards would differ and the adapter would move.
-	r := train(t, configtest.GRPO(t, withPython, "import os\ndef score(messages, example):\n"+
+	r := train(t, configtest.GRPO(t, configtest.WithPython, "import os\ndef score(messages, example):\n"+
 		"    if len(messages[-1]['content']) % 2: os._exit(1)\n    return 1", fromAdapter, "train.max_steps=1"))
 	require.NoError(t, r.err)
 	require.Equal(t, []float64{1}, r.scalars["train/reward"])
@@ -211,7 +201,7 @@ func TestAFailedRolloutIsNoZero(t *testing.T) {
 }
 
 func TestARunWhoseRewardsAllFailSaysWhyAndStops(t *testing.T) {
-	r := train(t, configtest.GRPO(t, withPython, "import os\ndef score(messages, example): os._exit(1)", "train.global_batch_size=1", "train.group_size=2", "env.outage_seconds=0"))
+	r := train(t, configtest.GRPO(t, configtest.WithPython, "import os\ndef score(messages, example): os._exit(1)", "train.global_batch_size=1", "train.group_size=2", "env.outage_seconds=0"))
 	require.ErrorContains(t, r.err, "env.outage_seconds")
 	require.Equal(t, runs.Stopped, r.summary.Status)
 }
@@ -219,7 +209,7 @@ func TestARunWhoseRewardsAllFailSaysWhyAndStops(t *testing.T) {
 func TestAResumeRefusesOtherWeights(t *testing.T) {
 	dir := filepath.Join(t.TempDir(), "model")
 	require.NoError(t, os.CopyFS(dir, os.DirFS(fixture.Path("qwen3_5", "model"))))
-	first := train(t, configtest.SFT(t, turn("Hi", "Yes"), "model="+dir))
+	first := train(t, configtest.SFT(t, configtest.Turn("Hi", "Yes"), "model="+dir))
 	require.NoError(t, first.Amend([]string{"train.max_steps=2"}))
 	shard := filepath.Join(dir, "model.safetensors-00001-of-00002.safetensors")
 	weights, err := os.ReadFile(shard)
@@ -234,7 +224,7 @@ func TestAResumeRefusesOtherWeights(t *testing.T) {
 func TestTheBestEvaluationIsSaved(t *testing.T) {
 	r := train(t, configtest.Project(t, map[string]string{
 		"config.toml": "method = 'sft'\n[data]\ntrain = 'train.jsonl'\neval = 'eval.jsonl'\n[train]\nmax_steps = 8\neval_interval = 1\nlearning_rate = 1e-2",
-		"train.jsonl": turn("Hi", "Yes"), "eval.jsonl": turn("Hi", "No"),
+		"train.jsonl": configtest.Turn("Hi", "Yes"), "eval.jsonl": configtest.Turn("Hi", "No"),
 	}))
 	series, err := r.Scalars("eval")
 	require.NoError(t, err)
@@ -249,7 +239,7 @@ func TestTheBestEvaluationIsSaved(t *testing.T) {
 
 func TestAPromptOffersItsRowsTools(t *testing.T) {
 	r := train(t, configtest.Project(t, map[string]string{
-		"config.toml": "method = 'grpo'\n[data]\ntrain = 'train.jsonl'\n[train]\nglobal_batch_size = 1\ngroup_size = 2\nmax_new_tokens = 2\n[[reward]]\n" + byLetters,
+		"config.toml": "method = 'grpo'\n[data]\ntrain = 'train.jsonl'\n[train]\nglobal_batch_size = 1\ngroup_size = 2\nmax_new_tokens = 2\n[[reward]]\n" + configtest.ByLetters,
 		"train.jsonl": `{"prompt": "Hi", "tools": [{"type": "function", "function": {"name": "get_weather"}}]}`,
 	}))
 	require.NoError(t, r.err)
@@ -260,7 +250,7 @@ func TestAPromptOffersItsRowsTools(t *testing.T) {
 
 func TestNonFiniteStepsChangeNothingAndEndTheRun(t *testing.T) {
 	var start []float32
-	r := train(t, configtest.SFT(t, turn("Hi", "Yes"), "train.max_steps=10"), func(j *hooks) {
+	r := train(t, configtest.SFT(t, configtest.Turn("Hi", "Yes"), "train.max_steps=10"), func(j *hooks) {
 		state, err := j.Engine.State()
 		require.NoError(t, err)
 		for i := range state.Adapter.Values {
@@ -287,12 +277,12 @@ func refusedLines(t *testing.T, c config.Config) (lines []int, text string) {
 }
 
 func TestPreflightNamesEveryRow(t *testing.T) {
-	long := turn("Hi", strings.Repeat("word ", 100))
+	long := configtest.Turn("Hi", strings.Repeat("word ", 100))
 	noUser := `{"messages": [{"role": "system", "content": "Be kind."}, {"role": "assistant", "content": "Yes"}]}` + "\n"
 	c := configtest.Project(t, map[string]string{
 		"config.toml": "method = 'sft'\n[data]\ntrain = 'train.jsonl'\neval = 'eval.jsonl'\n[train]\nmax_context_tokens = 64\n[eval]\nmax_rows = 1",
-		"train.jsonl": turn("Hi", "Yes") + long + "{broken\n" + turn("Hi", "No") + noUser,
-		"eval.jsonl":  turn("Hi", "Yes") + turn("Hi", "No") + long,
+		"train.jsonl": configtest.Turn("Hi", "Yes") + long + "{broken\n" + configtest.Turn("Hi", "No") + noUser,
+		"eval.jsonl":  configtest.Turn("Hi", "Yes") + configtest.Turn("Hi", "No") + long,
 	}, "model="+fixture.Shared(t, "fixtures", "qwen3_5", "model"))
 	lines, text := refusedLines(t, c)
 	require.Equal(t, []int{2, 3, 5}, lines)
@@ -303,7 +293,7 @@ func TestPreflightNamesEveryRow(t *testing.T) {
 func TestPreflightNamesLongPromptsAndUnusableAnswers(t *testing.T) {
 	lines, _ := refusedLines(t, configtest.GRPO(t, "kind = 'number'", ""))
 	require.Equal(t, []int{1}, lines)
-	lines, text := refusedLines(t, configtest.GRPO(t, byLetters, "", "train.max_context_tokens=8"))
+	lines, text := refusedLines(t, configtest.GRPO(t, configtest.ByLetters, "", "train.max_context_tokens=8"))
 	require.Equal(t, []int{1, 2}, lines)
 	require.Contains(t, text, "train.max_context_tokens")
 }
@@ -326,7 +316,7 @@ func TestTheGSM8KExampleReadsTheUnmodifiedFiles(t *testing.T) {
 }
 
 func TestTrainSaysThatItWasCutShort(t *testing.T) {
-	c := configtest.SFT(t, turn("Hi", "Yes"))
+	c := configtest.SFT(t, configtest.Turn("Hi", "Yes"))
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
 	stopped, err := Train(ctx, filepath.Join(c.Dir, "config.toml"), Options{
@@ -345,7 +335,7 @@ func TestTrainSaysThatItWasCutShort(t *testing.T) {
 func TestTrainHidesSecrets(t *testing.T) {
 	const key = "made-up-" + "0123456789-abcdefghij"
 	t.Setenv("MY_API_KEY", key)
-	c := configtest.GRPO(t, withPython, "import os\ndef score(m, e):\n  print(os.environ['MY_API_KEY'], flush=True)\n  raise ValueError(os.environ['MY_API_KEY'])")
+	c := configtest.GRPO(t, configtest.WithPython, "import os\ndef score(m, e):\n  print(os.environ['MY_API_KEY'], flush=True)\n  raise ValueError(os.environ['MY_API_KEY'])")
 	var log strings.Builder
 	_, err := Train(t.Context(), filepath.Join(c.Dir, "config.toml"), Options{Set: []string{"device=cpu", "model=" + c.Model}, Log: &log})
 	require.ErrorIs(t, err, reward.ErrMalformed)

@@ -77,28 +77,28 @@ func TestSchemaAcceptsTheManualsTables(t *testing.T) {
 func TestSchemaAgreesWithTheLoader(t *testing.T) {
 	validate := schemaValidator(t)
 	for config, valid := range map[string]bool{
-		sftConfig:                                true,
-		grpoConfig + "group_size = 2":            true,
-		sftConfig + "memory_limit = '14GB'":      true,
-		sftConfig + "memory_limit = 14000":       true,
-		sftConfig + "max_steps = 1e3":            true,
-		"devices = ['cpu']\n" + sftConfig:        true,
-		sftConfig + "group_size = 2":             false,
-		grpoConfig + "group_size = 1":            false,
-		grpoConfig + "loss = 'ppo'":              false,
-		grpoConfig + "top_p = 0.9":               false,
-		sftConfig + "learning_rate = 0":          false,
-		sftConfig + "learning_rate = 2":          false,
-		sftConfig + "max_steps = 1.5":            false,
-		sftConfig + "shuffle = 'no'":             false,
-		sftConfig + "memory_limit = 'plenty'":    false,
-		grpoConfig + "[[reward]]\nkin = 'f1'":    false,
-		grpoConfig + "[[tool]]\nkind = 'abacus'": false,
-		"device = 'gpu'\n" + sftConfig:           false,
-		"method = 'ppo'":                         false,
-		"[data]\ntrain = 'train.jsonl'":          false,
+		fixture.SFTConfig:                                true,
+		fixture.GRPOConfig + "group_size = 2":            true,
+		fixture.SFTConfig + "memory_limit = '14GB'":      true,
+		fixture.SFTConfig + "memory_limit = 14000":       true,
+		fixture.SFTConfig + "max_steps = 1e3":            true,
+		"devices = ['cpu']\n" + fixture.SFTConfig:        true,
+		fixture.SFTConfig + "group_size = 2":             false,
+		fixture.GRPOConfig + "group_size = 1":            false,
+		fixture.GRPOConfig + "loss = 'ppo'":              false,
+		fixture.GRPOConfig + "top_p = 0.9":               false,
+		fixture.SFTConfig + "learning_rate = 0":          false,
+		fixture.SFTConfig + "learning_rate = 2":          false,
+		fixture.SFTConfig + "max_steps = 1.5":            false,
+		fixture.SFTConfig + "shuffle = 'no'":             false,
+		fixture.SFTConfig + "memory_limit = 'plenty'":    false,
+		fixture.GRPOConfig + "[[reward]]\nkin = 'f1'":    false,
+		fixture.GRPOConfig + "[[tool]]\nkind = 'abacus'": false,
+		"device = 'gpu'\n" + fixture.SFTConfig:           false,
+		"method = 'ppo'":                                 false,
+		"[data]\ntrain = 'train.jsonl'":                  false,
 	} {
-		_, err := Load(project(t, config), nil, noRuns{})
+		_, err := Load(fixture.Project(t, config), nil, noRuns{})
 		assert.Equal(t, valid, err == nil, "the loader on %s: %v", config, err)
 		assert.Equal(t, valid, validate(config) == nil, "the schema on %s", config)
 	}

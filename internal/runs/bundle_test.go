@@ -42,7 +42,7 @@ func withFiles(t *testing.T, config, code string, names ...string) string {
 	for _, name := range names {
 		files = append(files, name, "")
 	}
-	return project(t, config, files...)
+	return fixture.Project(t, config, files...)
 }
 
 func TestBundleFindsWhatCodeNames(t *testing.T) {
@@ -53,7 +53,7 @@ words = Path(__file__).parent / "data" / "words.txt"
 table = os.path.join("data", "table.csv")
 both = ["a.txt", "b.txt"]`
 	wanted := []string{"one.py", "two.py", "data/words.txt", "data/table.csv", "a.txt", "b.txt", "prompts/1.txt", "assets/deep/x"}
-	path := withFiles(t, grpoConfig+"[env]\ninclude = ['prompts/*.txt', 'assets/']\n"+pythonReward, code, append(wanted, "data/big.bin", "prompts/notes.md")...)
+	path := withFiles(t, fixture.GRPOConfig+"[env]\ninclude = ['prompts/*.txt', 'assets/']\n"+pythonReward, code, append(wanted, "data/big.bin", "prompts/notes.md")...)
 	require.NoError(t, os.Symlink("..", filepath.Join(filepath.Dir(path), "assets/deep/loop")))
 	assert.ElementsMatch(t, append(wanted, "rewards.py", "train.jsonl"), bundled(t, path))
 
@@ -64,7 +64,7 @@ both = ["a.txt", "b.txt"]`
 
 func TestBundleLeavesOutKeysAndItsOwnHome(t *testing.T) {
 	keys := []string{".env", "prod.env", "tls.pem", "credentials.json", "secrets.py", ".git/config"}
-	path := withFiles(t, grpoConfig+"[env]\ninclude = ['*']\n"+pythonReward, `import secrets; load(".env", "tls.pem", "credentials.json")`, keys...)
+	path := withFiles(t, fixture.GRPOConfig+"[env]\ninclude = ['*']\n"+pythonReward, `import secrets; load(".env", "tls.pem", "credentials.json")`, keys...)
 	t.Setenv("HONE_HOME", filepath.Join(filepath.Dir(path), "home"))
 	assert.ElementsMatch(t, []string{"config.toml", "train.jsonl", "eval.jsonl", "rewards.py"}, bundled(t, path))
 }
@@ -80,7 +80,7 @@ func TestAFileOfKeysIsBundledOnlyWhereTheConfigSpellsItOut(t *testing.T) {
 	for pair := range slices.Chunk(slices.Concat(keys, plain), 2) {
 		code += fmt.Sprintf("load(%q)\n", pair[0])
 	}
-	path := project(t, grpoConfig+pythonReward, slices.Concat(keys, plain, []string{"rewards.py", code})...)
+	path := fixture.Project(t, fixture.GRPOConfig+pythonReward, slices.Concat(keys, plain, []string{"rewards.py", code})...)
 	wanted := []string{"rewards.py", "train.jsonl", "answer_key.json", "conf/tokens.txt"}
 	assert.ElementsMatch(t, wanted, bundled(t, path))
 	assert.ElementsMatch(t, wanted, bundled(t, path, "env.include=['*.json', 'conf']"))
@@ -89,7 +89,7 @@ func TestAFileOfKeysIsBundledOnlyWhereTheConfigSpellsItOut(t *testing.T) {
 
 func TestDraftIsNoRunAndIsSweptOnlyOnceAbandoned(t *testing.T) {
 	newHome(t)
-	c := mustLoad(t, project(t, sftConfig))
+	c := mustLoad(t, fixture.Project(t, fixture.SFTConfig))
 	stageOld := func() *Draft {
 		d, err := Stage(c)
 		require.NoError(t, err)
@@ -127,7 +127,7 @@ func TestNoSecretIsStored(t *testing.T) {
 	newHome(t)
 	const key = "made-up-key-0123456789"
 	t.Setenv("TOOL_KEY", key)
-	config := grpoConfig + pythonReward + "[[tool]]\nkind = 'http'\nname = 'look'\nurl = 'http://example.com'\napi_key_env = 'TOOL_KEY'\n"
+	config := fixture.GRPOConfig + pythonReward + "[[tool]]\nkind = 'http'\nname = 'look'\nurl = 'http://example.com'\napi_key_env = 'TOOL_KEY'\n"
 	_, err := Create(mustLoad(t, withFiles(t, config, "KEY = '"+key+"'")))
 	require.ErrorContains(t, err, "rewards.py holds the value of $TOOL_KEY")
 	assert.NotContains(t, err.Error(), key)
@@ -147,7 +147,7 @@ func TestNoSecretIsStored(t *testing.T) {
 func TestToolsAndTheirCorpusAreBundled(t *testing.T) {
 	newHome(t)
 	wanted := []string{"rewards.py", "helper.py", "served/__main__.py", "bin/server.sh", "settings.json", "docs/a.md", "docs/deep/b.md"}
-	path := withFiles(t, grpoConfig+`[corpus]
+	path := withFiles(t, fixture.GRPOConfig+`[corpus]
 path = "docs"
 [[tool]]
 kind = "function"
@@ -203,7 +203,7 @@ func TestACorpusThatHoldsTheProjectIsCopiedInOnePiece(t *testing.T) {
 	documents := []string{"credentials.md", "task/notes.md", "task/rows.jsonl", "task/config.toml"}
 	root := filepath.Dir(withFiles(t, "", "", append(documents, "credentials.json")...))
 	path := filepath.Join(root, "task/config.toml")
-	require.NoError(t, os.WriteFile(path, []byte("corpus.path = '..'\n"+strings.Replace(grpoConfig, "train.jsonl", "rows.jsonl", 1)), 0o600))
+	require.NoError(t, os.WriteFile(path, []byte("corpus.path = '..'\n"+strings.Replace(fixture.GRPOConfig, "train.jsonl", "rows.jsonl", 1)), 0o600))
 	require.NoError(t, os.Symlink("task", filepath.Join(root, "linked")))
 	r, err := Create(mustLoad(t, path))
 	require.NoError(t, err)

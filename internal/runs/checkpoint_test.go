@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"hone/internal/testkit/fixture"
 	"hone/lora"
 )
 
@@ -156,7 +157,7 @@ func TestResolveAdapter(t *testing.T) {
 			dir, err := ResolveAdapter(ref)
 			require.NoError(t, err)
 			assert.Equal(t, r.path("adapters", step), dir, ref)
-			assert.Equal(t, dir, mustLoad(t, project(t, sftConfig), "adapter="+ref).Adapter)
+			assert.Equal(t, dir, mustLoad(t, fixture.Project(t, fixture.SFTConfig), "adapter="+ref).Adapter)
 		}
 		_, err = ResolveAdapter("my-run@3")
 		require.ErrorContains(t, err, "its saved steps are 2 4 6")

@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"hone/internal/testkit/fixture"
 	"hone/internal/usage"
 	"hone/model/chat"
 )
@@ -28,7 +29,7 @@ func newHome(t *testing.T) {
 
 func newRun(t *testing.T, sets ...string) *Run {
 	t.Helper()
-	r, err := Create(mustLoad(t, project(t, grpoConfig), sets...))
+	r, err := Create(mustLoad(t, fixture.Project(t, fixture.GRPOConfig), sets...))
 	require.NoError(t, err)
 	return r
 }
@@ -58,7 +59,7 @@ func contents(t *testing.T, path ...string) string {
 func TestRunOutlivesItsInputsAndItsPlace(t *testing.T) {
 	newHome(t)
 	code := "import os, helper as h\nfrom pkg.sub import x\nopen('data/words.txt'); open('near.json'); open('.env.local')\n"
-	path := project(t, grpoConfig+"[[reward]]\nkind = 'python'\nfunction = 'code/rewards.py:score'",
+	path := fixture.Project(t, fixture.GRPOConfig+"[[reward]]\nkind = 'python'\nfunction = 'code/rewards.py:score'",
 		"code/rewards.py", code, "code/helper.py", "import rewards, deep", "code/deep.py", "", "code/unused.py", "",
 		"code/pkg/sub.py", "open('table.csv')", "code/pkg/table.csv", "", "code/near.json", "", "data/words.txt", "", ".env.local", "")
 	original := mustLoad(t, path, "data.eval="+filepath.Join(filepath.Dir(path), "eval.jsonl"), "eval.temperature=0")
@@ -93,7 +94,7 @@ func TestRunOutlivesItsInputsAndItsPlace(t *testing.T) {
 
 func TestRewardOutsideTheConfigsFolderIsCopied(t *testing.T) {
 	newHome(t)
-	t.Chdir(filepath.Dir(project(t, "", "far.py", "far away")))
+	t.Chdir(filepath.Dir(fixture.Project(t, "", "far.py", "far away")))
 	r := newRun(t, "reward.0.kind=python", "reward.0.function=far.py:score")
 	require.NoError(t, os.Remove("far.py"))
 	assert.Equal(t, "far away", contents(t, r.Config().Dir, strings.TrimSuffix(r.Config().Rewards[0].Function, ":score")))
@@ -101,7 +102,7 @@ func TestRewardOutsideTheConfigsFolderIsCopied(t *testing.T) {
 
 func TestFailedCreateLeavesNothing(t *testing.T) {
 	newHome(t)
-	c := mustLoad(t, project(t, sftConfig))
+	c := mustLoad(t, fixture.Project(t, fixture.SFTConfig))
 	require.NoError(t, os.Remove(c.Data.Train))
 	_, err := Create(c)
 	require.ErrorIs(t, err, fs.ErrNotExist)

@@ -26,7 +26,7 @@ func storedRun(t *testing.T, path string, sets ...string) *Run {
 const plainGRPO = "method = 'grpo'\nmodel = 'Qwen/Qwen3.5-4B'\n[data]\ntrain = 'train.jsonl'\n[[reward]]\nkind = 'match'\n"
 
 func TestAConfigWithoutAModeFollowsItsAdapters(t *testing.T) {
-	path := project(t, plainGRPO)
+	path := fixture.Project(t, plainGRPO)
 	thinker, other := storedRun(t, path, "thinking=true").ID(), storedRun(t, path).ID()
 
 	c := mustLoad(t, path, "adapter="+thinker)
@@ -45,7 +45,7 @@ func TestAConfigWithoutAModeFollowsItsAdapters(t *testing.T) {
 }
 
 func TestADownloadOfAStoredAdapterHasTodaysConfig(t *testing.T) {
-	d, err := storedRun(t, project(t, plainGRPO)).Download()
+	d, err := storedRun(t, fixture.Project(t, plainGRPO)).Download()
 	require.NoError(t, err)
 	var packed bytes.Buffer
 	require.NoError(t, d.Pack(&packed))
@@ -75,7 +75,7 @@ func TestADownloadOfAStoredAdapterHasTodaysConfig(t *testing.T) {
 
 func TestAConfigsAdapterIsAFolderOrARun(t *testing.T) {
 	newHome(t)
-	path := project(t, plainGRPO)
+	path := fixture.Project(t, plainGRPO)
 	r := storedRun(t, path)
 	require.Equal(t, r.stepDir(adaptersDir, 1), mustLoad(t, path, "adapter="+r.ID()+"@1").Adapter)
 	_, err := LoadConfig(path, []string{"adapter=absent"})

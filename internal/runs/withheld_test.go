@@ -7,12 +7,14 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"hone/internal/testkit/fixture"
 )
 
 func TestABackupWithholdsArgumentsUntilAResumeGivesThemBack(t *testing.T) {
 	newHome(t)
 	const row = `{"prompt": "Log in with password=hunter2 at postgres://app:example1@db"}`
-	r, err := Create(mustLoad(t, project(t, `method = "grpo"
+	r, err := Create(mustLoad(t, fixture.Project(t, `method = "grpo"
 [env]
 benchmax = "task.py:Task"
 [env.args]

@@ -2,6 +2,7 @@
 package configtest
 
 import (
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -12,6 +13,7 @@ import (
 	"hone/internal/config"
 	"hone/internal/runs"
 	"hone/internal/testkit/fixture"
+	"hone/rollout"
 )
 
 // Project writes files to a folder, and loads its config for the Qwen3.5 fixture.
@@ -42,4 +44,21 @@ func GRPO(t *testing.T, reward, python string, sets ...string) config.Config {
 		"train.jsonl": `{"prompt": "Name a colour.", "answer": "red"}` + "\n" + `{"prompt": "Count to three.", "answer": "3"}`,
 		"rewards.py":  python,
 	}, sets...)
+}
+
+// Rewards for GRPO.
+const (
+	ByLetters  = "kind = 'regex'\npattern = '^[a-m]'"
+	WithPython = "kind = 'python'\nfunction = 'rewards.py:score'"
+)
+
+// Turn is a row for SFT.
+func Turn(question, answer string) string {
+	return fmt.Sprintf(`{"messages": [{"role": "user", "content": %q}, {"role": "assistant", "content": %q}]}`+"\n", question, answer)
+}
+
+// Extend sets the extension until the test ends.
+func Extend(t *testing.T, e rollout.Extension) {
+	rollout.Extend(e)
+	t.Cleanup(func() { rollout.Extend(rollout.Extension{}) })
 }

@@ -1,4 +1,4 @@
-package rl
+package validate_test
 
 import (
 	"context"
@@ -20,12 +20,11 @@ import (
 	"hone/internal/data"
 	"hone/internal/job"
 	"hone/internal/launch"
-	"hone/internal/runs"
 	"hone/internal/testkit/configtest"
-	"hone/internal/testkit/fixture"
 	"hone/internal/usage"
 	"hone/internal/validate"
 	"hone/model/chat"
+	"hone/rl"
 	"hone/rollout"
 )
 
@@ -94,10 +93,10 @@ func TestEachWarningHasItsCauseAndNoOther(t *testing.T) {
 		{name: "truncated", reward: match, want: "all 8 rollouts were truncated, the first by output_exceeded; raise train.max_new_tokens",
 			reply: func(n int, m []chat.Message) string { return cut(n, m) + `, "finish_reason": "length"` }},
 		{name: "empty passes", reward: "kind = 'regex'\npattern = '^(red)?$'", want: "an empty answer scores well on 2 of 2"},
-		{name: "empty only beats the rest", reward: withPython, python: "def score(m, e): return -len(m[-1]['content'])", want: "an empty answer scores well on 2 of 2"},
-		{name: "empty crashes", reward: withPython, python: "def score(m, e): return float(m[-1]['content'][0] == 'r')", want: "an empty answer cannot be scored"},
+		{name: "empty only beats the rest", reward: configtest.WithPython, python: "def score(m, e): return -len(m[-1]['content'])", want: "an empty answer scores well on 2 of 2"},
+		{name: "empty crashes", reward: configtest.WithPython, python: "def score(m, e): return float(m[-1]['content'][0] == 'r')", want: "an empty answer cannot be scored"},
 		{name: "echo", reward: "kind = 'regex'\npattern = '^red$|colour'", want: "an answer that echoes the prompt scores well on 1 of 2"},
-		{name: "list", reward: match + "\nweight = 9\n[[reward]]\n" + withPython, python: "def score(m, e): return float(e['answer'] in m[-1]['content'])", want: "a reply that lists every answer scores well on 2 of 2"},
+		{name: "list", reward: match + "\nweight = 9\n[[reward]]\n" + configtest.WithPython, python: "def score(m, e): return float(e['answer'] in m[-1]['content'])", want: "a reply that lists every answer scores well on 2 of 2"},
 		{name: "contains refuses the list", reward: "kind = 'contains'"},
 		{name: "constant", reward: match + "\n[[reward]]\nname = 'tidy'\nkind = 'regex'\npattern = '<answer>'", want: `the component "tidy" is constant at 0 in all 8 rollouts, so`},
 		{name: "all constant", reward: match + "\n[[reward]]\nkind = 'length'\ngate = 'match'", reply: func(int, []chat.Message) string { return saying("blue") },
@@ -151,7 +150,7 @@ func (colours) Examples(_ context.Context, split string) ([]data.Example, error)
 }
 
 func TestAProgramThatAddsOnlyRowsHasOneTurn(t *testing.T) {
-	extend(t, rollout.Extension{Source: colours{}})
+	configtest.Extend(t, rollout.Extension{Source: colours{}})
 	v := validated(t, configtest.GRPO(t, "kind = 'match'", ""), mockModel(t, sometimesRed()))
 	require.Empty(t, v.Errors)
 	assert.Len(t, v.Groups, 1)
@@ -159,8 +158,8 @@ func TestAProgramThatAddsOnlyRowsHasOneTurn(t *testing.T) {
 }
 
 func TestValidateShowsWhatSFTTrains(t *testing.T) {
-	c := configtest.SFT(t, turn("Say one.", "one")+turn("Say two.", "two"))
-	require.NoError(t, os.WriteFile(filepath.Join(c.Dir, "eval.jsonl"), []byte(turn("Say six.", "six")+turn("Say two.", "2")), 0o600))
+	c := configtest.SFT(t, configtest.Turn("Say one.", "one")+configtest.Turn("Say two.", "two"))
+	require.NoError(t, os.WriteFile(filepath.Join(c.Dir, "eval.jsonl"), []byte(configtest.Turn("Say six.", "six")+configtest.Turn("Say two.", "2")), 0o600))
 	v := validated(t, c, nil, "data.eval="+filepath.Join(c.Dir, "eval.jsonl"), "train.global_batch_size=1", "train.num_epochs=3")
 	require.Len(t, v.Rows, 2)
 	spans := v.Rows[0].Sequences[0]
@@ -172,7 +171,14 @@ func TestValidateShowsWhatSFTTrains(t *testing.T) {
 	assert.Contains(t, v.Warnings[0], "1 of 2 eval rows are also in train")
 
 	c.Train.GlobalBatchSize, c.Train.Shuffle = 1, false
-	assert.InDelta(t, train(t, c).scalars["train/loss"][0], v.Rows[0].Loss, 1e-4)
+	j, run, err := launch.New(t.Context(), c, job.Options{})
+	require.NoError(t, err)
+	defer j.Close()
+	_, err = rl.Run(t.Context(), j, run, nil)
+	require.NoError(t, err)
+	scalars, err := run.Scalars("train")
+	require.NoError(t, err)
+	assert.InDelta(t, scalars["train/loss"][0].Value, v.Rows[0].Loss, 1e-4)
 }
 
 func TestWhatFailsValidationBlocksALaunch(t *testing.T) {
@@ -186,7 +192,7 @@ func TestWhatFailsValidationBlocksALaunch(t *testing.T) {
 		"needs what was left": {"open('config' + '.toml')\ndef score(m, e): return 1", "list it in env.include", true},
 	} {
 		t.Run(name, func(t *testing.T) {
-			c := configtest.GRPO(t, withPython, test.python)
+			c := configtest.GRPO(t, configtest.WithPython, test.python)
 			_, _, err := launch.New(t.Context(), c, job.Options{})
 			require.ErrorContains(t, err, test.want)
 			assert.Equal(t, test.usage, usage.Is(err))
@@ -198,93 +204,7 @@ func TestWhatFailsValidationBlocksALaunch(t *testing.T) {
 }
 
 func TestValidateListsEachErrorAtTheUsersOwnFile(t *testing.T) {
-	c := configtest.SFT(t, turn("Say one.", "one")+"{\n")
+	c := configtest.SFT(t, configtest.Turn("Say one.", "one")+"{\n")
 	assert.Len(t, validated(t, c, nil, "train.max_steps=0", "train.seed=-1").Errors, 2)
 	assert.Contains(t, validated(t, c, nil).Errors[0], c.Data.Train+":2")
-}
-
-// launched launches a config, calls between, and trains the run.
-func launched(t *testing.T, c config.Config, between func()) (*runs.Run, string) {
-	var log strings.Builder
-	j, run, err := launch.New(t.Context(), c, job.Options{Log: &log})
-	require.NoError(t, err)
-	defer j.Close()
-	between()
-	_, err = Run(t.Context(), j, run, nil)
-	require.NoError(t, err)
-	return run, log.String()
-}
-
-func resumeFor(t *testing.T, run *runs.Run, sets ...string) (log string, err error) {
-	var notes strings.Builder
-	j, err := launch.Resume(t.Context(), run, sets, job.Options{Log: &notes})
-	if err == nil {
-		defer j.Close()
-		_, err = Run(t.Context(), j, run, nil)
-	}
-	return notes.String(), err
-}
-
-func TestNeitherValidationNorLaterEditsChangeARun(t *testing.T) {
-	c := configtest.GRPO(t, withPython, "def score(m, e): return sum(m[-1]['content'].count(x) for x in open('letters.txt').read())")
-	letters := filepath.Join(c.Dir, "letters.txt")
-	require.NoError(t, os.WriteFile(letters, []byte("aeiou"), 0o600))
-	want := train(t, c)
-	require.Positive(t, want.scalars["train/grad_norm"][0])
-
-	c.Train.MaxSteps, c.Data.Eval = 1, c.Data.Train
-	run, log := launched(t, c, func() { require.NoError(t, os.WriteFile(letters, []byte("xyz"), 0o600)) })
-	assert.Contains(t, log, "warning: 2 of 2 eval rows are also in train")
-	for _, name := range []string{"config.toml", "train.jsonl", "rewards.py", "letters.txt"} {
-		require.NoError(t, os.Remove(filepath.Join(c.Dir, name)))
-	}
-	log, err := resumeFor(t, run, "train.max_steps=2")
-	require.NoError(t, err)
-	assert.NotContains(t, log, "warning")
-	summary, err := run.Summary()
-	require.NoError(t, err)
-	assert.Equal(t, want.adapter, adapterValues(t, summary.Adapter))
-}
-
-func TestResumeRefusesAChangedModelAndWarnsOfChangedPackages(t *testing.T) {
-	model, packages := t.TempDir(), t.TempDir()
-	require.NoError(t, os.CopyFS(model, os.DirFS(fixture.Path("qwen3_5", "model"))))
-	write := func(text string, path ...string) {
-		require.NoError(t, os.MkdirAll(filepath.Dir(filepath.Join(path...)), 0o700))
-		require.NoError(t, os.WriteFile(filepath.Join(path...), []byte(text), 0o600))
-	}
-	t.Setenv("PYTHONPATH", packages)
-	write("Name: ruler\nVersion: 1.0\n", packages, "ruler.dist-info", "METADATA")
-	run, _ := launched(t, configtest.GRPO(t, withPython, "def score(m, e): return 1", "model="+model, "train.max_steps=1"), func() {})
-
-	write("Name: ruler\nVersion: 2.0\n", packages, "ruler.dist-info", "METADATA")
-	write("A model card.", model, "README.md")
-	write("def score(m, e): return 2", run.Config().Dir, "rewards.py")
-	log, err := resumeFor(t, run, "train.max_steps=2")
-	require.NoError(t, err)
-	assert.Contains(t, log, "ruler from 1.0 to 2.0")
-	assert.Contains(t, log, "own bundle have changed since it began: rewards.py")
-
-	write("{{ messages[-1].content }}", model, "chat_template.jinja")
-	_, err = resumeFor(t, run, "train.max_steps=3")
-	require.ErrorContains(t, err, "has changed since the run began (chat_template.jinja)")
-	assert.True(t, usage.Is(err))
-	assert.Equal(t, 2, run.Config().Train.MaxSteps)
-}
-
-func TestResumeKeepsTheCommitOfAHubName(t *testing.T) {
-	cache := t.TempDir()
-	t.Setenv("HF_HUB_CACHE", cache)
-	t.Setenv("HF_HUB_OFFLINE", "1")
-	publish := func(family, digit string) {
-		repo, commit := filepath.Join(cache, "models--made--up"), strings.Repeat(digit, 40)
-		require.NoError(t, os.CopyFS(filepath.Join(repo, "snapshots", commit), os.DirFS(fixture.Path(family, "model"))))
-		require.NoError(t, os.MkdirAll(filepath.Join(repo, "refs"), 0o700))
-		require.NoError(t, os.WriteFile(filepath.Join(repo, "refs", "main"), []byte(commit), 0o600))
-	}
-	publish("qwen3", "a")
-	run, _ := launched(t, configtest.SFT(t, turn("Say one.", "one"), "model=made/up"), func() {})
-	publish("qwen2", "b")
-	_, err := resumeFor(t, run, "train.max_steps=2")
-	require.NoError(t, err)
 }

@@ -1,4 +1,4 @@
-package rl
+package validate_test
 
 import (
 	"os"
