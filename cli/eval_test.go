@@ -331,8 +331,8 @@ func TestARefusedKeyEndsAnEvalAtOnce(t *testing.T) {
 func TestEarlyStopping(t *testing.T) {
 	t.Parallel()
 	u := honetest.Self(t).WithProject("sft")
-	run := honetest.Ask[honetest.Run](u, 0, "train", "config.toml", "--set", "train.max_steps=6", "--set", "eval.honetest.Patience=2", "--set", "eval.min_delta=100")
+	run := honetest.Ask[honetest.Run](u, 0, "train", "config.toml", "--set", "train.max_steps=6", "--set", "eval.patience=2", "--set", "eval.min_delta=100")
 	require.Equal(t, []any{"completed", 4}, []any{run.Status, run.Step})
 	require.Equal(t, 4, honetest.Ask[honetest.Run](u, 0, "resume", run.ID).Step)
-	require.Equal(t, 6, honetest.Ask[honetest.Run](u, 0, "resume", run.ID, "--set", "eval.honetest.Patience=0").Step)
+	require.Equal(t, 6, honetest.Ask[honetest.Run](u, 0, "resume", run.ID, "--set", "eval.patience=0").Step)
 }

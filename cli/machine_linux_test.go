@@ -35,7 +35,7 @@ func alone(t *testing.T, attributes *syscall.SysProcAttr) bool {
 	}
 	t.Parallel()
 	cmd := exec.Command(os.Args[0], "-test.v", "-test.timeout=10m", "-test.run=^"+t.Name()+"$")
-	cmd.Env, cmd.SysProcAttr = append(os.Environ(), variable+"=1"), attributes
+	cmd.Env, cmd.SysProcAttr = append(os.Environ(), variable+"=1", honetest.AsHone+"="), attributes
 	out, err := cmd.CombinedOutput()
 	if cmd.Process == nil {
 		fixture.SkipForTool(t, fmt.Errorf("needs unprivileged user namespaces: %w", err))

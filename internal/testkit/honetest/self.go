@@ -7,15 +7,16 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// asHone is set in every process that a test starts.
-const asHone = "HONE_TEST_AS_BINARY"
+// AsHone is set in every process that a test starts.
+// AsHone is the variable that turns a test's binary into hone, unless it is empty.
+const AsHone = "HONE_TEST_AS_BINARY"
 
 // Main is the TestMain of tests that use Self. In the processes that they start, it runs hone in their place.
 func Main(m *testing.M, hone func(args []string) int) {
-	if os.Getenv(asHone) != "" {
+	if os.Getenv(AsHone) != "" {
 		os.Exit(hone(os.Args[1:]))
 	}
-	if err := os.Setenv(asHone, "1"); err != nil {
+	if err := os.Setenv(AsHone, "1"); err != nil {
 		panic(err)
 	}
 	m.Run()
