@@ -2,9 +2,11 @@ package engine
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"path/filepath"
+	"slices"
 
 	"hone/internal/hub"
 	"hone/kernels"
@@ -83,6 +85,9 @@ func (m *Model) LoadAdapter(dir string) (*lora.Adapter, error) {
 
 // SaveAdapter writes a PEFT folder.
 func (m *Model) SaveAdapter(dir string, a *lora.Adapter) error {
+	if a == nil || !slices.Equal(a.Modules, m.Checkpoint.Modules()) {
+		return errors.New("engine: SaveAdapter needs an adapter of this model, such as Engine.LiveValues returns")
+	}
 	return a.Save(dir, m.name, m.Checkpoint.AdapterPrefix())
 }
 

@@ -16,7 +16,7 @@ var ErrNonFinite = errors.New("the gradient is not finite")
 // AdamW holds the settings of one update.
 type AdamW struct {
 	Rate, WeightDecay float64
-	// Where all three are 0, they are 0.9, 0.999 and 1e-8.
+	// Their defaults are 0.9, 0.999 and 1e-8. Once Eps is set, a beta of 0 means 0.
 	Beta1, Beta2, Eps float64
 	// MaxNorm bounds the gradient's global norm. 0 turns clipping off.
 	MaxNorm float64
@@ -25,8 +25,8 @@ type AdamW struct {
 // Update applies the last Backward's gradient to the live adapter, and returns
 // that gradient's norm before clipping.
 func (e *Engine) Update(o AdamW) (float64, error) {
-	if o.Beta1 == 0 && o.Beta2 == 0 && o.Eps == 0 {
-		o.Beta1, o.Beta2, o.Eps = 0.9, 0.999, 1e-8
+	if o.Eps == 0 {
+		o.Beta1, o.Beta2, o.Eps = cmp.Or(o.Beta1, 0.9), cmp.Or(o.Beta2, 0.999), 1e-8
 	}
 	switch {
 	case !e.resident.Present():

@@ -35,8 +35,8 @@ func Count(sequences []Sequence) (n int) {
 // CountTrained returns those that carry loss.
 func CountTrained(sequences []Sequence) (n int) {
 	for _, s := range sequences {
-		for _, trained := range s.Trained[1:] {
-			if trained {
+		for i, trained := range s.Trained {
+			if trained && i > 0 {
 				n++
 			}
 		}
