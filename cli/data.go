@@ -5,6 +5,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -113,6 +114,9 @@ func (a *app) reportData(path string, report dataReport, err error) error {
 		report.Errors = bad.Problems
 	} else if err != nil {
 		report.Errors = []data.Problem{{Message: err.Error()}}
+	}
+	for i, p := range report.Errors { // this command has flags where a config has keys
+		report.Errors[i].Message = strings.NewReplacer("data.prompt", "--prompt", "data.answer", "--answer").Replace(p.Message)
 	}
 	err = a.print(report, func(t *text) {
 		for _, p := range report.Errors {

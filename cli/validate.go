@@ -132,6 +132,9 @@ func describeSpans(t *text, spans []chat.Span) {
 		if span.Spelled {
 			label += ", as ordinary text and not the special token"
 		}
+		if strings.TrimSpace(span.Text) == "" { // such as the line break after a turn, which would not show
+			span.Text = strconv.Quote(span.Text)
+		}
 		t.linef("\n%s:\n  %s", label, strings.ReplaceAll(span.Text, "\n", "\n  "))
 	}
 }
