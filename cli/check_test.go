@@ -33,6 +33,7 @@ func TestCheckOnTheCPU(t *testing.T) {
 
 // The GPU here is the emulator.
 func TestAFaultyKernelFailsItsChecksAloneAndStopsARun(t *testing.T) {
+	fixture.Slow(t)
 	emulator.Use(t)
 	u := honetest.Self(t).WithProject("sft")
 	sound := honetest.Ask[checkJSON](u, 0, "check", "--quick")
@@ -61,6 +62,7 @@ func TestAFaultyKernelFailsItsChecksAloneAndStopsARun(t *testing.T) {
 }
 
 func TestAKilledCheckLeavesItsResultsAndAHungKernelFailsAlone(t *testing.T) {
+	fixture.Slow(t)
 	emulator.Use(t)
 	u := honetest.Self(t)
 	// The wrapper is what breaks the kernel, so it must have been used.
@@ -97,6 +99,7 @@ func TestAWrapperThatEndsBadlyFailsTheCheck(t *testing.T) {
 }
 
 func TestBrokenTilesAreNamedAndLeftOut(t *testing.T) {
+	fixture.Slow(t)
 	emulator.Use(t)
 	u := honetest.Self(t).WithProject("sft")
 	u.Env = []string{"XDG_CACHE_HOME=" + t.TempDir()}

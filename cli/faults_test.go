@@ -211,6 +211,7 @@ func TestAFaultOfTheGPUInMidRunLosesNothing(t *testing.T) {
 }
 
 func TestOfTwoResumesAtOnceOneTrains(t *testing.T) {
+	fixture.Slow(t)
 	t.Parallel()
 	u := honetest.Self(t).WithProject("sft")
 	p := startUntil(u, "step 1/", append(endless, "--set=train.save_interval=100")...)

@@ -98,6 +98,7 @@ func requireSound(t *testing.T, b *backend) {
 }
 
 func TestARunGoesOnWithoutAnExtraThatFails(t *testing.T) {
+	fixture.Slow(t)
 	var everyTile, tileKernels []string
 	for _, module := range modules(t) {
 		if slices.Contains(Extras(), module.Name) {

@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"hone/internal/testkit/emulator"
+	"hone/internal/testkit/fixture"
 	"hone/kernels/check"
 	"hone/kernels/cuda/cublas"
 	"hone/kernels/ops"
@@ -214,6 +215,7 @@ func TestAWrongTileIsNotUsedHoweverFast(t *testing.T) {
 }
 
 func TestTheTunerBlamesOnlyTheTileThatIsWrong(t *testing.T) {
+	fixture.Slow(t)
 	defer func(old int) { worthTiles = old }(worthTiles)
 	worthTiles = 1
 	// At this size the first tile is the usual one.
