@@ -47,10 +47,18 @@ func (c *comparison) sameRelation(want, got *node) bool {
 
 func (n *node) isConstantChain() bool { return every(n.args, (*node).isConstant) }
 
-// isUnsolved is true of "2x + 3 = 7", which does not say that anything asked for is 7.
+// isUnsolved is true of "2x + 3 = 7" and "2x = 7", which do not say that anything asked for is 7.
 func (n *node) isUnsolved() bool {
 	left := n.first()
-	return len(n.args) == 2 && left.op == sum && !left.isConstant() && slices.ContainsFunc(left.args, (*node).isConstant)
+	if len(n.args) != 2 || left.isConstant() {
+		return false
+	} else if left.op == sum {
+		return slices.ContainsFunc(left.args, (*node).isConstant)
+	}
+	unknowns := slices.DeleteFunc(slices.Clone(left.args), (*node).isConstant)
+	scaled := left.op == product || left.op == quotient || left.op == negation
+	// A unit on the right makes it a conversion, such as "2 h = 120 minutes".
+	return scaled && len(unknowns) == 1 && unknowns[0].isUnknown() && n.last().unit == ""
 }
 
 // results returns what an equation arrives at: its last side, and the one before if the last only rounds it.

@@ -136,3 +136,17 @@ func TestNumberDoesNotPayForRepeatingTheQuestion(t *testing.T) {
 		assert.False(t, number.Matches(reply, false, 0), reply)
 	}
 }
+
+func TestAnEquationThatIsYetToBeSolvedIsNoAnswer(t *testing.T) {
+	for _, read := range []func(string) (Answer, error){Read, ReadNumber} {
+		a, err := read("120")
+		require.NoError(t, err)
+		for reply, want := range map[string]bool{
+			`\boxed{2x=120}`: false, `\boxed{\frac{x}{2} = 120}`: false, `\boxed{-x = 120}`: false, "So 2x = 120.": false, `\boxed{2x + 3 = 120}`: false,
+			`\boxed{x = 120}`: true, `\boxed{xy = 120}`: true, `\boxed{x + y = 120}`: true, `\boxed{f(2) = 120}`: true,
+			`\boxed{2x = 2 \cdot 60 = 120}`: true, `2x = \boxed{120}`: true, "2 h = 120 minutes": true,
+		} {
+			require.Equal(t, want, a.Matches(reply, false, 0), reply)
+		}
+	}
+}
