@@ -17,16 +17,17 @@ import (
 	"hone/internal/usage"
 )
 
-// taskFlag marks a process that a batch script has started through srun.
-const taskFlag = "slurm-task"
+// A batch script starts hone with taskFlag through srun, and with logFlag to hide the secrets in what slurm.setup prints.
+const taskFlag, logFlag = "slurm-task", "slurm-log"
 
-type slurmFlags struct{ submit, dryRun, task bool }
+type slurmFlags struct{ submit, dryRun, task, log bool }
 
 func (f *slurmFlags) register(cmd *cobra.Command) {
 	cmd.Flags().BoolVar(&f.submit, "slurm", false, "submit it as a Slurm job, as the config's [slurm] says, and return unless --follow is given")
 	cmd.Flags().BoolVar(&f.dryRun, "dry-run", false, "with --slurm, only print the batch script")
 	cmd.Flags().BoolVar(&f.task, taskFlag, false, "")
-	cmd.Flags().Lookup(taskFlag).Hidden = true
+	cmd.Flags().BoolVar(&f.log, logFlag, false, "")
+	cmd.Flags().Lookup(taskFlag).Hidden, cmd.Flags().Lookup(logFlag).Hidden = true, true
 	cmd.MarkFlagsMutuallyExclusive("dry-run", "follow")
 }
 

@@ -245,11 +245,17 @@ func TestSlurm(t *testing.T) {
 		m.slurm("scancel", m.submit("resume", run.ID).Job)
 		assert.Equal(m, "stopped", honetest.Ask[jobJSON](m.User, 0, "runs", "status", run.ID).Status)
 
-		failed := honetest.Ask[jobJSON](m.User, 1, "resume", run.ID, "--slurm", "--follow", onFirst, `--set=slurm.setup=["no-such-module load"]`)
+		failed := honetest.Ask[jobJSON](m.User, 1, "resume", run.ID, "--slurm", "--follow", onFirst, `--set=slurm.setup=[`+printsAKey+`, "no-such-module load"]`)
 		assert.Regexp(m, `(?s)as failed.*no-such-module: command not found`, failed.Error)
 
-		run = m.submit("resume", run.ID, "--set=slurm.setup=[]", "--set=train.max_steps=1000000")
+		run = m.submit("resume", run.ID, `--set=slurm.setup=[`+printsAKey+`, "(sleep 0.2; echo later $SITE_TOKEN) &"]`, "--set=train.max_steps=1000000")
 		m.await(run.ID, "running", 4)
+		assert.EventuallyWithT(m, func(t *assert.CollectT) {
+			log, err := os.ReadFile(filepath.Join(m.Dir, "home", "runs", run.ID, "slurm.log"))
+			require.NoError(t, err)
+			assert.Regexp(t, `(?s)first \$SITE_TOKEN\n.*first \$SITE_TOKEN\n.*later \$SITE_TOKEN\n`, string(log))
+			assert.NotContains(t, string(log), "0123456789")
+		}, honetest.Patience, 100*time.Millisecond)
 		assert.NoDirExists(m, filepath.Join(m.Dir, "home", "queues"))
 		for _, fd := range []string{"1", "2"} { // as a native library prints
 			require.NoError(m, os.WriteFile(fmt.Sprintf("/proc/%d/fd/%s", m.task(run, 0), fd), []byte("native "+fd+": password=q7Zr1xWm40Lk\n"), 0))
@@ -282,6 +288,9 @@ func TestSlurm(t *testing.T) {
 		assert.NoFileExists(m, filepath.Join(m.Dir, "e"))
 	})
 }
+
+// printsAKey is a line of slurm.setup. Only its variable shows the key to be one.
+const printsAKey = `"export SITE_TOKEN=$(printf %s {0..9} {a..n}); echo first $SITE_TOKEN"`
 
 func TestSlurmScriptAndRefusals(t *testing.T) {
 	t.Parallel()

@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"errors"
+	"os"
 	"slices"
 
 	"github.com/spf13/cobra"
@@ -11,6 +12,7 @@ import (
 	"hone/internal/job"
 	"hone/internal/launch"
 	"hone/internal/runs"
+	"hone/internal/secret"
 	"hone/internal/usage"
 	"hone/rl"
 )
@@ -116,6 +118,9 @@ func (a *app) resumeCommand() *cobra.Command {
 			}
 			if flags.slurm.task {
 				return a.work(cmd.Context(), run)
+			} else if flags.slurm.log { // finding the run has taught its secrets
+				_, err := secret.Copy(a.stdout, os.Stdin, secret.Hide)
+				return err
 			}
 			return a.resume(cmd.Context(), run, flags)
 		},

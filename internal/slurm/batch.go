@@ -48,14 +48,15 @@ func Batch(c config.Config, dir string) (script Script, err error) {
 	}
 	script.Options = slices.Concat(script.Options, []string{"--requeue", fmt.Sprintf("--signal=%d@%d", Warning, s.Warning()),
 		Output(filepath.Join(dir, LogFile)), "--open-mode=append"}, s.Options)
-	script.Lines = slices.Clone(s.Setup)
+	home := "HONE_HOME=" + Quote(filepath.Dir(filepath.Dir(dir)))
+	script.Lines = withoutSecrets(s.Setup, home+" "+Quote(program)+" resume --server= --slurm-log "+Quote(id))
 	if tasks > 1 {
 		// Each task must see all the job's GPUs on its node: SLURM_LOCALID counts among them, and NCCL cannot reach one that
 		// a cgroup hides. --gpu-bind=none would not do, since Slurm 22.05 then sets no CUDA_VISIBLE_DEVICES at all.
 		script.Lines = append(script.Lines, "unset SLURM_GPU_BIND SLURM_TRES_BIND SLURM_GPUS_PER_TASK SLURM_TRES_PER_TASK")
 	}
 	script.Lines = append(script.Lines,
-		"export HONE_HOME="+Quote(filepath.Dir(filepath.Dir(dir))),
+		"export "+home,
 		// Some versions of srun do not take over the job's number of cores.
 		`exec srun --export=ALL --kill-on-bad-exit=1 ${SLURM_CPUS_PER_TASK:+"--cpus-per-task=$SLURM_CPUS_PER_TASK"} \`,
 		"  "+Quote(program)+" resume --server= --slurm-task "+Quote(id))
@@ -65,6 +66,26 @@ func Batch(c config.Config, dir string) (script Script, err error) {
 			"remove it, since the job inherits your environment")
 	}
 	return script, nil
+}
+
+// withoutSecrets has what some lines print reach the log through a filter. That runs
+// only once they have ended or failed, so that it knows the keys that they export.
+func withoutSecrets(lines []string, filter string) []string {
+	if len(lines) == 0 {
+		return nil
+	}
+	return slices.Concat([]string{
+		`hone_output=$(mktemp)`,
+		`exec {hone_log}>&1 {hone_printed}<"$hone_output" >"$hone_output" 2>&1`,
+		`rm "$hone_output"`,
+		`hone_show() { ` + filter + ` >&$hone_log 2>&1; }`,
+		`trap 'hone_show <&$hone_printed' EXIT`,
+	}, lines, []string{
+		`trap - EXIT`,
+		`exec >&$hone_log 2>&1`,
+		`hone_show <&$hone_printed`,
+		`tail -c +1 -f --pid=$$ <&$hone_printed | hone_show & # for what they have left running`,
+	})
 }
 
 // tasksPerNode gives each GPU a process, except on a single node, where one drives them all and needs no NCCL.
