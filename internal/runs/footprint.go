@@ -61,7 +61,7 @@ func (f footprint) bytes() int64 {
 // groupBytes is what the rollouts of one prompt take. Each holds the row twice, as it is and as the prompt, but a pack stores that once.
 func (f footprint) groupBytes(rollouts, tokens int) int64 {
 	n, shared := int64(rollouts), f.rowBytes+int64(len(f.config.Env.System))
-	packs := min(n, 1+n*(2*shared+int64(textPerToken*tokens))/PackBytes)
+	packs := min(n, 1+n*(2*shared+int64(textPerToken*tokens))/packBytes)
 	return packs*shared + n*int64(bytesPerRollout+bytesPerToken*tokens)
 }
 

@@ -20,8 +20,8 @@ CREATE TRIGGER drop_transcripts AFTER DELETE ON rollouts BEGIN
 	DELETE FROM transcripts WHERE mode = old.mode AND step = old.step AND first = old.position;
 END`
 
-// PackBytes is the text at which a pack is closed. To read one transcript is to unpack that much.
-const PackBytes = 128 << 10
+// packBytes is the text at which a pack is closed. To read one transcript is to unpack that much.
+const packBytes = 128 << 10
 
 // Constant options cannot fail. The decoder's limit keeps a damaged header from asking for all memory.
 var (
@@ -45,7 +45,7 @@ func insertTranscripts(s Step) (inserts []statement, err error) {
 				return nil, fmt.Errorf("cannot store rollout %s: %w", rolloutID(s, position), err)
 			}
 		}
-		if text.Len() >= PackBytes || position == len(s.Rollouts)-1 {
+		if text.Len() >= packBytes || position == len(s.Rollouts)-1 {
 			inserts = append(inserts, exec("INSERT INTO transcripts VALUES (?, ?, ?, ?)", s.Mode, s.Step, first, packer.EncodeAll(text.Bytes(), nil)))
 			first = position + 1
 			text.Reset()

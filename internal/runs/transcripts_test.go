@@ -30,7 +30,7 @@ func siblings(n int) []Rollout {
 			Row:      json.RawMessage(fmt.Sprintf(`{"n":%d}`, i)), Tools: []json.RawMessage{json.RawMessage(`{"type":"function"}`)},
 		}
 	}
-	rollouts[n/2].Messages[1].Content = strings.Repeat("long ", PackBytes/2)
+	rollouts[n/2].Messages[1].Content = strings.Repeat("long ", packBytes/2)
 	return rollouts
 }
 

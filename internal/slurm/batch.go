@@ -14,8 +14,8 @@ import (
 	"hone/internal/usage"
 )
 
-// LogFile is where a job's output goes, in its run's folder.
-const LogFile = "slurm.log"
+// logFile is where a job's output goes, in its run's folder.
+const logFile = "slurm.log"
 
 // JobName returns the name by which a run's job is found.
 func JobName(id string) string { return "hone-" + id }
@@ -47,7 +47,7 @@ func Batch(c config.Config, dir string) (script Script, err error) {
 		}
 	}
 	script.Options = slices.Concat(script.Options, []string{"--requeue", fmt.Sprintf("--signal=%d@%d", Warning, s.Warning()),
-		Output(filepath.Join(dir, LogFile)), "--open-mode=append"}, s.Options)
+		Output(filepath.Join(dir, logFile)), "--open-mode=append"}, s.Options)
 	home := "HONE_HOME=" + Quote(filepath.Dir(filepath.Dir(dir)))
 	script.Lines = withoutSecrets(s.Setup, home+" "+Quote(program)+" resume --server= --slurm-log "+Quote(id))
 	if tasks > 1 {

@@ -65,7 +65,7 @@ func (j *Job) Describe() string {
 // LastOutput quotes the last lines that the job of the run in dir has printed, as the end of a sentence. It is empty if there are none.
 func LastOutput(dir string) string {
 	const mostBytes, mostLines, mostOfSlurm = 16384, 7, 3
-	file, err := os.Open(filepath.Join(dir, LogFile))
+	file, err := os.Open(filepath.Join(dir, logFile))
 	if err != nil {
 		return ""
 	}

@@ -13,20 +13,11 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"hone/internal/testkit/emulator"
-	"hone/internal/testkit/fixture"
 	"hone/kernels/cuda/toolkit"
 )
 
-func findTool(t *testing.T, tool string) string {
-	path, err := toolkit.Find(tool)
-	if err != nil {
-		fixture.SkipForTool(t, err)
-	}
-	return path
-}
-
 func TestStubLibraryHasEverySymbol(t *testing.T) {
-	library, err := purego.Dlopen(findTool(t, toolkit.StubCuBLAS), purego.RTLD_NOW|purego.RTLD_LOCAL)
+	library, err := purego.Dlopen(emulator.Tool(t, toolkit.StubCuBLAS), purego.RTLD_NOW|purego.RTLD_LOCAL)
 	require.NoError(t, err)
 	for _, symbol := range symbols {
 		_, err := purego.Dlsym(library, symbol)
@@ -45,7 +36,7 @@ var enumerators = map[string]uint32{
 // and the enumerators, to NVIDIA's header, so that the two cannot share a mistake.
 func TestBindingAndStandInAgreeWithTheHeader(t *testing.T) {
 	emulator.Use(t) // for g++
-	header, include := findTool(t, toolkit.CuBLASHeader), filepath.Dir(findTool(t, toolkit.Header))
+	header, include := emulator.Tool(t, toolkit.CuBLASHeader), filepath.Dir(emulator.Tool(t, toolkit.Header))
 	var rename, restore, claims strings.Builder
 	for _, symbol := range symbols {
 		fmt.Fprintf(&rename, "#define %[1]s emulated_%[1]s\n", symbol)

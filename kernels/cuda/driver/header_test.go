@@ -10,20 +10,11 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"hone/internal/testkit/emulator"
-	"hone/internal/testkit/fixture"
 	"hone/kernels/cuda/toolkit"
 )
 
-func findTool(t *testing.T, tool string) string {
-	path, err := toolkit.Find(tool)
-	if err != nil {
-		fixture.SkipForTool(t, err)
-	}
-	return path
-}
-
 func TestStubLibraryHasEverySymbol(t *testing.T) {
-	library, err := Load(findTool(t, toolkit.StubDriver))
+	library, err := Load(emulator.Tool(t, toolkit.StubDriver))
 	require.NoError(t, err)
 	_, err = library.Init()
 	var failure *Error
@@ -69,7 +60,7 @@ template <class R, class... A, class S, class... B> constexpr bool same_shape(R 
 // names and the enumerators to NVIDIA's header, so that the two cannot share a mistake.
 func TestBindingAndEmulatorAgreeWithTheHeader(t *testing.T) {
 	emulator.Use(t) // for g++
-	header := findTool(t, toolkit.Header)
+	header := emulator.Tool(t, toolkit.Header)
 	emulated := filepath.Join("..", "..", "..", "internal", "testkit", "emulator", "src", "driver.cc")
 	require.FileExists(t, emulated)
 

@@ -17,22 +17,13 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"hone/internal/testkit/emulator"
-	"hone/internal/testkit/fixture"
 	"hone/kernels/cuda/driver"
 	"hone/kernels/cuda/locate"
 	"hone/kernels/cuda/toolkit"
 )
 
-func findTool(t *testing.T, tool string) string {
-	path, err := toolkit.Find(tool)
-	if err != nil {
-		fixture.SkipForTool(t, err)
-	}
-	return path
-}
-
 func TestTheRealLibraryLoads(t *testing.T) {
-	l, err := Open(findTool(t, toolkit.NCCL))
+	l, err := Open(emulator.Tool(t, toolkit.NCCL))
 	require.NoError(t, err)
 	require.Equal(t, "2.22.3", l.Version)
 	var state int32
@@ -71,7 +62,7 @@ func width(t reflect.Type) uintptr {
 // The binding and the stand-in are each held to NVIDIA's header, so that they cannot share a mistake.
 func TestBindingAndStandInAgreeWithTheHeader(t *testing.T) {
 	emulator.Use(t) // for g++
-	header := findTool(t, toolkit.NCCLHeader)
+	header := emulator.Tool(t, toolkit.NCCLHeader)
 	var rename, restore, claims strings.Builder
 	claim := func(format string, args ...any) { fmt.Fprintf(&claims, "static_assert("+format+");\n", args...) }
 	for symbol, function := range new(Library).symbols() {

@@ -8,11 +8,12 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"hone/internal/testkit/emulator"
 	"hone/kernels/cuda/toolkit"
 )
 
 func TestTheRealLibraryWarnsOnStandardError(t *testing.T) {
-	findTool(t, toolkit.NCCL)
+	emulator.Tool(t, toolkit.NCCL)
 	var stdout, stderr strings.Builder
 	again := exec.Command(os.Args[0], "-test.run=^TestTheRealLibraryLoads$")
 	again.Env, again.Stdout, again.Stderr = append(os.Environ(), "NCCL_DEBUG=WARN"), &stdout, &stderr
